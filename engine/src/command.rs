@@ -1,0 +1,117 @@
+//! The work that the engine hands to a back end. It is plain data, with no pointer into the
+//! engine, so that a batch can cross a process boundary.
+
+use std::ops::Range;
+
+use crate::addr::DeviceAddr;
+
+/// Which side each end of a copy is on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// From host memory to the device.
+    ToDevice,
+    /// From the device to host memory.
+    ToHost,
+    /// From one place on the device to another.
+    OnDevice,
+}
+
+/// One axis of a strided copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Axis {
+    /// The number of steps.
+    pub count: usize,
+    /// The bytes in one step at the destination.
+    pub to_stride: usize,
+    /// The bytes in one step at the source.
+    pub from_stride: usize,
+}
+
+impl Axis {
+    /// An axis that adds nothing.
+    pub const UNIT: Self = Self { count: 1, to_stride: 0, from_stride: 0 };
+}
+
+/// A contiguous copy. The route says which of the addresses are the host's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transfer {
+    /// Which side each end is on.
+    pub route: Route,
+    /// The destination.
+    pub to: usize,
+    /// The source.
+    pub from: usize,
+    /// The number of bytes.
+    pub len: usize,
+}
+
+/// A kernel of a loaded image, as its back end identifies it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KernelId(pub usize);
+
+/// A kernel argument. Floating-point values are told apart because calling conventions do.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value {
+    /// An integer or an address.
+    Word(u64),
+    /// A `float`.
+    F32(f32),
+    /// A `double`.
+    F64(f64),
+}
+
+/// The launch shape that the program asked for. Zero leaves a choice to the device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Geometry {
+    /// Teams, or blocks, along each axis.
+    pub teams: [u32; 3],
+    /// Threads in a team along each axis.
+    pub threads: [u32; 3],
+    /// Bytes of memory that each team shares.
+    pub shared_bytes: u32,
+    /// Iterations of the kernel's outer loop.
+    pub trip_count: u64,
+}
+
+/// One step of a [`Batch`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    /// Copies bytes.
+    Copy(Transfer),
+    /// Repeats a copy along two axes, the outer one first.
+    CopyStrided(Transfer, [Axis; 2]),
+    /// Sets `len` bytes at `to`.
+    Fill {
+        /// The first byte.
+        to: DeviceAddr,
+        /// The number of bytes.
+        len: usize,
+        /// Their value.
+        byte: u8,
+    },
+    /// Stores a pointer, which need not be aligned. A kernel may be reading it.
+    Attach {
+        /// Where the pointer is.
+        to: DeviceAddr,
+        /// Its value.
+        value: DeviceAddr,
+    },
+    /// Runs a kernel.
+    Launch {
+        /// Which one.
+        kernel: KernelId,
+        /// In what shape.
+        geometry: Geometry,
+        /// Its arguments' place in [`Batch::values`].
+        args: Range<usize>,
+    },
+}
+
+/// Commands that a back end runs in order.
+#[derive(Debug, Default)]
+pub struct Batch {
+    /// The commands.
+    pub commands: Vec<Command>,
+    /// The arguments of their launches.
+    pub values: Vec<Value>,
+}

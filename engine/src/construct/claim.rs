@@ -1,0 +1,326 @@
+//! Step 1: finding or creating the entry of every item.
+
+use super::Run;
+use super::describe::{Item, MapFlags, When};
+use super::plan::{Claim, Patch, placement};
+use crate::addr::{DeviceAddr, HostAddr};
+use crate::backend::MemoryKind;
+use crate::error::{Cause, Error, Result};
+use crate::mapping::{Counts, Entry, Mapping, POINTER, Phase, Retained, Storage, User};
+use crate::pool::Block;
+use crate::reclaim::Guard;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// Take counts, and create what is absent.
+    Enter,
+    /// Note the counts to release.
+    Exit,
+    /// Only keep the entries alive.
+    Update,
+}
+
+/// The outcome of one attempt to claim an item's entry.
+enum Attempt {
+    Claimed(usize),
+    Absent,
+    /// The table changed under us.
+    Again,
+    /// The entry is on its way out. Wait for it, unpinned, and try again.
+    Leaving(User),
+    /// The item covers an entry that this construct has just created for a smaller item.
+    Outgrown,
+}
+
+/// The pin of one pass over the items. It is let go before anything slow.
+type Pin = Option<Guard>;
+
+impl Run<'_> {
+    /// Claims the entry of each item. Claims from an earlier pass are kept and found again.
+    #[inline]
+    pub(super) fn claim(&mut self, purpose: Purpose) -> Result<()> {
+        let items = &self.construct.items;
+        self.plan.targets.clear();
+        self.plan.targets.resize(items.len(), None);
+        let mut pin = None;
+        let mut has_pointers = false;
+        for (index, item) in items.iter().enumerate() {
+            if item.range.is_empty() {
+                has_pointers = true;
+            } else if !self.claim_item(index, purpose, false, &mut pin)? {
+                drop(pin);
+                return self.claim_largest_first();
+            }
+        }
+        // A pointer may refer to an entry that a later item creates.
+        if has_pointers {
+            for index in (0..items.len()).filter(|&index| items[index].range.is_empty()) {
+                self.claim_item(index, purpose, false, &mut pin)?;
+            }
+        }
+        if purpose == Purpose::Enter { self.claim_attaches(&mut pin) } else { Ok(()) }
+    }
+
+    /// Starts over, so that an item that contains another gets to create their entry.
+    #[cold]
+    fn claim_largest_first(&mut self) -> Result<()> {
+        self.abort_unfilled();
+        self.drop_dead_claims();
+        let mut order: Vec<usize> = (0..self.construct.items.len()).collect();
+        order.sort_by_key(|&index| std::cmp::Reverse(self.construct.items[index].range.len()));
+        let mut pin = None;
+        for index in order {
+            self.claim_item(index, Purpose::Enter, true, &mut pin)?;
+        }
+        self.claim_attaches(&mut pin)
+    }
+
+    /// Returns false if the items have to be taken in order of size.
+    #[inline(always)]
+    fn claim_item(
+        &mut self,
+        index: usize,
+        purpose: Purpose,
+        sorted: bool,
+        pin: &mut Pin,
+    ) -> Result<bool> {
+        let item = &self.construct.items[index];
+        let counts = if purpose == Purpose::Update { Counts::NONE } else { item.counts() };
+        let number = loop {
+            match self.attempt(index, purpose, sorted, pin)? {
+                Attempt::Claimed(number) => break number,
+                Attempt::Absent if item.flags.contains(MapFlags::PRESENT) => {
+                    return Err(
+                        Cause::NotPresent { item: self.subject(item.range, item.label) }.into()
+                    );
+                }
+                Attempt::Absent if purpose != Purpose::Enter || item.range.is_empty() => {
+                    return Ok(true);
+                }
+                Attempt::Absent => {
+                    if let Some(number) = self.create(item, pin)? {
+                        break number;
+                    }
+                }
+                Attempt::Again => {}
+                Attempt::Leaving(user) => {
+                    *pin = None;
+                    user.wait_for(Phase::Gone);
+                    self.leave(user);
+                }
+                Attempt::Outgrown => return Ok(false),
+            }
+        };
+
+        let claim = &mut self.plan.claims[number];
+        let more = counts.without(claim.counts);
+        if purpose == Purpose::Enter && more != Counts::NONE && !claim.user.retain_more(more) {
+            return Err(self.overflow(item));
+        }
+        claim.counts = claim.counts.union(counts);
+        if item.flags.contains(MapFlags::DELETE) {
+            claim.deleted = claim.deleted.union(counts);
+        }
+        claim.copies_back |= item.flags.contains(MapFlags::FROM);
+        claim.always_copies_back |= item.flags.contains(MapFlags::FROM | MapFlags::ALWAYS);
+        self.plan.targets[index] = Some(number as u32);
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn attempt(
+        &mut self,
+        index: usize,
+        purpose: Purpose,
+        sorted: bool,
+        pin: &mut Pin,
+    ) -> Result<Attempt> {
+        let item = &self.construct.items[index];
+        // Members follow their structure, and an array's elements alternate with their pointees.
+        for &earlier in self.plan.targets[index.saturating_sub(2)..index].iter().flatten() {
+            if self.plan.claims[earlier as usize].user.range.contains(item.range) {
+                return Ok(Attempt::Claimed(earlier as usize));
+            }
+        }
+
+        let guard = pin.get_or_insert_with(|| self.heap.pin());
+        let mappings = &self.device.mappings;
+        let found = if item.range.is_empty() {
+            mappings.find_pointee(item.range.begin(), guard, self.heap)
+        } else {
+            mappings.find(item.range, guard, self.heap)
+        };
+        let Some(entry) = found else { return Ok(Attempt::Absent) };
+        if !entry.range.contains(item.range)
+            && !item.range.is_empty()
+            && let Some(attempt) = self.judge_overlap(item, entry, purpose, sorted)?
+        {
+            return Ok(attempt);
+        }
+        let counts = if purpose == Purpose::Enter { item.counts() } else { Counts::NONE };
+        self.retain(entry, counts).ok_or_else(|| self.overflow(item))
+    }
+
+    /// What to do about an entry that covers only part of `item`. `None` is to use it.
+    #[cold]
+    fn judge_overlap(
+        &mut self,
+        item: &Item,
+        entry: &Entry,
+        purpose: Purpose,
+        sorted: bool,
+    ) -> Result<Option<Attempt>> {
+        let state = entry.state();
+        // Without a second copy there is nothing for two overlapping maps to disagree about.
+        if item.flags.contains(MapFlags::IMPLICIT) || state.storage() == Storage::InPlace {
+            return Ok(None);
+        }
+        if purpose != Purpose::Enter {
+            return Ok(Some(Attempt::Absent));
+        }
+        let ours = self.plan.claim_on(entry).map(|number| &self.plan.claims[number]);
+        if !sorted && ours.is_some_and(Claim::is_unfilled) {
+            return Ok(Some(Attempt::Outgrown));
+        }
+        if state.phase() >= Phase::Leaving {
+            return Ok(Some(match entry.retain(Counts::NONE) {
+                Retained::Leaving(user) => Attempt::Leaving(user),
+                _ => Attempt::Again,
+            }));
+        }
+        let existing = self.subject(entry.range, entry.label);
+        Err(Cause::Overlap { item: self.subject(item.range, item.label), existing }.into())
+    }
+
+    /// Claims `entry` with `counts`, unless we have it already. `None` on overflow.
+    #[inline(always)]
+    fn retain(&mut self, entry: &Entry, counts: Counts) -> Option<Attempt> {
+        if let Some(number) = self.plan.claim_on(entry) {
+            return Some(Attempt::Claimed(number));
+        }
+        match entry.retain(counts) {
+            Retained::Claimed(user, phase) => {
+                Some(Attempt::Claimed(self.plan.add(Claim::new(user, counts, phase, false))))
+            }
+            Retained::Leaving(user) => Some(Attempt::Leaving(user)),
+            Retained::Gone => Some(Attempt::Again),
+            Retained::Overflow => None,
+        }
+    }
+
+    #[cold]
+    fn overflow(&self, item: &Item) -> Error {
+        Cause::TooManyReferences { item: self.subject(item.range, item.label) }.into()
+    }
+
+    /// Makes an entry for `item`. `None` if another thread's got there first.
+    fn create(&mut self, item: &Item, pin: &mut Pin) -> Result<Option<usize>> {
+        let (range, device) = (item.range, self.device);
+        let in_place = DeviceAddr(range.begin().0);
+        let mut mapping =
+            Mapping { range, base: item.base, device: in_place, label: item.label, slab: None };
+        let mut storage = Storage::InPlace;
+        *pin = None;
+        if !device.maps_in_place() || item.flags.contains(MapFlags::CLOSE) {
+            let (block, addr) = self.allocate(item)?;
+            (storage, mapping.device, mapping.slab) = (Storage::Pooled, addr, Some(block.slab()));
+        }
+        let guard = pin.insert(self.heap.pin());
+        let state = (storage, Phase::Filling, item.counts());
+        let Some(user) = device.mappings.insert(mapping, state, guard, self.heap) else {
+            *pin = None;
+            // SAFETY: the mapping was never linked, so its block is still ours.
+            unsafe { device.free_copy(&mapping, self.caches, self.heap) };
+            return Ok(None);
+        };
+        Ok(Some(self.plan.add(Claim::new(user, item.counts(), Phase::Filling, true))))
+    }
+
+    /// A block for a device copy of `item`, and where in it the copy starts.
+    #[inline]
+    pub(super) fn allocate(&mut self, item: &Item) -> Result<(Block, DeviceAddr)> {
+        if item.range.begin() == HostAddr(0) && item.flags.intersects(MapFlags::TO | MapFlags::FROM)
+        {
+            let item = self.subject(item.range, item.label);
+            return Err(Error::invalid(format!("cannot map {item}: its pointer is null")));
+        }
+        let (align, padding) = placement(item);
+        let shape = (item.range.len().saturating_add(padding), align);
+        let block = self.device.pool.allocate(MemoryKind::Device, shape, self.caches, self.heap);
+        let block =
+            block.map_err(|error| error.wanted_for(self.subject(item.range, item.label)))?;
+        let addr = block.addr.offset(padding);
+        Ok((block, addr))
+    }
+
+    /// Works out which pointers may need attaching, and keeps their entries alive.
+    #[inline]
+    fn claim_attaches(&mut self, pin: &mut Pin) -> Result<()> {
+        self.plan.patches.clear();
+        let created_any = self.plan.claims.iter().any(|claim| claim.created);
+        for (index, attach) in self.construct.attaches.iter().enumerate() {
+            if created_any || attach.when != When::New {
+                self.claim_attach(index, pin.get_or_insert_with(|| self.heap.pin()))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn claim_attach(&mut self, index: usize, guard: &Guard) -> Result<()> {
+        let (attach, mappings) = (&self.construct.attaches[index], &self.device.mappings);
+        // In place, the device's pointer is the host's, which must keep its value.
+        let is_usable = |entry: &&Entry| {
+            entry.range.contains(attach.pointer) && entry.state().storage() != Storage::InPlace
+        };
+        let Some(holder) = mappings.find(attach.pointer, guard, self.heap).filter(is_usable) else {
+            return Ok(());
+        };
+        let Some(pointee) = mappings.find_pointee(attach.pointee, guard, self.heap) else {
+            return Ok(());
+        };
+        let is_new = |entry| self.plan.claim_on(entry).is_some_and(|n| self.plan.claims[n].created);
+        let is_due = attach.when == When::Always || is_new(holder) || is_new(pointee);
+        if attach.pointer.len() < POINTER || (!is_due && attach.when == When::New) {
+            return Ok(());
+        }
+        let item = Item { label: holder.label, ..Item::new(attach.pointer, MapFlags::empty()) };
+        match self.retain(holder, Counts::NONE).ok_or_else(|| self.overflow(&item))? {
+            Attempt::Claimed(claim) => {
+                // SAFETY: `Device::run`'s caller says that pointers to attach are readable.
+                let base = unsafe { attach.pointer.begin().as_ptr::<usize>().read_unaligned() };
+                let value = pointee.translate(HostAddr(base));
+                self.plan.patches.push(Patch { attach: index, claim, value, is_due });
+            }
+            Attempt::Leaving(user) => self.leave(user),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Waits until the other threads' entries reach `phase`. Returns false, without their
+    /// claims, if some died instead: the items have to be claimed again.
+    #[inline]
+    pub(super) fn wait_for(&mut self, phase: Phase) -> bool {
+        let mut all_alive = true;
+        for claim in self.plan.claims.iter_mut().filter(|c| c.phase < phase && !c.created) {
+            claim.phase = claim.user.wait_for(phase);
+            all_alive &= claim.phase <= Phase::Settled;
+        }
+        if !all_alive {
+            self.drop_dead_claims();
+        }
+        all_alive
+    }
+
+    #[cold]
+    fn drop_dead_claims(&mut self) {
+        self.plan.targets.fill(None);
+        for claim in self.plan.take_claims() {
+            if claim.phase <= Phase::Settled {
+                self.plan.add(claim);
+            } else {
+                self.leave(claim.user);
+            }
+        }
+    }
+}

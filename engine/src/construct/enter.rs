@@ -1,0 +1,130 @@
+//! Steps 2 and 3: filling new entries and attaching pointers.
+
+use super::Run;
+use super::claim::Purpose;
+use super::describe::{Attach, MapFlags};
+use super::plan::{Claim, Plan};
+use crate::addr::DeviceAddr;
+use crate::command::{Command, Route, Transfer};
+use crate::error::Result;
+use crate::mapping::{POINTER, Phase};
+
+impl Run<'_> {
+    /// Maps the items. On success every claimed entry is settled.
+    #[inline]
+    pub(super) fn enter(&mut self) -> Result<()> {
+        loop {
+            self.claim(Purpose::Enter)?;
+            self.fill()?;
+            if self.wait_for(Phase::Filled) {
+                break;
+            }
+        }
+        for (index, item) in self.construct.items.iter().enumerate() {
+            if item.flags.contains(MapFlags::TO | MapFlags::ALWAYS)
+                && self.plan.claim_of(index).is_some_and(|claim| !claim.created)
+            {
+                self.copy(index, Route::ToDevice)?;
+            }
+        }
+        self.attach()?;
+        self.advance_own(Phase::Settled);
+        // A filled entry is never aborted, so there is no need to claim again.
+        for claim in self.plan.claims.iter_mut().filter(|claim| claim.phase < Phase::Settled) {
+            claim.user.wait_for(Phase::Settled);
+            claim.phase = Phase::Settled;
+        }
+        Ok(())
+    }
+
+    /// Copies in the entries that this pass created.
+    #[inline]
+    fn fill(&mut self) -> Result<()> {
+        if !self.plan.claims.iter().any(Claim::is_unfilled) {
+            return Ok(());
+        }
+        for claim in self.plan.claims.iter_mut().filter(|claim| claim.is_unfilled()) {
+            self.device.backend.host_mapped(claim.user.range);
+            claim.is_announced = true;
+        }
+        for (index, item) in self.construct.items.iter().enumerate() {
+            if item.flags.contains(MapFlags::TO)
+                && self.plan.claim_of(index).is_some_and(Claim::is_unfilled)
+            {
+                self.copy(index, Route::ToDevice)?;
+            }
+        }
+        self.flush()?;
+        // Another pass may find pointers to attach that this one did not.
+        let is_final =
+            self.plan.claims.iter().all(|claim| claim.created || claim.phase >= Phase::Filled);
+        self.advance_own(if is_final && self.plan.patches.is_empty() {
+            Phase::Settled
+        } else {
+            Phase::Filled
+        });
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn advance_own(&mut self, phase: Phase) {
+        for claim in
+            self.plan.claims.iter_mut().filter(|claim| claim.created && claim.phase < phase)
+        {
+            claim.user.advance(phase);
+            claim.phase = phase;
+        }
+    }
+
+    /// Writes the pointers that are due, after whatever copies are queued.
+    #[inline]
+    fn attach(&mut self) -> Result<()> {
+        if self.plan.patches.is_empty() {
+            return self.flush();
+        }
+        let Plan { claims, patches, batch, .. } = &mut *self.plan;
+        let attaches = &self.construct.attaches;
+        let place = |claim: usize, attach: usize| {
+            let (entry, pointer) = (&claims[claim].user, attaches[attach].pointer.begin());
+            (entry, pointer.0 - entry.range.begin().0)
+        };
+        patches.retain(|patch| {
+            let (entry, offset) = place(patch.claim, patch.attach);
+            patch.is_due || entry.attachments().value(offset) != patch.value
+        });
+        for patch in patches.iter() {
+            let (entry, offset) = place(patch.claim, patch.attach);
+            entry.attachments().mark(offset, entry.range.len());
+            for command in
+                attach_commands(&attaches[patch.attach], entry.device.offset(offset), patch.value)
+            {
+                // SAFETY: the pointer lies in an entry that we use, and `Device::run`'s caller
+                // says that its host bytes are readable.
+                unsafe { self.device.emit(batch, command)? };
+            }
+        }
+        // SAFETY: as for each command.
+        unsafe { self.device.flush(batch)? };
+        for patch in patches.iter() {
+            let (entry, offset) = place(patch.claim, patch.attach);
+            entry.attachments().set_value(offset, patch.value);
+        }
+        Ok(())
+    }
+}
+
+/// The commands that store `value` at `to`, and a descriptor's other fields behind it.
+pub(super) fn attach_commands(
+    attach: &Attach,
+    to: DeviceAddr,
+    value: DeviceAddr,
+) -> impl Iterator<Item = Command> {
+    let tail = Transfer {
+        route: Route::ToDevice,
+        to: to.0 + POINTER,
+        from: attach.pointer.begin().0 + POINTER,
+        len: attach.pointer.len() - POINTER,
+    };
+    std::iter::once(Command::Attach { to, value })
+        .chain((tail.len > 0).then_some(Command::Copy(tail)))
+}

@@ -1,0 +1,106 @@
+//! Constructs: the one vocabulary that every interface translates into, and how they run.
+//!
+//! A construct is planned as a whole, so an entry's count moves once however many items name
+//! it. The order is always the same, which is why no two constructs can wait for each other:
+//!
+//! 1. [`claim`] every entry, creating those that are absent. Waits only for a `Leaving` entry,
+//!    whose owner waits for nothing.
+//! 2. Fill the new entries. Wait until the others are `Filled`: their creators need only step 1.
+//! 3. Attach pointers and settle the new entries. Wait until the others are `Settled`: their
+//!    creators need only step 2.
+//! 4. Launch.
+//! 5. Release every entry, copy back, and unlink those that lost their last reference.
+//!
+//! A failure before step 5 aborts the unfilled entries and gives back the counts.
+
+mod claim;
+mod describe;
+mod enter;
+mod exit;
+mod launch;
+mod plan;
+
+pub use describe::{Arg, Attach, Construct, Item, Label, MapFlags, Operation, Private, When};
+pub(crate) use plan::Plan;
+
+use crate::addr::HostRange;
+use crate::command::Route;
+use crate::context::Context;
+use crate::device::Device;
+use crate::error::{Result, Subject};
+use crate::mapping::{Heap, Phase};
+use crate::pool::Caches;
+use claim::Purpose;
+
+/// One construct in progress on one thread.
+struct Run<'a> {
+    device: &'a Device,
+    construct: &'a Construct,
+    plan: &'a mut Plan,
+    heap: &'a mut Heap,
+    caches: &'a mut Caches,
+}
+
+impl Device {
+    /// Carries out a construct and waits for it. If it fails before its kernel has run, the
+    /// mappings are as they were.
+    ///
+    /// # Safety
+    /// Every byte that it copies from the host must be readable, every byte that it copies
+    /// back writable, and no other thread may be using them in a way that conflicts. Each
+    /// pointer to attach must be readable. A kernel must be sound to call with its arguments.
+    #[inline]
+    pub unsafe fn run(
+        &self,
+        operation: &Operation,
+        construct: &Construct,
+        context: &mut Context,
+    ) -> Result<()> {
+        self.load_programs(context)?;
+        let Context { heap, caches, plan } = context;
+        let mut run = Run { device: self, construct, plan, heap, caches };
+        let result = match operation {
+            Operation::Enter => run.enter(),
+            Operation::Exit => run.claim_settled(Purpose::Exit).and_then(|()| run.exit()),
+            Operation::Update => run.update(),
+            Operation::Launch(kernel, geometry) => {
+                run.enter().and_then(|()| run.launch(*kernel, geometry)).and_then(|()| run.exit())
+            }
+        };
+        if result.is_err() {
+            run.undo(matches!(operation, Operation::Enter | Operation::Launch(..)));
+        }
+        run.finish();
+        result.map_err(|error| error.on(self.number()))
+    }
+}
+
+impl Run<'_> {
+    /// Claims the entries that exist, and waits until their creators are done with them.
+    fn claim_settled(&mut self, purpose: Purpose) -> Result<()> {
+        loop {
+            self.claim(purpose)?;
+            if self.wait_for(Phase::Settled) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn update(&mut self) -> Result<()> {
+        self.claim_settled(Purpose::Update)?;
+        for (index, item) in self.construct.items.iter().enumerate() {
+            if item.flags.contains(MapFlags::TO) {
+                self.copy(index, Route::ToDevice)?;
+            }
+            if item.flags.contains(MapFlags::FROM) {
+                self.copy(index, Route::ToHost)?;
+            }
+        }
+        self.flush()
+    }
+
+    #[cold]
+    fn subject(&self, range: HostRange, label: Label) -> Subject {
+        self.device.subject(range, label)
+    }
+}

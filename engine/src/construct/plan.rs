@@ -1,0 +1,198 @@
+//! The scratch state of a construct in progress, reused so that constructs do not allocate.
+
+use std::ptr;
+
+use rustc_hash::FxHashMap;
+
+use super::Run;
+use super::describe::Item;
+use crate::addr::{DeviceAddr, HostRange};
+use crate::command::{Batch, Command, Route, Transfer};
+use crate::error::Result;
+use crate::mapping::{Counts, Entry, Phase, Storage, User};
+use crate::pool::{Block, MAX_ALIGN};
+use crate::strided;
+
+/// Claims are searched one by one up to this many, and hashed beyond.
+const FEW: usize = 16;
+
+/// The construct's hold on one entry.
+pub(super) struct Claim {
+    pub user: User,
+    /// The counts that are ours to release.
+    pub counts: Counts,
+    /// The counts to zero when we do.
+    pub deleted: Counts,
+    /// The last phase that we saw.
+    pub phase: Phase,
+    pub created: bool,
+    /// We created it, and have told the back end so.
+    pub is_announced: bool,
+    /// Some item copies from the entry on its last release.
+    pub copies_back: bool,
+    /// Some item copies from it on any release.
+    pub always_copies_back: bool,
+    /// We made it `Leaving` or `Gone`, so we unlink it.
+    pub is_last: bool,
+}
+
+impl Claim {
+    #[inline]
+    pub fn new(user: User, counts: Counts, phase: Phase, created: bool) -> Self {
+        Self {
+            user,
+            counts,
+            deleted: Counts::NONE,
+            phase,
+            created,
+            is_announced: false,
+            copies_back: false,
+            always_copies_back: false,
+            is_last: false,
+        }
+    }
+
+    /// Whether the entry is ours to fill, and we have not.
+    #[inline]
+    pub fn is_unfilled(&self) -> bool {
+        self.created && self.phase == Phase::Filling
+    }
+}
+
+/// A pointer to write: [`super::Attach`] number `attach`, inside claim number `claim`.
+pub(super) struct Patch {
+    pub attach: usize,
+    pub claim: usize,
+    pub value: DeviceAddr,
+    /// Whether to write it even if it seems to be there already.
+    pub is_due: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub(super) claims: Vec<Claim>,
+    /// The claims after the first [`FEW`], by entry address.
+    index: FxHashMap<usize, usize>,
+    /// For each item, the claim on the entry that it falls in.
+    pub(super) targets: Vec<Option<u32>>,
+    pub(super) patches: Vec<Patch>,
+    /// The blocks of a launch's private buffers, and where in them the buffers start.
+    pub(super) buffers: Vec<(Block, DeviceAddr)>,
+    pub(crate) batch: Batch,
+}
+
+/// Empties a buffer, and gives back the memory of one that a huge construct stretched.
+#[inline]
+pub(super) fn reuse<T>(buffer: &mut Vec<T>) {
+    buffer.clear();
+    if buffer.capacity() > 1 << 16 {
+        *buffer = Vec::new();
+    }
+}
+
+/// How a device copy of `item` sits in its block: the block's alignment, and the padding in
+/// front. The copy keeps the alignment of its first byte. It also keeps that of its base, as
+/// far as an object small enough to fit in it could need: `s.b` in `map(s.a, s.b)` may be
+/// more aligned than `s.a`.
+#[inline]
+pub(super) fn placement(item: &Item) -> (usize, usize) {
+    let align_of = |addr: usize| 1 << (addr | MAX_ALIGN).trailing_zeros();
+    let begin = item.range.begin().0;
+    let largest_object = 1 << item.range.len().max(1).ilog2();
+    let align: usize =
+        usize::max(align_of(begin), usize::min(align_of(item.base.0), largest_object));
+    (align, begin & (align - 1))
+}
+
+impl Plan {
+    #[inline]
+    pub(super) fn claim_on(&self, entry: &Entry) -> Option<usize> {
+        let few = self.claims.iter().take(FEW).position(|claim| ptr::eq(&*claim.user, entry));
+        if few.is_some() || self.claims.len() <= FEW {
+            return few;
+        }
+        self.index.get(&ptr::from_ref(entry).addr()).copied()
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, claim: Claim) -> usize {
+        let number = self.claims.len();
+        if number >= FEW {
+            self.index.insert(ptr::from_ref::<Entry>(&claim.user).addr(), number);
+        }
+        self.claims.push(claim);
+        number
+    }
+
+    /// Removes all the claims.
+    pub(super) fn take_claims(&mut self) -> Vec<Claim> {
+        self.index.clear();
+        std::mem::take(&mut self.claims)
+    }
+
+    #[inline]
+    pub(super) fn claim_of(&self, item: usize) -> Option<&Claim> {
+        self.targets.get(item).copied().flatten().map(|claim| &self.claims[claim as usize])
+    }
+
+    /// Readies the plan for the next construct. The claims have been given up.
+    #[inline]
+    pub(super) fn reset(&mut self) {
+        if !self.index.is_empty() {
+            self.index.clear();
+            self.index.shrink_to(1 << 12);
+        }
+        reuse(&mut self.claims);
+        reuse(&mut self.targets);
+        reuse(&mut self.patches);
+    }
+}
+
+impl Run<'_> {
+    /// Queues the copy of an item, or of as much of it as its entry covers, around any attached
+    /// pointers.
+    #[inline]
+    pub(super) fn copy(&mut self, index: usize, route: Route) -> Result<()> {
+        let Plan { claims, targets, batch, .. } = &mut *self.plan;
+        let Some(claim) = targets[index] else { return Ok(()) };
+        let entry = &claims[claim as usize].user;
+        let range = self.construct.items[index].range.intersection(entry.range);
+        if range.is_empty() || entry.state().storage() == Storage::InPlace {
+            return Ok(());
+        }
+        // SAFETY: the host bytes are an item's, which `Device::run`'s caller vouches for, and
+        // the device bytes are those of an entry that we use until after the flush.
+        let mut emit = |command| unsafe { self.device.emit(batch, command) };
+        let transfer = |range: HostRange| {
+            let (host, device) = (range.begin().0, entry.translate(range.begin()).0);
+            let (to, from) = if route == Route::ToDevice { (device, host) } else { (host, device) };
+            Transfer { route, to, from, len: range.len() }
+        };
+
+        let sections = &self.construct.sections;
+        let section = sections.binary_search_by_key(&index, |(item, _)| *item).ok();
+        let (first, axes) = match section.map(|at| &sections[at].1) {
+            Some(section) => (Transfer { len: section.run, ..transfer(range) }, &section.axes[..]),
+            None if entry.attachments().is_empty() => return emit(Command::Copy(transfer(range))),
+            None => (transfer(range), &[][..]),
+        };
+        if entry.attachments().is_empty() {
+            return strided::commands(first, axes, emit);
+        }
+        let start = transfer(entry.range);
+        strided::for_each_run(first, axes, &mut |run| {
+            let offset = run.to - start.to;
+            entry.attachments().around(offset..offset + run.len).try_for_each(|part| {
+                let (to, from) = (start.to + part.start, start.from + part.start);
+                emit(Command::Copy(Transfer { route, to, from, len: part.len() }))
+            })
+        })
+    }
+
+    /// Runs the queued commands and waits for them.
+    #[inline]
+    pub(super) fn flush(&mut self) -> Result<()> {
+        // SAFETY: each command was justified when it was queued.
+        unsafe { self.device.flush(&mut self.plan.batch) }
+    }
+}

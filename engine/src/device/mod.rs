@@ -1,0 +1,129 @@
+//! A device: a back end, with the engine's table, pool and programs on top.
+
+mod memory;
+mod table;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub use memory::Place;
+pub use table::MappingInfo;
+
+use crate::addr::HostRange;
+use crate::backend::{Backend, Progress, Properties};
+use crate::command::{Batch, Command};
+use crate::construct::Label;
+use crate::context::Context;
+use crate::error::{Result, Subject};
+use crate::mapping::Mappings;
+use crate::pool::Pool;
+use crate::program::Registry;
+use crate::program::loaded::Loaded;
+use crate::runtime::Config;
+
+/// Commands in a batch at which it is run without waiting for more.
+const BATCH: usize = 256;
+
+/// One accelerator. Every method may be called from any thread at any time.
+pub struct Device {
+    number: usize,
+    properties: std::sync::OnceLock<Properties>,
+    config: Config,
+    pub(crate) mappings: Mappings,
+    pub(crate) loaded: Loaded,
+    pub(crate) pool: Pool,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) backend: Arc<dyn Backend>,
+}
+
+impl Device {
+    pub(crate) fn new(
+        number: usize,
+        backend: Arc<dyn Backend>,
+        registry: Arc<Registry>,
+        config: Config,
+    ) -> Self {
+        let (properties, mappings, loaded) = Default::default();
+        let pool = Pool::new(Arc::clone(&backend), config.pool_limit);
+        Self { number, properties, config, mappings, loaded, pool, registry, backend }
+    }
+
+    /// Its place in [`Runtime::devices`](crate::Runtime::devices).
+    #[inline]
+    pub fn number(&self) -> usize {
+        self.number
+    }
+
+    /// Describes it.
+    #[inline]
+    pub fn properties(&self) -> &Properties {
+        self.properties.get_or_init(|| self.backend.properties())
+    }
+
+    /// Whether mapped data is used where it is, with no second copy.
+    #[inline]
+    pub fn maps_in_place(&self) -> bool {
+        (self.config.zero_copy || self.registry.unified_memory.load(Relaxed))
+            && self.properties().shares_host_memory
+    }
+
+    #[cold]
+    pub(crate) fn subject(&self, range: HostRange, label: Label) -> Subject {
+        let name = (label != Label::default()).then(|| (self.config.describe)(label)).flatten();
+        Subject { range, name }
+    }
+
+    /// Adds `command` to `batch`, joining it to the last if one copy can do both.
+    ///
+    /// # Safety
+    /// As for [`Backend::submit`], until the batch is flushed.
+    #[inline]
+    pub(crate) unsafe fn emit(&self, batch: &mut Batch, command: Command) -> Result<()> {
+        if let (Some(Command::Copy(last)), Command::Copy(next)) =
+            (batch.commands.last_mut(), &command)
+            && (last.route, last.to + last.len, last.from + last.len)
+                == (next.route, next.to, next.from)
+        {
+            last.len += next.len;
+            return Ok(());
+        }
+        batch.commands.push(command);
+        // SAFETY: the caller's contract.
+        if batch.commands.len() >= BATCH { unsafe { self.flush(batch) } } else { Ok(()) }
+    }
+
+    /// Runs `batch`, waits for it and empties it.
+    ///
+    /// # Safety
+    /// As for [`Backend::submit`].
+    #[inline]
+    pub(crate) unsafe fn flush(&self, batch: &mut Batch) -> Result<()> {
+        if batch.commands.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the caller's contract.
+        let result = match unsafe { self.backend.submit(batch) } {
+            Ok(Progress::Done) => Ok(()),
+            Ok(Progress::Pending(token)) => self.backend.wait(token),
+            Err(error) => Err(error),
+        };
+        batch.commands.clear();
+        batch.values.clear();
+        result.map_err(|error| error.on(self.number))
+    }
+
+    /// Runs a few commands and waits for them.
+    ///
+    /// # Safety
+    /// As for [`Backend::submit`].
+    #[inline]
+    pub(crate) unsafe fn execute(
+        &self,
+        commands: impl IntoIterator<Item = Command>,
+        context: &mut Context,
+    ) -> Result<()> {
+        context.plan.batch.commands.extend(commands);
+        // SAFETY: the caller's contract.
+        unsafe { self.flush(&mut context.plan.batch) }
+    }
+}

@@ -1,0 +1,226 @@
+//! An entry's counts, users and phase, in one word so that they change in one step.
+//!
+//! ```text
+//! Filling ──► Filled ──► Settled ──► Leaving ──► Gone
+//!    │  └──────────────────▲ └────────────────────▲
+//!    └───────────────── aborted ──────────────────┘
+//! ```
+//!
+//! This file is the arithmetic. [`super::Entry`] applies it atomically.
+
+/// Where an entry is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    /// Its creator is copying it in.
+    Filling,
+    /// Its bytes have arrived, but its creator has pointers to attach.
+    Filled,
+    /// Kernels may use it.
+    Settled,
+    /// Its last reference has gone, and is copying it back.
+    Leaving,
+    /// It is dead. Whoever finds it in the table unlinks it.
+    Gone,
+}
+
+/// Where an entry's device copy lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    /// In a block from the device's pool.
+    Pooled,
+    /// At its host address: there is no second copy.
+    InPlace,
+    /// In a loaded image. The entry has no counts and lasts until the image is unloaded.
+    Global,
+    /// In memory that the program supplied. The entry has no counts.
+    Associated,
+}
+
+/// Which of an entry's two reference counts a construct moves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// The ordinary count.
+    pub dynamic: bool,
+    /// The count of `ompx_hold` maps, which an ordinary release or delete leaves alone.
+    pub hold: bool,
+}
+
+impl Counts {
+    /// Neither count.
+    pub const NONE: Self = Self { dynamic: false, hold: false };
+    /// The ordinary count alone.
+    pub const DYNAMIC: Self = Self { dynamic: true, hold: false };
+
+    #[inline]
+    pub(crate) fn union(self, other: Self) -> Self {
+        Self { dynamic: self.dynamic | other.dynamic, hold: self.hold | other.hold }
+    }
+
+    #[inline]
+    pub(crate) fn without(self, other: Self) -> Self {
+        Self { dynamic: self.dynamic & !other.dynamic, hold: self.hold & !other.hold }
+    }
+}
+
+/// A run of bits in the word.
+#[derive(Clone, Copy)]
+struct Field {
+    shift: u32,
+    bits: u32,
+}
+
+impl Field {
+    const fn max(self) -> u64 {
+        (1 << self.bits) - 1
+    }
+
+    const fn mask(self) -> u64 {
+        self.max() << self.shift
+    }
+}
+
+// The phase and the sleeper flag are in the low half, which is what a sleeper watches.
+const PHASE: Field = Field { shift: 0, bits: 3 };
+const SLEEPERS: Field = Field { shift: 3, bits: 1 };
+const STORAGE: Field = Field { shift: 4, bits: 2 };
+const USERS: Field = Field { shift: 6, bits: 16 };
+const HOLD: Field = Field { shift: 22, bits: 14 };
+const DYNAMIC: Field = Field { shift: 36, bits: 28 };
+
+/// A snapshot of an entry's word.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct State(pub(super) u64);
+
+impl State {
+    /// The state of a new entry whose one user is its creator.
+    #[inline]
+    pub(super) fn new(storage: Storage, phase: Phase, counts: Counts) -> Self {
+        Self(0)
+            .with(STORAGE, storage as u64)
+            .with(PHASE, phase as u64)
+            .with(USERS, 1)
+            .with(DYNAMIC, counts.dynamic.into())
+            .with(HOLD, counts.hold.into())
+    }
+
+    #[inline]
+    fn get(self, field: Field) -> u64 {
+        self.0 >> field.shift & field.max()
+    }
+
+    #[inline]
+    fn with(self, field: Field, value: u64) -> Self {
+        Self(self.0 & !field.mask() | value << field.shift)
+    }
+
+    #[inline]
+    fn plus(self, field: Field, one: bool) -> Option<Self> {
+        let is_full = one && self.0 & field.mask() == field.mask();
+        (!is_full).then(|| Self(self.0 + (u64::from(one) << field.shift)))
+    }
+
+    #[inline]
+    fn minus(self, field: Field, one: bool, all: bool) -> Self {
+        self.with(field, if all { 0 } else { self.get(field).saturating_sub(one.into()) })
+    }
+
+    /// Where the entry is in its life.
+    #[inline]
+    pub fn phase(self) -> Phase {
+        match self.get(PHASE) {
+            0 => Phase::Filling,
+            1 => Phase::Filled,
+            2 => Phase::Settled,
+            3 => Phase::Leaving,
+            _ => Phase::Gone,
+        }
+    }
+
+    /// Where its device copy lives.
+    #[inline]
+    pub fn storage(self) -> Storage {
+        match self.get(STORAGE) {
+            0 => Storage::Pooled,
+            1 => Storage::InPlace,
+            2 => Storage::Global,
+            _ => Storage::Associated,
+        }
+    }
+
+    /// Whether references decide how long the entry lives.
+    #[inline]
+    pub fn is_counted(self) -> bool {
+        matches!(self.storage(), Storage::Pooled | Storage::InPlace)
+    }
+
+    /// The ordinary reference count.
+    pub fn dynamic(self) -> u64 {
+        self.get(DYNAMIC)
+    }
+
+    /// The hold count.
+    pub fn hold(self) -> u64 {
+        self.get(HOLD)
+    }
+
+    #[inline]
+    pub(super) fn users(self) -> u64 {
+        self.get(USERS)
+    }
+
+    #[inline]
+    pub(super) fn has_sleepers(self) -> bool {
+        self.get(SLEEPERS) != 0
+    }
+
+    pub(super) fn with_sleepers(self) -> Self {
+        self.with(SLEEPERS, 1)
+    }
+
+    /// The caller wakes the sleepers.
+    #[inline]
+    pub(super) fn in_phase(self, phase: Phase) -> Self {
+        self.with(PHASE, phase as u64).with(SLEEPERS, 0)
+    }
+
+    /// `None` if a field would overflow.
+    #[inline]
+    pub(super) fn retained(self, counts: Counts, user: bool) -> Option<Self> {
+        let counted = self.is_counted();
+        self.plus(USERS, user)?
+            .plus(DYNAMIC, counted & counts.dynamic)?
+            .plus(HOLD, counted & counts.hold)
+    }
+
+    /// Lowers `counts` by one and zeroes `deleted`.
+    #[inline]
+    pub(super) fn released(self, counts: Counts, deleted: Counts) -> Self {
+        self.minus(DYNAMIC, counts.dynamic, deleted.dynamic).minus(HOLD, counts.hold, deleted.hold)
+    }
+
+    #[inline]
+    pub(super) fn is_unreferenced(self) -> bool {
+        self.is_counted() && self.0 & (DYNAMIC.mask() | HOLD.mask()) == 0
+    }
+
+    /// What one user adds to the word.
+    pub(super) const USER: u64 = 1 << USERS.shift;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_field_refuses_instead_of_spilling_into_its_neighbour() {
+        let start = State::new(Storage::Pooled, Phase::Settled, Counts::DYNAMIC);
+        let hold = Counts { dynamic: false, hold: true };
+        for (field, counts, user) in
+            [(DYNAMIC, Counts::DYNAMIC, false), (HOLD, hold, false), (USERS, Counts::NONE, true)]
+        {
+            let full = start.with(field, field.max() - 1).retained(counts, user).unwrap();
+            assert!(full == start.with(field, field.max()));
+            assert!(full.retained(counts, user).is_none());
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! One device's memory, pooled by size class.
+//!
+//! A block goes from a thread's [`Cache`] to its user and back. Caches trade with the
+//! [`Depot`] when they run dry or overflow, and the depot returns wholly idle slabs to the back
+//! end once it has too many. Before an allocation fails, all of that is handed back.
+//!
+//! Each cache has a mutex only so that a thread that is out of memory can empty it. Otherwise
+//! its owner is the only thread to touch it. Lock order: the list of caches, a cache, the depot.
+
+mod cache;
+mod class;
+mod depot;
+mod slab;
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+pub use class::MAX_ALIGN;
+pub(crate) use slab::Block;
+pub use slab::SlabRef;
+
+use self::{cache::Cache, class::Class, depot::Depot};
+use crate::addr::DeviceAddr;
+use crate::backend::{Backend, MemoryKind};
+use crate::error::{Cause, Result};
+use crate::mapping::Heap;
+use crate::sync::{Mutex, lock};
+use crate::table::Table;
+
+type SharedCache = Arc<Mutex<Cache>>;
+type CacheList = Mutex<Vec<SharedCache>>;
+
+/// One thread's cache for each pool that it has used, beside that pool's list as its identity.
+#[derive(Default)]
+pub(crate) struct Caches(Vec<(Weak<CacheList>, SharedCache)>);
+
+pub(crate) struct Pool {
+    backend: Arc<dyn Backend>,
+    /// Every slab, by device address.
+    slabs: Table,
+    /// Every thread's cache. When a thread exits, the next new one inherits it.
+    caches: Arc<CacheList>,
+    depot: Mutex<Depot>,
+    idle_limit: usize,
+    reserved: AtomicUsize,
+}
+
+impl Pool {
+    pub fn new(backend: Arc<dyn Backend>, idle_limit: usize) -> Self {
+        let (slabs, caches, depot, reserved) = Default::default();
+        Self { backend, slabs, caches, depot, idle_limit, reserved }
+    }
+
+    /// Bytes that the pool has from the back end, in use or not.
+    pub fn reserved(&self) -> usize {
+        self.reserved.load(Relaxed)
+    }
+
+    #[inline]
+    fn cache<'c>(&self, caches: &'c mut Caches) -> &'c Mutex<Cache> {
+        let is_ours = |(list, _): &(Weak<_>, _)| list.as_ptr() == Arc::as_ptr(&self.caches);
+        let index = caches.0.iter().position(is_ours).unwrap_or_else(|| self.add_cache(caches));
+        &caches.0[index].1
+    }
+
+    #[cold]
+    fn add_cache(&self, caches: &mut Caches) -> usize {
+        caches.0.retain(|(list, _)| list.strong_count() > 0);
+        let mut all = lock(&self.caches);
+        let orphan = all.iter().rfind(|cache| Arc::strong_count(cache) == 1).cloned();
+        let cache = orphan.unwrap_or_else(|| {
+            let cache = SharedCache::default();
+            all.push(Arc::clone(&cache));
+            cache
+        });
+        caches.0.push((Arc::downgrade(&self.caches), cache));
+        caches.0.len() - 1
+    }
+
+    /// A block of at least `size` bytes. `align` is a power of two up to [`MAX_ALIGN`].
+    #[inline]
+    pub fn allocate(
+        &self,
+        kind: MemoryKind,
+        (size, align): (usize, usize),
+        caches: &mut Caches,
+        heap: &mut Heap,
+    ) -> Result<Block> {
+        let exhausted = || Cause::OutOfMemory { kind, bytes: size, item: None }.into();
+        let Some(class) = Class::of(size, align) else { return Err(exhausted()) };
+        if class.is_cached()
+            && let Some(block) = lock(self.cache(caches)).pop(kind, class)
+        {
+            return Ok(block);
+        }
+        self.refill(kind, class, caches, heap)?.ok_or_else(exhausted)
+    }
+
+    #[cold]
+    fn refill(
+        &self,
+        kind: MemoryKind,
+        class: Class,
+        caches: &mut Caches,
+        heap: &mut Heap,
+    ) -> Result<Option<Block>> {
+        let mut found = self.find_slab(kind, class, heap)?;
+        if found.is_none() {
+            self.trim(heap);
+            found = self.find_slab(kind, class, heap)?;
+        }
+        let Some((slab, free)) = found else { return Ok(None) };
+        let first = free.trailing_zeros() as usize;
+        for index in (first + 1..class.blocks()).rev().filter(|index| free >> index & 1 != 0) {
+            self.free(slab.block(index), caches, heap);
+        }
+        Ok(Some(slab.block(first)))
+    }
+
+    /// A slab, and the mask of the blocks in it that are now ours.
+    fn find_slab(
+        &self,
+        kind: MemoryKind,
+        class: Class,
+        heap: &mut Heap,
+    ) -> Result<Option<(SlabRef, u64)>> {
+        if let Some(found) = lock(&self.depot).take(kind, class) {
+            return Ok(Some(found));
+        }
+        let Some(base) = self.backend.allocate(kind, class.slab_layout())? else { return Ok(None) };
+        let slab = SlabRef::new(base, class, kind);
+        let inserted = self.slabs.insert(slab.record(), &heap.pin(), &mut heap.leaves);
+        inserted.expect("a back end's allocations do not overlap");
+        self.reserved.fetch_add(class.slab_layout().size(), Relaxed);
+        Ok(Some((slab, depot::all_blocks(class))))
+    }
+
+    /// Takes back a block whose last command is done.
+    #[inline]
+    pub fn free(&self, block: Block, caches: &mut Caches, heap: &mut Heap) {
+        if block.class.is_cached() {
+            let cache = self.cache(caches);
+            if !lock(cache).push(block) {
+                return;
+            }
+            lock(cache).spill(|block| lock(&self.depot).put(block));
+        } else {
+            lock(&self.depot).put(block);
+        }
+        self.release_surplus(self.idle_limit, heap);
+    }
+
+    /// Hands `block` to the program, which gives it back by address.
+    #[inline]
+    pub fn lend(&self, block: Block) -> DeviceAddr {
+        block.lend();
+        block.addr
+    }
+
+    /// The block that was lent at `addr`, if it is of that kind.
+    #[inline]
+    pub fn reclaim(
+        &self,
+        addr: DeviceAddr,
+        kind: Option<MemoryKind>,
+        heap: &Heap,
+    ) -> Result<Block> {
+        let guard = heap.pin();
+        let Some(record) = self.slabs.get(addr.0, &guard) else {
+            return Err(Cause::ForeignFree(addr).into());
+        };
+        // SAFETY: the guard keeps the slab until we own one of its blocks.
+        let slab = unsafe { SlabRef::from_record(record) };
+        let actual = slab.get().kind;
+        if let Some(given) = kind.filter(|&given| given != actual) {
+            return Err(Cause::WrongKind { addr, given, actual }.into());
+        }
+        match slab.get().reclaim(addr) {
+            Some(true) => Ok(Block { addr, slab }),
+            Some(false) => Err(Cause::DoubleFree(addr).into()),
+            None => Err(Cause::ForeignFree(addr).into()),
+        }
+    }
+
+    /// The bytes from `addr` to the end of the block that holds it, if the pool has one.
+    pub fn room_at(&self, addr: DeviceAddr, heap: &Heap) -> Option<usize> {
+        let guard = heap.pin();
+        // SAFETY: used only under the guard.
+        let slab = unsafe { SlabRef::from_record(self.slabs.get(addr.0, &guard)?) };
+        let size = slab.get().class.size();
+        Some(size - (addr.0 - slab.get().base.0) % size)
+    }
+
+    /// Returns every slab with no block in use to the back end.
+    pub fn trim(&self, heap: &mut Heap) {
+        for cache in lock(&self.caches).iter() {
+            lock(cache).shrink_to(0, |block| lock(&self.depot).put(block));
+        }
+        self.release_surplus(0, heap);
+    }
+
+    #[cold]
+    fn release_surplus(&self, limit: usize, heap: &mut Heap) {
+        let surplus = lock(&self.depot).surplus(limit);
+        for slab in surplus {
+            let (kind, base, layout) =
+                (slab.get().kind, slab.get().base, slab.get().class.slab_layout());
+            let guard = heap.pin();
+            // Out of the table first: the back end may hand the address out again at once.
+            self.slabs.remove(slab.record(), &guard, &mut heap.leaves);
+            // SAFETY: it came from a `Box`, and we have just unlinked it.
+            unsafe { guard.defer_drop(slab.0) };
+            drop(guard);
+            // SAFETY: these are the allocation's arguments, and all its blocks are free.
+            unsafe { self.backend.free(kind, base, layout) };
+            self.reserved.fetch_sub(layout.size(), Relaxed);
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let guard = Heap::default().pin();
+        for record in self.slabs.iter(&guard) {
+            // SAFETY: the device is going, so no command uses its memory and nothing will
+            // look at a block again. The slab came from a `Box`.
+            unsafe {
+                let slab = Box::from_raw(SlabRef::from_record(record).0.as_ptr());
+                self.backend.free(slab.kind, slab.base, slab.class.slab_layout());
+            }
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! The programs that one device has loaded.
+//!
+//! A program with globals is loaded before the device's next construct, so that they are
+//! mapped. Any other waits for its first launch.
+//!
+//! No lock is held while an image loads or unloads: both take the system loader's lock, and a
+//! thread that holds that one, in a library's constructor, may be about to want ours.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use rustc_hash::FxHashMap;
+
+use super::{Program, Role};
+use crate::addr::{DeviceAddr, HostAddr, HostRange};
+use crate::backend::Module;
+use crate::command::{Command, KernelId, Route, Transfer};
+use crate::context::Context;
+use crate::device::Device;
+use crate::error::{Cause, Result};
+use crate::mapping::{POINTER, Storage};
+
+/// How long a thread waits for another's load before it tries for itself. The other may be
+/// waiting for the system loader's lock, which this one holds.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(crate) struct Loaded {
+    /// The registry's generation when every program with globals was last known to be loaded.
+    generation: AtomicU64,
+    kernels: ArcSwap<FxHashMap<HostAddr, KernelId>>,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+/// Programs by address.
+#[derive(Default)]
+struct State {
+    instances: FxHashMap<usize, Instance>,
+    loading: Vec<usize>,
+}
+
+/// One program on one device.
+struct Instance {
+    /// Keeps the key unique.
+    _program: Arc<Program>,
+    kernels: Vec<(HostAddr, KernelId)>,
+    globals: Vec<(HostRange, DeviceAddr)>,
+    _module: Box<dyn Module>,
+}
+
+fn key(program: &Arc<Program>) -> usize {
+    Arc::as_ptr(program).addr()
+}
+
+impl Loaded {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Device {
+    /// Makes sure that the globals of every registered program are mapped.
+    #[inline]
+    pub(crate) fn load_programs(&self, context: &mut Context) -> Result<()> {
+        let generation = self.registry.generation();
+        if self.loaded.generation.load(Acquire) == generation {
+            return Ok(());
+        }
+        self.catch_up(generation, context).map_err(|error| error.on(self.number()))
+    }
+
+    #[cold]
+    fn catch_up(&self, generation: u64, context: &mut Context) -> Result<()> {
+        if self.registry.unified_memory.load(Relaxed) && !self.properties().shares_host_memory {
+            let message = "the program requires unified shared memory, which this device lacks";
+            return Err(Cause::Unsupported(message.into()).into());
+        }
+        for program in self.registry.programs().iter().filter(|program| program.has_mappings()) {
+            match self.load(program, context) {
+                // That is only an error if one of its kernels is launched here.
+                Err(error) if matches!(error.cause(), Cause::NoImage { .. }) => {}
+                other => other?,
+            }
+        }
+        self.loaded.generation.fetch_max(generation, Release);
+        Ok(())
+    }
+
+    /// The kernel that a registered program knows by `key`. Loads the program if need be.
+    #[inline]
+    pub fn kernel(&self, key: HostAddr, context: &mut Context) -> Result<KernelId> {
+        if let Some(&kernel) = self.loaded.kernels.load().get(&key) {
+            return Ok(kernel);
+        }
+        self.load_kernel(key, context).map_err(|error| error.on(self.number()))
+    }
+
+    #[cold]
+    fn load_kernel(&self, key: HostAddr, context: &mut Context) -> Result<KernelId> {
+        let programs = self.registry.programs();
+        let program = programs.iter().find(|program| program.has_kernel(key));
+        let program = program.ok_or(Cause::UnknownKernel(key.0))?;
+        self.load(program, context)?;
+        let kernel = self.loaded.kernels.load().get(&key).copied();
+        kernel.ok_or_else(|| {
+            let symbol = program.symbols.iter().find(|symbol| symbol.role == Role::Kernel(key));
+            let name = symbol.map(|symbol| symbol.name.to_string()).unwrap_or_default();
+            Cause::NoSymbol { kind: "kernel", name }.into()
+        })
+    }
+
+    fn load(&self, program: &Arc<Program>, context: &mut Context) -> Result<()> {
+        let (loaded, key) = (&self.loaded, key(program));
+        let is_busy =
+            |state: &mut State| state.loading.contains(&key) && !state.instances.contains_key(&key);
+        let waited = loaded.changed.wait_timeout_while(loaded.lock(), PATIENCE, is_busy);
+        let mut state = waited.unwrap_or_else(PoisonError::into_inner).0;
+        if state.instances.contains_key(&key) {
+            return Ok(());
+        }
+        state.loading.push(key);
+        drop(state);
+
+        let mut result = self.instantiate(program, context).map(Some);
+
+        let mut state = loaded.lock();
+        state.loading.retain(|&other| other != key);
+        if !state.instances.contains_key(&key)
+            && self.registry.has(program)
+            && let Some(mut instance) = result.as_mut().ok().and_then(Option::take)
+        {
+            self.publish(&mut instance, context);
+            state.instances.insert(key, instance);
+        }
+        drop(state);
+        loaded.changed.notify_all();
+        result.map(drop)
+    }
+
+    /// Loads the image and finds its symbols. A symbol that the device link dropped is skipped.
+    fn instantiate(&self, program: &Arc<Program>, context: &mut Context) -> Result<Instance> {
+        let image = program.with_image(&*self.backend, <[u8]>::to_vec)?;
+        // SAFETY: `Runtime::register`'s caller vouches for the program's code.
+        let module = unsafe { self.backend.load(image, self.number())? };
+        let (mut kernels, mut globals) = (Vec::new(), Vec::new());
+        for symbol in &program.symbols {
+            let (range, size) = match symbol.role {
+                Role::Kernel(key) => {
+                    kernels.extend(module.kernel(&symbol.name).map(|kernel| (key, kernel)));
+                    continue;
+                }
+                Role::Global(range) => (range, range.len()),
+                Role::Reference(range, _) | Role::Indirect(range) => (range, POINTER),
+            };
+            let Some((mut addr, actual)) = module.global(&symbol.name) else { continue };
+            if actual < size {
+                let (name, program) = (&symbol.name, &program.name);
+                let message =
+                    format!("'{name}' has {size} bytes in {program} but {actual} in its image");
+                return Err(Cause::BadImage(message).into());
+            }
+            let command = match symbol.role {
+                Role::Reference(_, value) => {
+                    Some(Command::Attach { to: addr, value: DeviceAddr(value.0) })
+                }
+                Role::Indirect(_) => {
+                    let (from, to) = (addr.0, HostAddr::of(&raw mut addr.0).0);
+                    Some(Command::Copy(Transfer { route: Route::ToHost, to, from, len: POINTER }))
+                }
+                _ => None,
+            };
+            // SAFETY: the image has a pointer at that address, and `addr` outlives the call.
+            unsafe { self.execute(command, context)? };
+            globals.push((range, addr));
+        }
+        Ok(Instance { _program: Arc::clone(program), kernels, globals, _module: module })
+    }
+
+    /// Maps an instance's globals and makes its kernels known. Where several programs define
+    /// one host symbol, the first keeps it.
+    fn publish(&self, instance: &mut Instance, context: &mut Context) {
+        instance
+            .globals
+            .retain(|&(range, addr)| self.pin_range(range, addr, Storage::Global, context).is_ok());
+        let mut kernels = FxHashMap::clone(&self.loaded.kernels.load());
+        for &(key, kernel) in &instance.kernels {
+            kernels.entry(key).or_insert(kernel);
+        }
+        self.loaded.kernels.store(Arc::new(kernels));
+    }
+
+    /// Unloads a program that is no longer registered.
+    pub(crate) fn unload(&self, program: &Arc<Program>, context: &mut Context) {
+        let mut state = self.loaded.lock();
+        let Some(instance) = state.instances.remove(&key(program)) else { return };
+        for &(range, _) in &instance.globals {
+            self.unpin_range(range.begin(), Storage::Global, context);
+        }
+        // A kernel in an inline function has one key in every object that uses it.
+        let mut kernels = FxHashMap::clone(&self.loaded.kernels.load());
+        instance.kernels.iter().for_each(|(key, _)| _ = kernels.remove(key));
+        let others = state.instances.values().flat_map(|other| &other.kernels);
+        others.for_each(|&(key, kernel)| _ = kernels.entry(key).or_insert(kernel));
+        self.loaded.kernels.store(Arc::new(kernels));
+        drop(state);
+        drop(instance);
+    }
+
+    /// Says why this device cannot run `program`, if it cannot.
+    pub fn check_program(&self, program: &Program) -> Result<()> {
+        program.with_image(&*self.backend, |_| ()).map_err(|error| error.on(self.number()))
+    }
+}

@@ -1,0 +1,123 @@
+//! Programs: device images, and the host symbols that stand for their kernels and globals.
+//!
+//! The [`Registry`] lists the programs in the process. Each device loads them for itself, at
+//! first use ([`loaded`]).
+
+pub(crate) mod loaded;
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, PoisonError, RwLock};
+
+use arc_swap::ArcSwap;
+
+use crate::addr::{HostAddr, HostRange};
+use crate::backend::Backend;
+use crate::error::{Cause, Result};
+
+/// What a host address stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// A kernel; the address is only a key.
+    Kernel(HostAddr),
+    /// A variable with a copy in the image. It is mapped for as long as the image is loaded.
+    Global(HostRange),
+    /// A pointer variable, like a global, that is given this value when the image is loaded.
+    Reference(HostRange, HostAddr),
+    /// Code or data whose device address is the value of a pointer in the image.
+    Indirect(HostRange),
+}
+
+/// A name in a program's images, and its meaning on the host.
+#[derive(Clone, Debug)]
+pub struct Symbol {
+    /// The name in the image.
+    pub name: Box<str>,
+    /// The meaning.
+    pub role: Role,
+}
+
+/// The bytes of one image.
+pub type Image = Box<dyn AsRef<[u8]> + Send + Sync>;
+
+/// The offloaded part of one executable or shared object.
+pub struct Program {
+    name: String,
+    /// One for each architecture. Emptied at unregistration, since they may be the object's
+    /// own memory, which is about to go.
+    images: RwLock<Vec<Image>>,
+    symbols: Vec<Symbol>,
+}
+
+impl Program {
+    /// `name` is for messages.
+    pub fn new(name: String, images: Vec<Image>, symbols: Vec<Symbol>) -> Self {
+        Self { name, images: RwLock::new(images), symbols }
+    }
+
+    /// Calls `body` with the first image that `backend` accepts.
+    pub(crate) fn with_image<R>(
+        &self,
+        backend: &dyn Backend,
+        body: impl FnOnce(&[u8]) -> R,
+    ) -> Result<R> {
+        let mut reasons = Vec::new();
+        for image in self.images.read().unwrap_or_else(PoisonError::into_inner).iter() {
+            match backend.check_image((**image).as_ref()) {
+                Ok(()) => return Ok(body((**image).as_ref())),
+                Err(reason) => reasons.push(reason),
+            }
+        }
+        let reason = if reasons.is_empty() { "it has none".into() } else { reasons.join("; ") };
+        Err(Cause::NoImage { program: self.name.clone(), reason }.into())
+    }
+
+    fn has_kernel(&self, key: HostAddr) -> bool {
+        self.symbols.iter().any(|symbol| symbol.role == Role::Kernel(key))
+    }
+
+    fn has_mappings(&self) -> bool {
+        self.symbols.iter().any(|symbol| !matches!(symbol.role, Role::Kernel(_)))
+    }
+}
+
+/// The registered programs, and what they require.
+#[derive(Default)]
+pub(crate) struct Registry {
+    programs: ArcSwap<Vec<Arc<Program>>>,
+    /// Raised after each change, so that a device can tell with one load that it is current.
+    generation: AtomicU64,
+    pub unified_memory: AtomicBool,
+}
+
+impl Registry {
+    pub fn add(&self, program: &Arc<Program>) {
+        self.programs.rcu(|old| old.iter().chain([program]).cloned().collect::<Vec<_>>());
+        self.touch();
+    }
+
+    pub fn remove(&self, program: &Arc<Program>) {
+        let others = |old: &[Arc<Program>]| -> Vec<_> {
+            old.iter().filter(|other| !Arc::ptr_eq(other, program)).cloned().collect()
+        };
+        self.programs.rcu(|old| others(old));
+        program.images.write().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
+    pub fn touch(&self) {
+        self.generation.fetch_add(1, Release);
+    }
+
+    #[inline]
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Acquire)
+    }
+
+    pub fn programs(&self) -> Arc<Vec<Arc<Program>>> {
+        self.programs.load_full()
+    }
+
+    fn has(&self, program: &Arc<Program>) -> bool {
+        self.programs.load().iter().any(|other| Arc::ptr_eq(other, program))
+    }
+}

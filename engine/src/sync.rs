@@ -1,0 +1,131 @@
+//! The primitives that the concurrent code is built from: the standard library's, or
+//! loom's under `--cfg loom`, so that the models check the code that ships.
+
+use std::sync::PoisonError;
+
+pub(crate) use imp::*;
+
+/// Locks `mutex`. The engine's critical sections leave their data valid at every point
+/// where they can panic, so poisoning carries no information.
+#[inline]
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Gives a value a cache line of its own.
+#[derive(Default)]
+#[repr(align(64))]
+pub(crate) struct Padded<T>(pub T);
+
+#[cfg(not(loom))]
+mod imp {
+    pub(crate) use std::sync::atomic::{AtomicU64, AtomicUsize};
+    pub(crate) use std::sync::{Condvar, Mutex, MutexGuard};
+    pub(crate) use std::thread;
+
+    use std::sync::atomic::AtomicU32;
+    use std::time::{Duration, Instant};
+
+    use rustix::thread::futex;
+
+    /// Stands for the plain data beside it, so that loom reports a race on that data.
+    #[derive(Default)]
+    pub(crate) struct Tracked(());
+
+    impl Tracked {
+        #[inline]
+        pub(crate) fn read(&self) {}
+        #[inline]
+        pub(crate) fn write(&self) {}
+    }
+
+    fn low_half(word: &AtomicU64) -> &AtomicU32 {
+        let half = usize::from(cfg!(target_endian = "big"));
+        // SAFETY: the half is aligned and lives as long as the word. Only the kernel
+        // reads through it, so the program makes no atomic accesses of mixed size.
+        unsafe { AtomicU32::from_ptr(word.as_ptr().cast::<u32>().add(half)) }
+    }
+
+    /// Sleeps while the low 32 bits of `word` equal those of `seen`. May return early.
+    pub(crate) fn sleep_on(word: &AtomicU64, seen: u64, limit: Option<Duration>) {
+        let limit = limit.and_then(|limit| limit.try_into().ok());
+        // Every error means that the caller should look at the word again.
+        let _ = futex::wait(low_half(word), futex::Flags::PRIVATE, seen as u32, limit.as_ref());
+    }
+
+    /// Polls `ready` for about as long as a sleep and a wake-up would take, and says whether
+    /// it came true. Yields between polls, since the thread it waits for may need this core.
+    pub(crate) fn linger(mut ready: impl FnMut() -> bool) -> bool {
+        const PATIENCE: Duration = Duration::from_micros(50);
+        let start = Instant::now();
+        while start.elapsed() < PATIENCE {
+            for _ in 0..8 {
+                if ready() {
+                    return true;
+                }
+                (0..4).for_each(|_| std::hint::spin_loop());
+            }
+            thread::yield_now();
+        }
+        false
+    }
+
+    /// Wakes the threads in [`sleep_on`].
+    #[cold]
+    pub(crate) fn wake_all(word: &AtomicU64) {
+        // Waking a valid address cannot fail.
+        let _ = futex::wake(low_half(word), futex::Flags::PRIVATE, i32::MAX as u32);
+    }
+}
+
+#[cfg(loom)]
+mod imp {
+    pub(crate) use loom::sync::atomic::{AtomicU64, AtomicUsize};
+    pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard};
+    pub(crate) use loom::thread;
+
+    use std::sync::atomic::Ordering::Relaxed;
+
+    #[derive(Default)]
+    pub(crate) struct Tracked(loom::cell::UnsafeCell<()>);
+
+    // SAFETY: the cell holds no data.
+    unsafe impl Sync for Tracked {}
+
+    impl Tracked {
+        pub(crate) fn read(&self) {
+            self.0.with(|_| ());
+        }
+        pub(crate) fn write(&self) {
+            self.0.with_mut(|_| ());
+        }
+    }
+
+    impl Drop for Tracked {
+        fn drop(&mut self) {
+            if !std::thread::panicking() {
+                self.write();
+            }
+        }
+    }
+
+    loom::lazy_static! {
+        static ref FUTEX: (Mutex<()>, Condvar) = (Mutex::new(()), Condvar::new());
+    }
+
+    pub(crate) fn linger(_ready: impl FnMut() -> bool) -> bool {
+        false
+    }
+
+    pub(crate) fn sleep_on(word: &AtomicU64, seen: u64, _: Option<std::time::Duration>) {
+        let held = super::lock(&FUTEX.0);
+        if word.load(Relaxed) as u32 == seen as u32 {
+            drop(FUTEX.1.wait(held));
+        }
+    }
+
+    pub(crate) fn wake_all(_: &AtomicU64) {
+        let _held = super::lock(&FUTEX.0);
+        FUTEX.1.notify_all();
+    }
+}

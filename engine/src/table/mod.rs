@@ -1,0 +1,277 @@
+//! A lock-free set of address ranges that never overlap: a freeze-and-copy B+tree.
+//!
+//! `docs/table.md` argues that it is lock-free and linearizable. The rules:
+//!
+//! 1. Leaves never change once linked. In an inner node only the slots do.
+//! 2. A node's *territory* is the addresses whose descent leads to it. Every record lies
+//!    inside its leaf's territory, so one leaf decides whether a range within it is free.
+//! 3. A slot may be *frozen*, for good. Every slot of a node is frozen before the node is
+//!    unlinked or its territory shrinks. The root slot is never frozen. So an unfrozen slot
+//!    belongs to a linked node, whose territory includes all that it ever did.
+//! 4. Every write takes effect at one compare-and-swap of an unfrozen slot. Most replace one
+//!    leaf. The others ([`rebuild`]) freeze the nodes that they must replace, copy them with
+//!    the change applied, and swap the nearest unfrozen slot above. Readers ignore the marks.
+//! 5. The thread whose swap unlinks a node retires it. It is not reused while a thread that
+//!    might have reached it stays pinned, which also rules out ABA.
+
+mod node;
+mod rebuild;
+
+use crate::reclaim::{Guard, Recycler};
+use node::{Child, Inner, Leaf, Link, Slot, TOP};
+use rebuild::{Change, Outcome};
+
+/// Records in a leaf, and children of an inner node. Tiny under loom, so that models split.
+pub const WIDTH: usize = if cfg!(loom) { 3 } else { 16 };
+
+/// The addresses from `begin` up to, but excluding, `end`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    /// The first address.
+    pub begin: usize,
+    /// One past the last address.
+    pub end: usize,
+}
+
+impl Span {
+    /// Whether `addr` is inside.
+    #[inline]
+    pub fn holds(self, addr: usize) -> bool {
+        self.begin <= addr && addr < self.end
+    }
+}
+
+/// What a [`Table`] holds: a span that is not empty, and a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// The addresses.
+    pub span: Span,
+    /// What they stand for.
+    pub value: usize,
+}
+
+/// One thread's supply of leaves, which it may use with any table.
+pub type Leaves<const W: usize = WIDTH> = Recycler<Leaf<W>>;
+
+/// A set of [`Record`]s whose spans do not overlap. No operation takes a lock or waits.
+pub struct Table<const W: usize = WIDTH> {
+    root: Slot,
+}
+
+/// Where a descent ended.
+struct Position<'g, const W: usize> {
+    bottom: &'g Inner<W>,
+    slot: &'g Slot,
+    link: Link,
+    leaf: Option<&'g Leaf<W>>,
+    /// The leaf's territory reaches at least this far.
+    fence: usize,
+}
+
+impl<const W: usize> Default for Table<W> {
+    fn default() -> Self {
+        const { assert!(W >= 3) };
+        Self { root: Slot::new(Self::empty_root()) }
+    }
+}
+
+impl<const W: usize> Table<W> {
+    fn empty_root() -> Link {
+        Link::to(Inner::<W>::new(1, &[Child { fence: TOP, link: Link::EMPTY }]))
+    }
+
+    #[inline(always)]
+    fn descend<'g>(&'g self, addr: usize, guard: &'g Guard) -> Position<'g, W> {
+        let addr = addr.min(TOP - 1);
+        // SAFETY: read from the root slot, under `guard`.
+        let mut node = unsafe { self.root.load().inner::<W>(guard) };
+        let mut fence = TOP;
+        // Counting down spares each lower node the cache line that holds its height.
+        let mut height = node.height;
+        loop {
+            let index = node.index_of(addr);
+            let slot = node.slot(index);
+            let link = slot.load();
+            fence = fence.min(node.fences[index]);
+            height -= 1;
+            if height == 0 {
+                // SAFETY: `node` is a bottom node, read under `guard`.
+                let leaf = unsafe { link.leaf(guard) };
+                return Position { bottom: node, slot, link, leaf, fence };
+            }
+            // SAFETY: `node` is above the bottom, read under `guard`.
+            node = unsafe { link.inner(guard) };
+        }
+    }
+
+    /// The record that holds `addr`.
+    #[inline(always)]
+    pub fn get(&self, addr: usize, guard: &Guard) -> Option<Record> {
+        let (_, record) = self.descend(addr, guard).leaf?.seek(addr)?;
+        (record.span.begin <= addr).then_some(record)
+    }
+
+    /// The lowest record that overlaps `span`, which must not be empty.
+    ///
+    /// Unless a record holds `span.begin` this may read several leaves, one after another.
+    /// The answer was in the table during the call, and no record that was there throughout
+    /// is passed over.
+    #[inline(always)]
+    pub fn first_in(&self, span: Span, guard: &Guard) -> Option<Record> {
+        let mut addr = span.begin;
+        loop {
+            let at = self.descend(addr, guard);
+            if let Some((_, record)) = at.leaf.and_then(|leaf| leaf.seek(addr)) {
+                return (record.span.begin < span.end).then_some(record);
+            }
+            if at.fence >= span.end {
+                return None;
+            }
+            addr = at.fence;
+        }
+    }
+
+    /// The records in address order, each found as by [`Self::first_in`].
+    pub fn iter(&self, guard: &Guard) -> impl Iterator<Item = Record> {
+        let from = |begin| self.first_in(Span { begin, end: TOP }, guard);
+        std::iter::successors(from(0), move |last| from(last.span.end))
+    }
+
+    /// Adds `record`, or returns a record that overlaps it, in one atomic step.
+    ///
+    /// # Panics
+    /// If the record's span is empty.
+    pub fn insert(
+        &self,
+        record: Record,
+        guard: &Guard,
+        leaves: &mut Leaves<W>,
+    ) -> Result<(), Record> {
+        let span = record.span;
+        assert!(span.begin < span.end, "a record's span must not be empty");
+        let mut rival = None;
+        loop {
+            let at = self.descend(span.begin, guard);
+            let next = at.leaf.and_then(|leaf| leaf.seek(span.begin));
+            if let Some((_, next)) = next.filter(|(_, next)| next.span.begin < span.end) {
+                return Err(next);
+            }
+            let fits = span.end <= at.fence && !at.leaf.is_some_and(|l| l.has_more_than(W - 1));
+            if fits && rival.is_none() && !at.link.is_frozen() {
+                let mut leaf = leaves.take();
+                match at.leaf {
+                    Some(old) => leaf.fill_with(old, record),
+                    None => leaf.fill(&[record]),
+                }
+                match at.replace(Link::to(leaf), guard, leaves) {
+                    Ok(()) => return Ok(()),
+                    Err(other) => rival = other.filter(|other| other.begin != span.begin),
+                }
+            } else {
+                match self.rebuild(Change::Insert(record), rival.take(), guard, leaves) {
+                    Outcome::Done => return Ok(()),
+                    Outcome::Overlaps(other) => return Err(other),
+                    Outcome::Stale => {}
+                }
+            }
+        }
+    }
+
+    /// Removes `record`, and says whether it was there.
+    pub fn remove(&self, record: Record, guard: &Guard, leaves: &mut Leaves<W>) -> bool {
+        let begin = record.span.begin;
+        let mut rival = None;
+        loop {
+            let at = self.descend(begin, guard);
+            let Some(old) = at.leaf else { return false };
+            let Some((index, _)) = old.seek(begin).filter(|&(_, found)| found == record) else {
+                return false;
+            };
+            let is_last = !old.has_more_than(1);
+            if rival.is_none() && !at.link.is_frozen() && !(is_last && at.empties_bottom(self)) {
+                let mut link = Link::EMPTY;
+                if !is_last {
+                    let mut leaf = leaves.take();
+                    leaf.fill_without(old, index);
+                    link = Link::to(leaf);
+                }
+                match at.replace(link, guard, leaves) {
+                    Ok(()) => return true,
+                    Err(other) => rival = other.filter(|other| other.begin != begin),
+                }
+            } else if let Outcome::Done =
+                self.rebuild(Change::Remove(record), rival.take(), guard, leaves)
+            {
+                return true;
+            }
+        }
+    }
+
+    /// Frees the subtree at `link`.
+    ///
+    /// # Safety
+    /// The caller owns the subtree, whose top has this height (0 for a leaf).
+    unsafe fn free(link: Link, height: usize) {
+        if height == 0 {
+            // SAFETY: the caller owns the leaf, which came from a `Box`.
+            drop(link.pointer::<Leaf<W>>().map(|leaf| unsafe { Box::from_raw(leaf.as_ptr()) }));
+        } else if let Some(node) = link.pointer::<Inner<W>>() {
+            // SAFETY: the caller owns the node, which came from a `Box`.
+            for slot in unsafe { Box::from_raw(node.as_ptr()) }.slots() {
+                // SAFETY: and so its children, which are one level lower.
+                unsafe { Self::free(slot.load(), height - 1) };
+            }
+        }
+    }
+}
+
+impl<const W: usize> Position<'_, W> {
+    /// Swaps the leaf for `new`, which nobody has seen. If another writer got there first,
+    /// the error is the span that it changed, where that is known.
+    #[inline]
+    fn replace(
+        &self,
+        new: Link,
+        guard: &Guard,
+        leaves: &mut Leaves<W>,
+    ) -> Result<(), Option<Span>> {
+        let Err(winner) = self.slot.swap(self.link, new) else {
+            if let Some(old) = self.link.pointer() {
+                // SAFETY: our swap unlinked it (rule 5).
+                unsafe { leaves.retire(old, guard) };
+            }
+            return Ok(());
+        };
+        if let Some(unused) = new.pointer() {
+            // SAFETY: it came from a `Box` and was never linked.
+            leaves.give(unsafe { Box::from_raw(unused.as_ptr()) });
+        }
+        // SAFETY: read from the bottom node's slot, under `guard`.
+        Err(first_difference(self.leaf, unsafe { winner.leaf(guard) }))
+    }
+
+    /// Whether the bottom node would be worth unlinking if this leaf were empty.
+    fn empties_bottom(&self, table: &Table<W>) -> bool {
+        let is_root = table.root.load().pointer() == Some(self.bottom.into());
+        let is_spent = |slot: &Slot| std::ptr::eq(slot, self.slot) || slot.load() == Link::EMPTY;
+        !is_root && self.bottom.slots().iter().all(is_spent)
+    }
+}
+
+#[cold]
+fn first_difference<const W: usize>(a: Option<&Leaf<W>>, b: Option<&Leaf<W>>) -> Option<Span> {
+    let mut a = a.into_iter().flat_map(Leaf::records);
+    let mut b = b.into_iter().flat_map(Leaf::records);
+    let (a, b) = (0..W).map(|_| (a.next(), b.next())).find(|(a, b)| a != b)?;
+    a.into_iter().chain(b).map(|record| record.span).min_by_key(|span| span.begin)
+}
+
+impl<const W: usize> Drop for Table<W> {
+    fn drop(&mut self) {
+        let link = self.root.load();
+        if let Some(root) = link.pointer::<Inner<W>>() {
+            // SAFETY: `&mut self` excludes every other thread, and the table owns what is linked.
+            unsafe { Self::free(link, root.as_ref().height) };
+        }
+    }
+}
