@@ -79,6 +79,16 @@ pub unsafe trait Backend: Send + Sync {
     /// The arguments are those of an allocation that no command uses any more.
     unsafe fn free(&self, kind: MemoryKind, addr: DeviceAddr, layout: Layout);
 
+    /// Makes host memory directly reachable, and returns its device address. The range
+    /// overlaps no other that is pinned.
+    ///
+    /// # Safety
+    /// The memory stays valid until [`Self::unpin`].
+    unsafe fn pin(&self, range: HostRange) -> Result<DeviceAddr>;
+
+    /// Undoes [`Self::pin`].
+    fn unpin(&self, _range: HostRange) {}
+
     /// Says why the device cannot run `image`, if it cannot.
     fn check_image(&self, image: &[u8]) -> Result<(), String>;
 

@@ -25,6 +25,11 @@ const STALL: Duration = Duration::from_millis(1);
 /// How long a thread sleeps without work before it exits.
 const RETIREMENT: Duration = Duration::from_secs(10);
 
+thread_local! {
+    /// The pool that this thread works for.
+    static EMPLOYER: std::cell::Cell<*const Shared> = const { std::cell::Cell::new(std::ptr::null()) };
+}
+
 /// Something for a worker to do. It must not panic.
 pub(crate) trait Job: Send + Sync {
     fn run(self: Arc<Self>);
@@ -82,6 +87,11 @@ impl Workers {
     /// Where and how the workers run.
     pub fn placement(&self) -> &Placement {
         &self.0.placement
+    }
+
+    /// Whether the calling thread is one of these workers.
+    pub fn is_current(&self) -> bool {
+        EMPLOYER.get() == Arc::as_ptr(&self.0)
     }
 
     /// Has a worker run `job`. Fails only if there is none and none can be started.
@@ -182,6 +192,7 @@ impl Shared {
         let builder = if cfg!(loom) { builder } else { builder.stack_size(self.placement.stack) };
         let spawned = builder.spawn(move || {
             if !cfg!(loom) {
+                EMPLOYER.set(Arc::as_ptr(&shared));
                 // If those cores have been taken from the process, the inherited ones will do.
                 let _ = sched_setaffinity(None, &shared.placement.cores);
             }

@@ -1,7 +1,7 @@
 //! Memory that the program manages itself: allocating, filling and copying it.
 
 use super::Device;
-use crate::addr::{DeviceAddr, HostAddr};
+use crate::addr::{DeviceAddr, HostAddr, HostRange};
 use crate::backend::MemoryKind;
 use crate::command::{Axis, Command, Route, Transfer};
 use crate::context::Context;
@@ -60,15 +60,20 @@ impl Device {
         Context::with(|context| self.pool.trim(&mut context.heap));
     }
 
-    /// Sets `len` bytes at `to`, and waits for that.
+    /// Keeps a range of host memory where the device can reach it directly, until
+    /// [`Self::unpin_host`]. Returns the address that the device knows it by. Pinning inside a
+    /// pinned range nests.
     ///
     /// # Safety
-    /// They are this device's memory, and nothing else is using them.
-    pub unsafe fn fill(&self, to: DeviceAddr, byte: u8, len: usize) -> Result<()> {
-        Place::Device(self, to).check(Some(len))?;
-        let command = (len > 0).then_some(Command::Fill { to, len, byte });
+    /// The memory stays valid until then.
+    pub unsafe fn pin_host(&self, range: HostRange) -> Result<DeviceAddr> {
         // SAFETY: the caller's contract.
-        Context::with(|context| unsafe { self.execute(command, context) })
+        unsafe { self.pins.pin(range, &*self.backend) }.map_err(|error| error.on(self.number))
+    }
+
+    /// Undoes one [`Self::pin_host`] of the range that holds `addr`.
+    pub fn unpin_host(&self, addr: HostAddr) -> Result<()> {
+        self.pins.unpin(addr, &*self.backend).map_err(|error| error.on(self.number))
     }
 
     /// Whether a copy between this device and `other` needs no staging on the host.
@@ -99,6 +104,26 @@ impl Place<'_> {
             Some(1..) if addr == 0 => Err(Error::invalid("the address is null")),
             Some(_) => Ok(()),
         }
+    }
+
+    /// Sets `len` bytes here, and waits for that.
+    ///
+    /// # Safety
+    /// They are valid, and nothing else is using them.
+    pub unsafe fn fill(self, byte: u8, len: usize) -> Result<()> {
+        self.check(Some(len))?;
+        match self {
+            _ if len == 0 => {}
+            // SAFETY: the caller's contract.
+            Self::Host(to) => unsafe { to.as_ptr::<u8>().write_bytes(byte, len) },
+            Self::Device(device, to) => {
+                // SAFETY: the caller's contract.
+                Context::with(|context| unsafe {
+                    device.execute([Command::Fill { to, len, byte }], context)
+                })?;
+            }
+        }
+        Ok(())
     }
 
     /// Copies `len` bytes from `source` to here, repeated along `axes` (outermost first; none

@@ -1,6 +1,7 @@
 //! A device: a back end, with the engine's table, pool and programs on top.
 
 mod memory;
+mod pins;
 mod table;
 
 use std::sync::Arc;
@@ -29,6 +30,7 @@ pub struct Device {
     number: usize,
     properties: std::sync::OnceLock<Properties>,
     config: Config,
+    pins: pins::Pins,
     pub(crate) mappings: Mappings,
     pub(crate) loaded: Loaded,
     pub(crate) pool: Pool,
@@ -43,9 +45,9 @@ impl Device {
         registry: Arc<Registry>,
         config: Config,
     ) -> Self {
-        let (properties, mappings, loaded) = Default::default();
+        let (properties, pins, mappings, loaded) = Default::default();
         let pool = Pool::new(Arc::clone(&backend), config.pool_limit);
-        Self { number, properties, config, mappings, loaded, pool, registry, backend }
+        Self { number, properties, config, pins, mappings, loaded, pool, registry, backend }
     }
 
     /// Its place in [`Runtime::devices`](crate::Runtime::devices).
@@ -125,5 +127,17 @@ impl Device {
         context.plan.batch.commands.extend(commands);
         // SAFETY: the caller's contract.
         unsafe { self.flush(&mut context.plan.batch) }
+    }
+}
+
+impl std::fmt::Display for Device {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Properties { kind, name, uid, memory, compute_units, .. } = self.properties();
+        let (number, gib) = (self.number, *memory as f64 / f64::from(1 << 30));
+        write!(
+            f,
+            "device {number}: {kind} ({name}), uid {uid}, {compute_units} compute units, {gib:.1} GiB"
+        )?;
+        f.write_str(if self.maps_in_place() { ", zero-copy" } else { "" })
     }
 }

@@ -23,6 +23,20 @@ pub struct MappingInfo {
     pub holds: u64,
 }
 
+impl std::fmt::Display for MappingInfo {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { subject, device, storage, references, holds } = self;
+        write!(f, "{subject} is at {device}: ")?;
+        match storage {
+            Storage::Global => f.write_str("a global of an image"),
+            Storage::Associated => f.write_str("associated by the program"),
+            Storage::Pooled | Storage::InPlace => {
+                write!(f, "{references} references, {holds} holds")
+            }
+        }
+    }
+}
+
 impl Device {
     /// Whether the byte at `addr` is mapped.
     #[inline]

@@ -1,0 +1,63 @@
+# See README.md for the targets, and docs/testing.md for what the tests cover.
+
+PREFIX ?= /usr/local
+STAGE := $(CURDIR)/build/stage
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+# The names that programs built by clang 19 to 22 ask for, and the one that links.
+ALIASES := libomptarget.so $(patsubst %,libomptarget.so.%.1,19 20 21 22)
+FUZZ_SECONDS ?= 20
+LOOM := RUSTFLAGS="--cfg loom --cfg crossbeam_loom" CARGO_TARGET_DIR=$(TARGET)/loom
+
+# Passed through the environment, so that the shell never parses them.
+export PREFIX DESTDIR
+export PATH := $(PATH):$(HOME)/.cargo/bin
+
+.PHONY: build install stage demo test test-rust test-loom test-fuzz lint bench clean
+.NOTPARALLEL:
+
+build:
+	@scripts/setup build
+	cargo build --release --locked -p davit-capi -p davit-cli
+
+install: build
+	@scripts/install "$(TARGET)/release" $(VERSION) $(ALIASES)
+
+stage:
+	@scripts/setup compiler
+	@$(MAKE) --no-print-directory install PREFIX="$(STAGE)" DESTDIR=
+
+demo: stage
+	build/stage/bin/davit cc -O2 capi/examples/heat.c -o build/heat -lm
+	OMP_TARGET_OFFLOAD=mandatory build/heat
+
+test: test-rust test-loom test-fuzz
+
+test-rust: stage
+	DAVIT_PREFIX="$(STAGE)" cargo test --locked --profile checked --workspace
+
+test-loom:
+	$(LOOM) cargo test --locked --profile checked -p davit-loom-tests
+
+test-fuzz:
+	@scripts/setup fuzzer
+	scripts/fuzz $(FUZZ_SECONDS)
+
+lint:
+	@scripts/setup linters
+	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --manifest-path fuzz/Cargo.toml -- -D warnings
+	$(LOOM) cargo clippy --locked -p davit-loom-tests --all-targets -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps -p davit-engine -p davit-backends
+	shellcheck .ci/run scripts/*
+	build/venv/bin/ruff check benches
+	build/venv/bin/mypy --strict --cache-dir build/mypy benches
+
+bench: stage
+	cargo bench --locked -p davit-benches
+	benches/yardstick/compare.py --rounds 9 build/stage/lib/davit
+
+clean:
+	rm -rf build "$(TARGET)" fuzz/target

@@ -1,0 +1,204 @@
+//! One device's private copy of a shared object, loaded from memory.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use davit_engine::backend::{Export, Module};
+use davit_engine::{Cause, DeviceAddr, Error, HostAddr, KernelId, Result, Value, Workers};
+use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use rustc_hash::FxHashMap;
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use super::elf::{self, Linkage};
+use super::handover::{Policy, Teams};
+use super::{Options, thunks};
+
+/// Libraries that never call an OpenMP runtime on a kernel's behalf.
+const PLAIN_LIBRARIES: [&str; 15] = [
+    "ld-linux-x86-64",
+    "libatomic",
+    "libc",
+    "libc++",
+    "libc++abi",
+    "libdavit",
+    "libdl",
+    "libgcc_s",
+    "libm",
+    "libmvec",
+    "libomptarget",
+    "libpthread",
+    "librt",
+    "libstdc++",
+    "libunwind",
+];
+const OPENMP_RUNTIMES: [&str; 3] = ["libomp", "libiomp5", "libgomp"];
+
+pub(super) struct Image {
+    kernels: FxHashMap<String, Kernel>,
+    globals: FxHashMap<String, (DeviceAddr, usize)>,
+    _library: Library,
+}
+
+/// A [`KernelId`] is the address of one of these, in an image's map, which never changes.
+pub(super) struct Kernel {
+    entry: HostAddr,
+    policy: Policy,
+}
+
+impl Kernel {
+    /// # Safety
+    /// The id is from an image that stays loaded while the result is used.
+    #[inline]
+    pub unsafe fn from_id<'a>(id: KernelId) -> &'a Self {
+        // SAFETY: the caller's contract, and the type's description.
+        unsafe { &*HostAddr(id.0).as_ptr() }
+    }
+
+    /// # Safety
+    /// The kernel is sound to call with `args`.
+    #[inline]
+    pub unsafe fn run(&self, args: &[Value], workers: &Workers) -> Result<()> {
+        // SAFETY: the caller's contract.
+        self.policy.run(workers, || unsafe { super::call::call(self.entry, args) })
+    }
+}
+
+fn stem(library: &str) -> &str {
+    library.split_once(".so").map_or(library, |(stem, _)| stem)
+}
+
+fn find(library: &Library, name: &str) -> Option<HostAddr> {
+    // SAFETY: any symbol can be taken as an untyped address.
+    let symbol = unsafe { library.get::<*const ()>(name) }.ok()?;
+    Some(HostAddr::of(*symbol)).filter(|&addr| addr != HostAddr(0))
+}
+
+impl Image {
+    /// # Safety
+    /// Loading and unloading the image, and the libraries that it needs, must be sound.
+    pub unsafe fn load(mut image: Vec<u8>, number: usize, options: &Options) -> Result<Self> {
+        let linkage = Linkage::read(&image).map_err(|error| Cause::BadImage(error.to_string()))?;
+        linkage.definitions.iter().for_each(|definition| elf::protect(&mut image, definition));
+        for library in
+            linkage.libraries.iter().filter(|library| stem(&library.name) == "libomptarget")
+        {
+            options.libomptarget.inspect(|name| elf::rename(&mut image, library, name));
+        }
+        // SAFETY: the caller's contract.
+        let policy = unsafe { redirect_openmp(&mut image, &linkage, number, options) }?;
+
+        let (_file, path) =
+            in_memory(&image).map_err(|error| Error::system("hold the image in memory", error))?;
+        // SAFETY: the caller's contract.
+        let library = unsafe { open(&path) }?;
+        let (mut kernels, mut globals) = (FxHashMap::default(), FxHashMap::default());
+        for definition in linkage.definitions {
+            let name = definition.symbol.name;
+            match (find(&library, &name), definition.size) {
+                (Some(entry), None) => drop(kernels.insert(name, Kernel { entry, policy })),
+                (Some(addr), Some(size)) => drop(globals.insert(name, (DeviceAddr(addr.0), size))),
+                (None, _) => {}
+            }
+        }
+        Ok(Self { kernels, globals, _library: library })
+    }
+}
+
+/// # Safety
+/// Loading the library must be sound.
+unsafe fn open(path: &std::path::Path) -> Result<Library> {
+    // SAFETY: the caller's contract.
+    unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+        let reason =
+            std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
+        Cause::BadImage(reason).into()
+    })
+}
+
+/// Makes the image's device queries answer for the device, and puts a gate in front of its
+/// other calls to the OpenMP runtime. Returns how its kernels have to be started.
+///
+/// # Safety
+/// Loading the OpenMP runtime that the image needs must be sound.
+unsafe fn redirect_openmp(
+    image: &mut [u8],
+    linkage: &Linkage,
+    number: usize,
+    options: &Options,
+) -> Result<Policy> {
+    let stems = || linkage.libraries.iter().map(|library| stem(&library.name));
+    let mut sees_every_call =
+        stems().all(|stem| PLAIN_LIBRARIES.contains(&stem) || OPENMP_RUNTIMES.contains(&stem));
+    let mut scopes = vec![Library::this()];
+    if let Some(runtime) =
+        linkage.libraries.iter().find(|library| OPENMP_RUNTIMES.contains(&stem(&library.name)))
+    {
+        // SAFETY: the caller's contract.
+        match unsafe { open(runtime.name.as_ref()) } {
+            Ok(library) => scopes.push(library),
+            // Only the image's own run path finds it.
+            Err(_) => sees_every_call = false,
+        }
+    }
+    let resolve = |name: &str| scopes.iter().find_map(|scope| find(scope, name));
+
+    let mut calls_openmp = false;
+    for import in &linkage.imports {
+        let target = match import.name.trim_end_matches('_') {
+            "omp_get_device_num" => thunks::constant(number),
+            "omp_is_initial_device" => thunks::constant(0),
+            name if super::handover::can_tell_its_team(name) => {
+                calls_openmp = true;
+                resolve(&import.name).and_then(thunks::gate)
+            }
+            _ => continue,
+        };
+        match target {
+            Some(addr) => elf::bind(image, import, addr.0),
+            None => sees_every_call = false,
+        }
+    }
+    // SAFETY: these are OpenMP's routines of those names.
+    let teams = unsafe { Teams::new(resolve) };
+    // The gates and `teams` point into the runtime for good.
+    scopes.into_iter().for_each(|scope| _ = scope.into_raw());
+    Ok(match teams {
+        _ if options.is_confined => Policy::OnWorker,
+        Some(teams) if !sees_every_call => Policy::HandOverAtStart(teams),
+        Some(teams) if calls_openmp => Policy::HandOverAtGate(teams),
+        _ => Policy::OnCaller,
+    })
+}
+
+/// An anonymous file with `image` in it, and a path to it that the loader has not seen before.
+fn in_memory(image: &[u8]) -> io::Result<(File, PathBuf)> {
+    let mut file = File::from(memfd_create("davit-image", MemfdFlags::CLOEXEC)?);
+    file.write_all(image)?;
+    // The loader takes a path that it knows for the library that it loaded from there, and
+    // descriptor numbers come round again. So spell a serial number in redundant separators.
+    static SERIAL: AtomicU64 = AtomicU64::new(1);
+    let serial = format!("{:b}", SERIAL.fetch_add(1, Relaxed)).replace('0', "/").replace('1', "./");
+    // Not /proc/self, which a debugger would take for its own.
+    let process = std::fs::read_link("/proc/self")?;
+    let path = format!("/proc/{}/fd/{serial}{}", process.display(), file.as_raw_fd());
+    Ok((file, path.into()))
+}
+
+impl Module for Image {
+    fn kernel(&self, name: &str) -> Option<KernelId> {
+        self.kernels.get(name).map(|kernel| KernelId(HostAddr::of(kernel).0))
+    }
+
+    fn global(&self, name: &str) -> Option<(DeviceAddr, usize)> {
+        self.globals.get(name).copied()
+    }
+
+    fn exports(&self) -> Vec<Export> {
+        let kernels = self.kernels.keys().map(|name| (name, None));
+        let globals = self.globals.iter().map(|(name, &(_, size))| (name, Some(size)));
+        kernels.chain(globals).map(|(name, size)| Export { name: name.clone(), size }).collect()
+    }
+}

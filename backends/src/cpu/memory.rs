@@ -1,0 +1,95 @@
+//! The device's memory, which is more of the host's, and the commands that move bytes in it.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::ptr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use davit_engine::command::Transfer;
+use davit_engine::{Axis, DeviceAddr, HostAddr};
+use rustix::mm::{Advice, madvise};
+
+const HUGE_PAGE: usize = 2 << 20;
+
+fn at<T>(addr: usize) -> *mut T {
+    HostAddr(addr).as_ptr()
+}
+
+/// Blocks that can hold a huge page start on one.
+fn widened(layout: Layout) -> Option<Layout> {
+    layout.align_to(if layout.size() >= HUGE_PAGE { HUGE_PAGE } else { 1 }).ok()
+}
+
+pub(super) fn allocate(layout: Layout) -> Option<DeviceAddr> {
+    let layout = widened(layout).filter(|layout| layout.size() > 0)?;
+    // SAFETY: the size is not zero.
+    let block = ptr::NonNull::new(unsafe { System.alloc(layout) })?.as_ptr();
+    if layout.align() == HUGE_PAGE {
+        // SAFETY: the range is ours, and the advice, if it is taken, changes no content.
+        let _ = unsafe { madvise(block.cast(), layout.size(), Advice::LinuxHugepage) };
+    }
+    Some(DeviceAddr(block.expose_provenance()))
+}
+
+/// # Safety
+/// The arguments are those of an allocation that nothing uses any more.
+pub(super) unsafe fn free(addr: DeviceAddr, layout: Layout) {
+    if let Some(layout) = widened(layout) {
+        // SAFETY: the caller's contract, and the layout that `allocate` used.
+        unsafe { System.dealloc(at(addr.0), layout) }
+    }
+}
+
+/// # Safety
+/// Both ends are valid. They may overlap.
+#[inline]
+pub(super) unsafe fn copy(Transfer { to, from, len, .. }: Transfer) {
+    // SAFETY: the caller's contract.
+    unsafe { ptr::copy(at::<u8>(from), at(to), len) }
+}
+
+/// # Safety
+/// Both ends of every run are valid.
+pub(super) unsafe fn copy_strided(first: Transfer, [outer, inner]: [Axis; 2]) {
+    #[inline(always)]
+    unsafe fn runs(first: Transfer, outer: Axis, inner: Axis) {
+        for row in 0..outer.count {
+            let (to, from) =
+                (first.to + row * outer.to_stride, first.from + row * outer.from_stride);
+            for step in 0..inner.count {
+                let (to, from) = (to + step * inner.to_stride, from + step * inner.from_stride);
+                // SAFETY: the caller's contract.
+                unsafe { copy(Transfer { to, from, ..first }) };
+            }
+        }
+    }
+    // SAFETY: the caller's contract. A run of one scalar compiles to a load and a store.
+    unsafe {
+        match first.len {
+            4 => runs(Transfer { len: 4, ..first }, outer, inner),
+            8 => runs(Transfer { len: 8, ..first }, outer, inner),
+            16 => runs(Transfer { len: 16, ..first }, outer, inner),
+            _ => runs(first, outer, inner),
+        }
+    }
+}
+
+/// # Safety
+/// The bytes are valid.
+pub(super) unsafe fn fill(to: DeviceAddr, byte: u8, len: usize) {
+    // SAFETY: the caller's contract.
+    unsafe { ptr::write_bytes(at::<u8>(to.0), byte, len) }
+}
+
+/// # Safety
+/// There is room for a pointer at `to`.
+pub(super) unsafe fn store_pointer(to: DeviceAddr, value: DeviceAddr) {
+    let to = at::<usize>(to.0);
+    // SAFETY: the caller's contract. Two constructs may store the same value at once.
+    unsafe {
+        if to.is_aligned() {
+            AtomicUsize::from_ptr(to).store(value.0, Relaxed)
+        } else {
+            to.write_unaligned(value.0)
+        }
+    }
+}

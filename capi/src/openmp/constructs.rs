@@ -1,0 +1,161 @@
+//! `target`, `target data`, `target enter data`, `target exit data` and `target update`.
+
+use std::ffi::c_void;
+
+use davit_engine::{Arg, Cause, Context, Geometry, HostAddr, Operation, Result, Value};
+
+use super::abi::{Columns, Ident, KernelArgs, Mapper, map};
+use super::rows::{Directive, Rows};
+use super::{devices, or_die, tasks};
+
+/// What `__tgt_target_kernel` returns to have the program run its host version of the region.
+const RUN_ON_HOST: i32 = -1;
+
+/// What every construct's call says besides its rows.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub location: *const Ident,
+    pub device: i64,
+    pub nowait: bool,
+}
+
+impl Call {
+    /// # Safety
+    /// The location and the rows are the compiler's, so the memory is the program's to map.
+    #[inline(always)]
+    pub unsafe fn data(self, directive: Directive, rows: Rows) {
+        let body = || {
+            let Some(device) = devices::for_construct(self.device)? else { return Ok(()) };
+            let operation = match directive {
+                Directive::Exit => Operation::Exit,
+                Directive::Update => Operation::Update,
+                Directive::Enter | Directive::Target => Operation::Enter,
+            };
+            Context::with_construct(|construct, context| {
+                let returns_addresses =
+                    rows.translate(directive, construct)? && directive == Directive::Enter;
+                let nowait = self.nowait && !returns_addresses;
+                // SAFETY: the caller's contract.
+                unsafe {
+                    tasks::run(Self { nowait, ..self }, device, &operation, construct, context)?
+                };
+                if returns_addresses {
+                    for (index, row) in
+                        rows.iter().enumerate().filter(|(_, row)| row.has(map::RETURN_PARAM))
+                    {
+                        // SAFETY: the caller's contract.
+                        let base = unsafe { row.pointer_value() };
+                        let translated = device.translate_pointer(base, row.begin, context);
+                        rows.set_base(index, translated.map_or(base.0, |addr| addr.0));
+                    }
+                }
+                Ok(())
+            })
+        };
+        // SAFETY: the caller's contract.
+        unsafe { or_die(self.location, body) }
+    }
+
+    /// # Safety
+    /// As for [`Self::data`], and the rows are those of the kernel that `key` stands for.
+    #[inline(always)]
+    pub unsafe fn target(
+        self,
+        key: *const c_void,
+        rows: Rows,
+        geometry: Geometry,
+        takes_environment: bool,
+    ) -> Result<i32> {
+        let Some(device) = devices::for_construct(self.device)? else { return Ok(RUN_ON_HOST) };
+        Context::with_construct(|construct, context| {
+            let operation = Operation::Launch(device.kernel(HostAddr::of(key), context)?, geometry);
+            if takes_environment {
+                construct.args.push(Arg::Value(Value::Word(0)));
+            }
+            rows.translate(Directive::Target, construct)?;
+            // SAFETY: the caller's contract.
+            unsafe { tasks::run(self, device, &operation, construct, context) }.map(|()| 0)
+        })
+    }
+}
+
+/// The shape that calls without arrays for it ask for. Teams are -1 outside a `teams` construct.
+pub fn flat_geometry(teams: i32, threads: i32) -> Geometry {
+    let (teams, threads) = (u32::try_from(teams).unwrap_or(1), u32::try_from(threads).unwrap_or(0));
+    Geometry { teams: [teams, 0, 0], threads: [threads, 0, 0], ..Geometry::default() }
+}
+
+/// # Safety
+/// The arguments are the compiler's.
+#[inline(always)]
+pub unsafe fn kernel(
+    mut call: Call,
+    mut geometry: Geometry,
+    key: *const c_void,
+    args: *const KernelArgs,
+) -> i32 {
+    // SAFETY: the caller's contract. Only the fields that its version has are read.
+    unsafe {
+        or_die(call.location, || {
+            let version = (*args).version;
+            if !(1..=KernelArgs::VERSION).contains(&version) {
+                let newest = KernelArgs::VERSION;
+                let message = format!(
+                    "unknown ABI version {version} of a kernel's arguments; Davit reads versions 1 to {newest}, as from clang 22 and earlier"
+                );
+                return Err(Cause::Unsupported(message).into());
+            }
+            geometry.trip_count = (*args).trip_count;
+            if version > 1 {
+                let KernelArgs { flags, teams, threads, shared_bytes, .. } = *args;
+                if flags & KernelArgs::PACKED != 0 {
+                    return Err(
+                        Cause::Unsupported("CUDA-style launches are not supported".into()).into()
+                    );
+                }
+                call.nowait |= flags & KernelArgs::NOWAIT != 0;
+                let teams = if teams[0] == u32::MAX { geometry.teams } else { teams };
+                geometry = Geometry { teams, threads, shared_bytes, ..geometry };
+            }
+            call.target(key, Rows::new((*args).columns, (*args).count), geometry, version >= 3)
+        })
+    }
+}
+
+/// The dependences that follow a `nowait` call's arguments are always empty: the compiler has
+/// put the call in a task that has them.
+macro_rules! data_calls {
+    ($($name:ident: $directive:ident, $nowait:literal;)*) => {versioned! {$(
+        fn $name(
+            location: *const Ident,
+            device: i64,
+            count: i32,
+            bases: *mut usize,
+            begins: *const usize,
+            sizes: *const i64,
+            types: *const u64,
+            names: *const usize,
+            mappers: *const Option<Mapper>,
+        ) {
+            let columns = Columns { bases, begins, sizes, types, names, mappers };
+            // SAFETY: the compiler emits this call.
+            unsafe { Call { location, device, nowait: $nowait }.data(Directive::$directive, Rows::new(columns, count)) }
+        }
+    )*}};
+}
+
+data_calls! {
+    __tgt_target_data_begin_mapper: Enter, false;
+    __tgt_target_data_end_mapper: Exit, false;
+    __tgt_target_data_update_mapper: Update, false;
+    __tgt_target_data_begin_nowait_mapper: Enter, true;
+    __tgt_target_data_end_nowait_mapper: Exit, true;
+    __tgt_target_data_update_nowait_mapper: Update, true;
+}
+
+versioned! {
+    fn __tgt_target_kernel(location: *const Ident, device: i64, teams: i32, threads: i32, key: *const c_void, args: *const KernelArgs) -> i32 {
+        // SAFETY: the compiler emits this call.
+        unsafe { kernel(Call { location, device, nowait: false }, flat_geometry(teams, threads), key, args) }
+    }
+}

@@ -1,0 +1,198 @@
+//! Device numbers, `OMP_TARGET_OFFLOAD`, and the routines that describe devices.
+
+use std::ffi::{CStr, CString, c_char};
+use std::ptr;
+use std::sync::{Arc, OnceLock};
+
+use davit_backends::Settings;
+use davit_engine::{Cause, Device, Error, Result};
+
+use super::libomp::libomp;
+use super::{or_die, or_report, registration};
+use crate::process::{runtime, say};
+
+/// `omp_initial_device`. In a construct the same number means "the default device".
+const INITIAL_DEVICE: i64 = -1;
+const INVALID_DEVICE: i32 = -2;
+const HOST_UID: &CStr = c"HOST";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Offload {
+    Disabled,
+    Default,
+    Mandatory,
+}
+
+#[inline]
+pub fn offload_policy() -> Result<Offload> {
+    static POLICY: OnceLock<Result<Offload>> = OnceLock::new();
+    let read = || {
+        let mut policy = Offload::Default;
+        let parse = |text: &str| match text.to_ascii_lowercase().as_str() {
+            "disabled" => Ok(Offload::Disabled),
+            "default" => Ok(Offload::Default),
+            "mandatory" => Ok(Offload::Mandatory),
+            _ => Err("it must be mandatory, disabled or default".into()),
+        };
+        Settings::read("OMP_TARGET_OFFLOAD", &mut policy, parse)
+            .map_err(|error| Error::invalid(error.to_string()))?;
+        Ok(policy)
+    };
+    POLICY.get_or_init(read).clone()
+}
+
+/// The devices that OpenMP sees. The host's number is their count.
+#[inline]
+pub fn visible() -> Result<&'static [Arc<Device>]> {
+    let is_hidden = offload_policy()? == Offload::Disabled || registration::nothing_runs();
+    Ok(if is_hidden { &[] } else { runtime()?.devices() })
+}
+
+/// The device that a routine's argument names; `None` for the host.
+#[inline]
+pub fn named(number: impl Into<i64>) -> Result<Option<&'static Arc<Device>>> {
+    let (number, devices) = (number.into(), visible()?);
+    match usize::try_from(number).ok().and_then(|index| devices.get(index)) {
+        None if number != INITIAL_DEVICE && number != devices.len() as i64 => {
+            Err(Cause::NoSuchDevice { number, count: devices.len() }.into())
+        }
+        device => Ok(device),
+    }
+}
+
+/// The device that a construct runs on; `None` for the host.
+#[inline]
+pub fn for_construct(number: i64) -> Result<Option<&'static Arc<Device>>> {
+    if visible()?.is_empty() {
+        return without_devices(number).map(|()| None);
+    }
+    match number {
+        INITIAL_DEVICE => named(libomp().map_or(0, |libomp| (libomp.default_device)())),
+        number => named(number),
+    }
+}
+
+/// Decides whether a construct may fall back to the host when there is no device at all.
+#[cold]
+fn without_devices(number: i64) -> Result<()> {
+    let names_host = number == 0;
+    match (offload_policy()?, registration::why_nothing_runs()) {
+        (Offload::Disabled, _) => Ok(()),
+        (Offload::Mandatory, Some(reason)) => Err(reason),
+        (Offload::Mandatory, None) if !names_host => Err(Error::invalid(
+            "OMP_TARGET_OFFLOAD is mandatory, but DAVIT_DEVICES offers no device",
+        )),
+        (_, reason) => {
+            static WARNED: std::sync::Once = std::sync::Once::new();
+            if let Some(reason) = reason {
+                WARNED.call_once(|| say(format_args!("warning: running on the host: {reason}")));
+            }
+            Ok(())
+        }
+    }
+}
+
+fn count() -> i32 {
+    // SAFETY: there is no location.
+    unsafe { or_die(ptr::null(), || Ok(visible()?.len() as i32)) }
+}
+
+/// Every device's UID, terminated.
+fn uids() -> Result<&'static [CString]> {
+    static UIDS: OnceLock<Vec<CString>> = OnceLock::new();
+    let uid =
+        |device: &Arc<Device>| CString::new(device.properties().uid.clone()).unwrap_or_default();
+    let all = runtime()?.devices();
+    Ok(&UIDS.get_or_init(|| all.iter().map(uid).collect())[..visible()?.len()])
+}
+
+// These two are unversioned so that they take the place of libomp 22's, which cannot find a
+// preloaded library to forward to.
+
+/// The unique name of a device, or null.
+#[unsafe(no_mangle)]
+extern "C" fn omp_get_uid_from_device(number: i32) -> *const c_char {
+    if number == INVALID_DEVICE {
+        return ptr::null();
+    }
+    or_report("omp_get_uid_from_device", ptr::null(), || {
+        Ok(match named(number)? {
+            Some(device) => uids()?[device.number()].as_ptr(),
+            None => HOST_UID.as_ptr(),
+        })
+    })
+}
+
+/// The device with that unique name, or `omp_invalid_device`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn omp_get_device_from_uid(uid: *const c_char) -> i32 {
+    or_report("omp_get_device_from_uid", INVALID_DEVICE, || {
+        // SAFETY: the caller passes null or a terminated string.
+        let uid = (!uid.is_null()).then(|| unsafe { CStr::from_ptr(uid) });
+        let mut all = uids()?.iter().map(CString::as_c_str).chain([HOST_UID]);
+        Ok(all.position(|other| Some(other) == uid).map_or(INVALID_DEVICE, |number| number as i32))
+    })
+}
+
+versioned! {
+    /// libomp asks for this first, and finds it even in a library that was loaded after it.
+    fn __tgt_get_num_devices() -> i32 {
+        count()
+    }
+
+    fn omp_get_num_devices() -> i32 {
+        count()
+    }
+
+    fn omp_get_initial_device() -> i32 {
+        count()
+    }
+
+    /// Kernels do not come here: their device answers for itself.
+    fn omp_get_device_num() -> i32 {
+        count()
+    }
+
+    /// Prints a device's properties to stdout, and says whether it could.
+    fn __tgt_print_device_info(number: i64) -> i32 {
+        or_report("__tgt_print_device_info", 0, || {
+            Ok(named(number)?.inspect(|device| crate::process::print(device)).is_some().into())
+        })
+    }
+
+    /// Prints every device's mappings to stderr.
+    fn ompx_dump_mapping_tables() {
+        or_report("ompx_dump_mapping_tables", (), || {
+            for device in visible()? {
+                let mappings = device.mappings();
+                say(format_args!("device {} has {} mappings", device.number(), mappings.len()));
+                mappings.iter().for_each(|mapping| say(format_args!("  {mapping}")));
+            }
+            Ok(())
+        });
+    }
+
+    /// There is no log for the flags to select from.
+    fn __tgt_set_info_flag(flags: u32) {
+        if flags != 0 {
+            say("warning: __tgt_set_info_flag has no effect; try ompx_dump_mapping_tables()");
+        }
+    }
+
+    /// Checks the settings. Devices start when they are first used.
+    fn __tgt_rtl_init() {
+        count();
+    }
+
+    fn __tgt_init_all_rtls() {
+        count();
+    }
+
+    /// Gives cached memory back. Mappings stay, since other objects may still be using them.
+    fn __tgt_rtl_deinit() {
+        or_report("__tgt_rtl_deinit", (), || {
+            visible()?.iter().for_each(|device| device.trim());
+            Ok(())
+        });
+    }
+}

@@ -1,0 +1,333 @@
+//! The device memory routines. Device -1 is the host in all of them.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use davit_engine::{
+    Axis, Cause, DeviceAddr, Error, HostAddr, HostRange, MemoryKind, Place, Result,
+};
+use smallvec::SmallVec;
+
+use super::abi::{self, Dependence};
+use super::devices::{named, visible};
+use super::{or_report, tasks};
+
+const FAILURE: i32 = -1;
+
+type Dependences = *const *const Dependence;
+
+#[inline]
+fn allocate(routine: &str, size: usize, device: i32, kind: MemoryKind) -> *mut c_void {
+    or_report(routine, null_mut(), || match named(device)? {
+        _ if size == 0 => Ok(null_mut()),
+        Some(device) => Ok(HostAddr(device.allocate(kind, size)?.0).as_ptr()),
+        // SAFETY: `malloc` takes any size.
+        None => {
+            Some(unsafe { libc::malloc(size) }).filter(|block| !block.is_null()).ok_or_else(|| {
+                Cause::OutOfMemory { kind: MemoryKind::Host, bytes: size, item: None }.into()
+            })
+        }
+    })
+}
+
+/// A bad free is refused and reported, and the program goes on with its memory intact.
+///
+/// # Safety
+/// The program has finished with the memory.
+#[inline]
+unsafe fn free(routine: &str, block: *mut c_void, device: i32, kind: MemoryKind) {
+    let addr = DeviceAddr(HostAddr::of(block).0);
+    or_report(routine, (), || match named(device)? {
+        _ if block.is_null() => Ok(()),
+        // SAFETY: the caller's contract.
+        Some(device) => unsafe { device.free(addr, Some(kind)) },
+        None => match visible()?.iter().find(|device| device.owns(addr)) {
+            Some(owner) => Err(Error::invalid(format!(
+                "cannot free {addr} on the host: it is device {}'s",
+                owner.number()
+            ))),
+            None => {
+                // SAFETY: the caller's contract; `allocate` had it from `malloc`.
+                unsafe { libc::free(block) };
+                Ok(())
+            }
+        },
+    });
+}
+
+fn place(pointer: *const c_void, offset: usize, device: i32) -> Result<Place<'static>> {
+    let device = named(device)?;
+    let addr = HostAddr::of(pointer).0.checked_add(offset).filter(|_| !pointer.is_null());
+    let addr = addr.ok_or_else(|| {
+        Error::invalid(format!("{pointer:p} plus {offset} bytes is not an address"))
+    })?;
+    Ok(device.map_or(Place::Host(HostAddr(addr)), |device| Place::Device(device, DeviceAddr(addr))))
+}
+
+/// A copy whose arguments have been checked, and that can run now or later.
+struct Copy {
+    to: Place<'static>,
+    from: Place<'static>,
+    len: usize,
+    axes: SmallVec<[Axis; 3]>,
+}
+
+/// One side of `omp_target_memcpy_rect`.
+struct Rect {
+    pointer: *const c_void,
+    offsets: *const usize,
+    dimensions: *const usize,
+    device: i32,
+}
+
+impl Rect {
+    /// The place of the first element, and the stride of each axis.
+    ///
+    /// # Safety
+    /// The arrays are null or as long as `volume`.
+    unsafe fn locate(
+        &self,
+        volume: &[usize],
+        element: usize,
+    ) -> Result<(Place<'static>, SmallVec<[usize; 3]>)> {
+        // SAFETY: the caller's contract.
+        let (offsets, dimensions) = unsafe {
+            (abi::slice(self.offsets, volume.len()), abi::slice(self.dimensions, volume.len()))
+        };
+        if volume.is_empty() || offsets.is_empty() || dimensions.is_empty() || element == 0 {
+            return Err(Error::invalid(
+                "it needs an element size, at least one dimension, and every array",
+            ));
+        }
+        let (mut strides, mut stride, mut start) =
+            (SmallVec::from_elem(0, volume.len()), element, 0usize);
+        for axis in (0..volume.len()).rev() {
+            let (count, offset, size) = (volume[axis], offsets[axis], dimensions[axis]);
+            let fits = offset.checked_add(count).is_some_and(|end| end <= size);
+            let next = stride.checked_mul(size).filter(|_| fits).ok_or_else(|| {
+                Error::invalid(format!(
+                    "{count} elements from {offset} do not fit dimension {axis}, which has {size}"
+                ))
+            })?;
+            (strides[axis], start, stride) = (stride, start.saturating_add(offset * stride), next);
+        }
+        Ok((place(self.pointer, start, self.device)?, strides))
+    }
+}
+
+impl Copy {
+    /// `None` if there is nothing to copy.
+    fn flat(
+        to: (*const c_void, usize, i32),
+        from: (*const c_void, usize, i32),
+        len: usize,
+    ) -> Result<Option<Self>> {
+        if len == 0 {
+            return named(to.2).and(named(from.2)).map(|_| None);
+        }
+        Ok(Some(Self {
+            to: place(to.0, to.1, to.2)?,
+            from: place(from.0, from.1, from.2)?,
+            len,
+            axes: SmallVec::new(),
+        }))
+    }
+
+    /// # Safety
+    /// The arrays are null or have `rank` elements.
+    unsafe fn rect(
+        to: Rect,
+        from: Rect,
+        element: usize,
+        rank: i32,
+        volume: *const usize,
+    ) -> Result<Self> {
+        // SAFETY: the caller's contract.
+        let volume = unsafe { abi::slice(volume, rank) };
+        // SAFETY: the caller's contract.
+        let ((to, to_strides), (from, from_strides)) =
+            unsafe { (to.locate(volume, element)?, from.locate(volume, element)?) };
+        let axis = |axis: usize| Axis {
+            count: volume[axis],
+            to_stride: to_strides[axis],
+            from_stride: from_strides[axis],
+        };
+        Ok(Self { to, from, len: element, axes: (0..volume.len()).map(axis).collect() })
+    }
+
+    /// # Safety
+    /// The memory at both ends is valid.
+    unsafe fn run(&self) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe { self.to.copy_from(self.from, self.len, &self.axes) }
+    }
+}
+
+/// # Safety
+/// The bytes are valid.
+unsafe fn fill(to: Place<'_>, value: i32, len: usize) -> Result<()> {
+    // SAFETY: the caller's contract.
+    unsafe { to.fill(value as u8, len) }
+}
+
+fn host_range(pointer: *const c_void, size: usize) -> Result<HostRange> {
+    let range = HostRange::new(HostAddr::of(pointer), size)
+        .filter(|range| !pointer.is_null() && !range.is_empty());
+    range.ok_or_else(|| {
+        Error::invalid(format!("{size} bytes at {pointer:p} is not a range of memory"))
+    })
+}
+
+fn real_device(number: i32) -> Result<&'static davit_engine::Device> {
+    named(number)?
+        .map(|device| &**device)
+        .ok_or_else(|| Error::invalid("the device must not be the host"))
+}
+
+macro_rules! allocators {
+    ($($allocate:ident, $free:ident: $kind:ident;)*) => {versioned! {$(
+        fn $allocate(size: usize, device: i32) -> *mut c_void {
+            allocate(stringify!($allocate), size, device, MemoryKind::$kind)
+        }
+
+        fn $free(block: *mut c_void, device: i32) {
+            // SAFETY: the program has finished with what it frees.
+            unsafe { free(stringify!($free), block, device, MemoryKind::$kind) }
+        }
+    )*}};
+}
+
+allocators! {
+    omp_target_alloc, omp_target_free: Device;
+    llvm_omp_target_alloc_device, llvm_omp_target_free_device: Device;
+    llvm_omp_target_alloc_host, llvm_omp_target_free_host: Host;
+    llvm_omp_target_alloc_shared, llvm_omp_target_free_shared: Shared;
+}
+
+versioned! {
+    /// A team's dynamic shared memory. Neither the host nor a CPU device has any.
+    fn llvm_omp_target_dynamic_shared_alloc() -> *mut c_void {
+        null_mut()
+    }
+
+    /// Pins host memory. Returns the address that the device reaches it by, or null.
+    fn llvm_omp_target_lock_mem(pointer: *mut c_void, size: usize, device: i32) -> *mut c_void {
+        or_report("llvm_omp_target_lock_mem", null_mut(), || match named(device)? {
+            // SAFETY: the program keeps the memory until it unlocks it.
+            Some(device) => Ok(HostAddr(unsafe { device.pin_host(host_range(pointer, size)?) }?.0).as_ptr()),
+            None => Ok(pointer),
+        })
+    }
+
+    fn llvm_omp_target_unlock_mem(pointer: *mut c_void, device: i32) {
+        or_report("llvm_omp_target_unlock_mem", (), || {
+            named(device)?.map_or(Ok(()), |device| device.unpin_host(HostAddr::of(pointer)))
+        });
+    }
+
+    fn omp_target_is_present(pointer: *const c_void, device: i32) -> i32 {
+        or_report("omp_target_is_present", 0, || match named(device)? {
+            Some(device) => Ok(device.is_present(HostAddr::of(pointer))?.into()),
+            None => Ok((!pointer.is_null()).into()),
+        })
+    }
+
+    fn omp_target_is_accessible(pointer: *const c_void, size: usize, device: i32) -> i32 {
+        or_report("omp_target_is_accessible", 0, || {
+            let shares = named(device)?.is_none_or(|device| device.properties().shares_host_memory);
+            Ok((shares && !pointer.is_null() && HostRange::new(HostAddr::of(pointer), size).is_some()).into())
+        })
+    }
+
+    fn omp_get_mapped_ptr(pointer: *mut c_void, device: i32) -> *mut c_void {
+        or_report("omp_get_mapped_ptr", null_mut(), || match named(device)? {
+            Some(device) => Ok(HostAddr(device.translate(HostAddr::of(pointer))?.unwrap_or_default().0).as_ptr()),
+            None => Ok(pointer),
+        })
+    }
+
+    fn omp_target_associate_ptr(host: *const c_void, pointer: *const c_void, size: usize, offset: usize, device: i32) -> i32 {
+        or_report("omp_target_associate_ptr", FAILURE, || match place(pointer, offset, device)? {
+            // SAFETY: the program keeps the device memory until it disassociates it.
+            Place::Device(device, addr) => unsafe { device.associate(host_range(host, size)?, addr) }.map(|()| 0),
+            Place::Host(_) => real_device(device).map(|_| FAILURE),
+        })
+    }
+
+    fn omp_target_disassociate_ptr(host: *const c_void, device: i32) -> i32 {
+        or_report("omp_target_disassociate_ptr", FAILURE, || real_device(device)?.disassociate(HostAddr::of(host)).map(|()| 0))
+    }
+
+    fn omp_target_memcpy(to: *mut c_void, from: *const c_void, len: usize, to_offset: usize, from_offset: usize, to_device: i32, from_device: i32) -> i32 {
+        or_report("omp_target_memcpy", FAILURE, || {
+            let copy = Copy::flat((to, to_offset, to_device), (from, from_offset, from_device), len)?;
+            // SAFETY: the program names its own memory.
+            copy.map_or(Ok(()), |copy| unsafe { copy.run() }).map(|()| 0)
+        })
+    }
+
+    fn omp_target_memcpy_async(
+        to: *mut c_void, from: *const c_void, len: usize, to_offset: usize, from_offset: usize,
+        to_device: i32, from_device: i32, count: i32, dependences: Dependences,
+    ) -> i32 {
+        const ROUTINE: &str = "omp_target_memcpy_async";
+        or_report(ROUTINE, FAILURE, || {
+            let copy = Copy::flat((to, to_offset, to_device), (from, from_offset, from_device), len)?;
+            // SAFETY: the program names its own memory, and keeps it until the task is done.
+            unsafe { tasks::spawn(ROUTINE, count, dependences, move || copy.map_or(Ok(()), |copy| copy.run())) }.map(|()| 0)
+        })
+    }
+
+    /// With two null pointers, answers how many dimensions it supports.
+    fn omp_target_memcpy_rect(
+        to: *mut c_void, from: *const c_void, element: usize, rank: i32, volume: *const usize,
+        to_offsets: *const usize, from_offsets: *const usize, to_dimensions: *const usize, from_dimensions: *const usize,
+        to_device: i32, from_device: i32,
+    ) -> i32 {
+        if to.is_null() && from.is_null() {
+            return i32::MAX;
+        }
+        let to = Rect { pointer: to, offsets: to_offsets, dimensions: to_dimensions, device: to_device };
+        let from = Rect { pointer: from, offsets: from_offsets, dimensions: from_dimensions, device: from_device };
+        // SAFETY: the program names its own memory and arrays.
+        or_report("omp_target_memcpy_rect", FAILURE, || unsafe { Copy::rect(to, from, element, rank, volume)?.run() }.map(|()| 0))
+    }
+
+    fn omp_target_memcpy_rect_async(
+        to: *mut c_void, from: *const c_void, element: usize, rank: i32, volume: *const usize,
+        to_offsets: *const usize, from_offsets: *const usize, to_dimensions: *const usize, from_dimensions: *const usize,
+        to_device: i32, from_device: i32, count: i32, dependences: Dependences,
+    ) -> i32 {
+        const ROUTINE: &str = "omp_target_memcpy_rect_async";
+        if to.is_null() && from.is_null() {
+            return i32::MAX;
+        }
+        let to = Rect { pointer: to, offsets: to_offsets, dimensions: to_dimensions, device: to_device };
+        let from = Rect { pointer: from, offsets: from_offsets, dimensions: from_dimensions, device: from_device };
+        // SAFETY: the program names its own arrays, and memory that it keeps until the task is done.
+        or_report(ROUTINE, FAILURE, || unsafe {
+            let copy = Copy::rect(to, from, element, rank, volume)?;
+            tasks::spawn(ROUTINE, count, dependences, move || copy.run()).map(|()| 0)
+        })
+    }
+
+    fn omp_target_memset(pointer: *mut c_void, value: i32, len: usize, device: i32) -> *mut c_void {
+        or_report("omp_target_memset", null_mut(), || {
+            if len > 0 {
+                // SAFETY: the program names its own memory.
+                unsafe { fill(place(pointer, 0, device)?, value, len)? };
+            }
+            Ok(pointer)
+        })
+    }
+
+    fn omp_target_memset_async(pointer: *mut c_void, value: i32, len: usize, device: i32, count: i32, dependences: Dependences) -> *mut c_void {
+        const ROUTINE: &str = "omp_target_memset_async";
+        or_report(ROUTINE, null_mut(), || {
+            let to = (len > 0).then(|| place(pointer, 0, device)).transpose()?;
+            // SAFETY: the program names its own memory, and keeps it until the task is done.
+            unsafe { tasks::spawn(ROUTINE, count, dependences, move || to.map_or(Ok(()), |to| fill(to, value, len)))? };
+            Ok(pointer)
+        })
+    }
+}

@@ -1,0 +1,49 @@
+//! libomptarget's ABI, as clang and libomp use it. `docs/openmp.md` describes the behaviour.
+
+/// Defines C functions under libomptarget's symbol version.
+macro_rules! versioned {
+    ($($(#[$doc:meta])* fn $name:ident($($arg:tt: $type:ty),* $(,)?) $(-> $result:ty)? $body:block)*) => {$(
+        $(#[$doc])*
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($arg: $type),*) $(-> $result)? $body
+        std::arch::global_asm!(concat!(".symver ", stringify!($name), ",", stringify!($name), "@@@VERS1.0"));
+    )*};
+}
+
+mod abi;
+mod constructs;
+mod devices;
+mod legacy;
+mod libomp;
+mod memory;
+mod names;
+mod registration;
+mod rows;
+mod sections;
+mod tasks;
+
+pub use names::describe_label;
+
+use davit_engine::Result;
+
+use crate::process::{die, guarded, say};
+
+/// The boundary of a call that cannot report failure, and that the program cannot go on without.
+///
+/// # Safety
+/// `location` is null or valid.
+#[inline(always)]
+unsafe fn or_die<T>(location: *const abi::Ident, body: impl FnOnce() -> Result<T>) -> T {
+    // SAFETY: the caller's contract.
+    guarded(body)
+        .unwrap_or_else(|error| die(format_args!("{}{error}", unsafe { names::prefix(location) })))
+}
+
+/// The boundary of a routine. It says why it failed, which its result alone cannot.
+#[inline(always)]
+fn or_report<T>(routine: &str, failure: T, body: impl FnOnce() -> Result<T>) -> T {
+    guarded(body).unwrap_or_else(|error| {
+        say(format_args!("error: {routine}: {error}"));
+        failure
+    })
+}

@@ -1,0 +1,329 @@
+//! Turning the compiler's rows into a construct.
+//!
+//! `MEMBER_OF` matters little here: a member lies in its parent's entry, and the engine counts
+//! an entry once however many items name it.
+
+use std::ffi::c_void;
+
+use davit_engine::{
+    Arg, Attach, Construct, Error, HostAddr, HostRange, Item, Label, MapFlags, Private, Result,
+    Value, When,
+};
+
+use super::abi::{Columns, Mapper, map};
+use super::{names, sections};
+
+const POINTER: i64 = size_of::<usize>() as i64;
+
+/// One list item, or one part of one.
+#[derive(Clone, Copy)]
+pub struct Row {
+    pub base: HostAddr,
+    pub begin: HostAddr,
+    pub size: i64,
+    pub bits: u64,
+    pub label: Label,
+}
+
+impl Row {
+    #[inline]
+    pub fn has(&self, bits: u64) -> bool {
+        self.bits & bits != 0
+    }
+
+    /// The engine's flags have the ABI's values.
+    #[inline]
+    pub fn flags(&self) -> MapFlags {
+        MapFlags::from_bits_truncate(self.bits as u32)
+    }
+
+    /// The index of the row that this is a member of.
+    pub fn parent(&self) -> Option<usize> {
+        ((self.bits >> map::MEMBER_OF_SHIFT) as usize).checked_sub(1)
+    }
+
+    #[inline]
+    pub fn range(&self, begin: HostAddr, size: i64) -> Result<HostRange> {
+        let range = usize::try_from(size).ok().and_then(|size| HostRange::new(begin, size));
+        range.ok_or_else(|| self.invalid(&format!("its size, {size} bytes, is impossible")))
+    }
+
+    #[cold]
+    pub fn invalid(&self, problem: &str) -> Error {
+        let name = names::describe_label(self.label)
+            .unwrap_or_else(|| format!("the item at {}", self.base));
+        Error::invalid(format!("cannot map {name}: {problem}"))
+    }
+
+    /// The address that the program reaches the item through.
+    ///
+    /// # Safety
+    /// The row is the compiler's.
+    #[inline]
+    pub unsafe fn pointer_value(&self) -> HostAddr {
+        if !self.has(map::PTR_AND_OBJ) {
+            return self.base;
+        }
+        // SAFETY: the base of such a row is the address of a pointer.
+        HostAddr(unsafe { self.base.as_ptr::<usize>().read_unaligned() })
+    }
+}
+
+/// A construct's rows, which are the compiler's and are valid while this is.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    columns: Columns,
+    count: usize,
+}
+
+/// What the rows are for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Directive {
+    Enter,
+    Exit,
+    Update,
+    Target,
+}
+
+impl Rows {
+    /// # Safety
+    /// The columns describe `count` rows as the compiler does, for as long as the result is used.
+    #[inline]
+    pub unsafe fn new(columns: Columns, count: impl TryInto<usize>) -> Self {
+        Self { columns, count: count.try_into().unwrap_or(0) }
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Row {
+        assert!(index < self.count);
+        let Columns { bases, begins, sizes, types, names, .. } = self.columns;
+        // SAFETY: the contract of `new`.
+        unsafe {
+            Row {
+                base: HostAddr(*bases.add(index)),
+                begin: HostAddr(*begins.add(index)),
+                size: *sizes.add(index),
+                bits: *types.add(index),
+                label: Label(if names.is_null() { 0 } else { *names.add(index) }),
+            }
+        }
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = Row> {
+        (0..self.count).map(|index| self.get(index))
+    }
+
+    /// Hands the program a row's device address, for `use_device_ptr` and `use_device_addr`.
+    pub fn set_base(&self, index: usize, base: usize) {
+        assert!(index < self.count);
+        // SAFETY: the contract of `new`.
+        unsafe { *self.columns.bases.add(index) = base }
+    }
+
+    #[inline]
+    fn mapper(&self, index: usize) -> Option<Mapper> {
+        // SAFETY: the contract of `new`.
+        (!self.columns.mappers.is_null()).then(|| unsafe { *self.columns.mappers.add(index) })?
+    }
+
+    /// Adds the rows to `construct`. Says whether any wants its device address back.
+    #[inline(always)]
+    pub fn translate(&self, directive: Directive, construct: &mut Construct) -> Result<bool> {
+        let mut all_bits = 0;
+        for index in 0..self.count {
+            let row = self.get(index);
+            all_bits |= row.bits;
+            let first = construct.items.len();
+            let arg = if row.has(map::LITERAL) {
+                if row.has(map::PTR_AND_OBJ) && directive == Directive::Target {
+                    add_capture(&row, construct)?;
+                }
+                Arg::Value(Value::Word(row.base.0 as u64))
+            } else if row.has(map::PRIVATE) {
+                add_private(&row, construct)?
+            } else if row.has(map::NON_CONTIG) {
+                sections::add(self, &row, construct)?;
+                continue;
+            } else {
+                let item = match self.mapper(index) {
+                    Some(mapper) => expand(mapper, &row, directive, construct)?,
+                    // SAFETY: the contract of `new`.
+                    None => unsafe { add(&row, directive, construct) }.map(|()| first)?,
+                };
+                // SAFETY: the contract of `new`.
+                Arg::Mapped { item, base: unsafe { row.pointer_value() } }
+            };
+            if directive == Directive::Target && row.has(map::TARGET_PARAM) {
+                construct.args.push(arg);
+            }
+        }
+        Ok(all_bits & map::RETURN_PARAM != 0)
+    }
+}
+
+/// Adds an ordinary row. Its own item, if it has one, is the first that this adds.
+///
+/// # Safety
+/// The row is the compiler's.
+#[inline(always)]
+unsafe fn add(row: &Row, directive: Directive, construct: &mut Construct) -> Result<()> {
+    let attaches = matches!(directive, Directive::Enter | Directive::Target);
+    if row.has(map::ATTACH) {
+        // map(p[2:4]) in clang 22: a row for the section, then (&p, &p[2], ATTACH).
+        if attaches {
+            let when =
+                if row.flags().contains(MapFlags::ALWAYS) { When::Always } else { When::New };
+            construct.attaches.push(Attach {
+                pointer: row.range(row.base, row.size)?,
+                pointee: row.begin,
+                when,
+            });
+        }
+        return Ok(());
+    }
+    // use_device_ptr(p) alone maps nothing. Were it counted, it could miss on entry and then
+    // release a mapping made inside the region.
+    if row.bits == map::RETURN_PARAM && row.size == 0 {
+        return Ok(());
+    }
+    // SAFETY: the caller's contract.
+    let base = unsafe { row.pointer_value() };
+    construct.items.push(Item {
+        range: row.range(row.begin, row.size)?,
+        base,
+        flags: row.flags(),
+        label: row.label,
+    });
+
+    if row.has(map::PTR_AND_OBJ) && directive != Directive::Update {
+        // map(s.p[0:n]) in mappers and older compilers, and link variables: (&s.p, s.p).
+        let pointer = row.range(row.base, POINTER)?;
+        if row.parent().is_none() {
+            let flags = row.flags() & (MapFlags::HOLD | MapFlags::CLOSE);
+            construct.items.push(Item { label: row.label, ..Item::new(pointer, flags) });
+        }
+        if attaches {
+            construct.attaches.push(Attach {
+                pointer,
+                pointee: row.begin,
+                when: When::NewOrChanged,
+            });
+        }
+    }
+    Ok(())
+}
+
+/// A firstprivate copy, or with `ATTACH` a private pointer that starts out translated.
+fn add_private(row: &Row, construct: &mut Construct) -> Result<Arg> {
+    let mut item = Item {
+        range: row.range(row.begin, row.size)?,
+        base: row.base,
+        flags: row.flags(),
+        label: row.label,
+    };
+    let mut pointers = Vec::new();
+    if row.has(map::ATTACH) {
+        item.range = row.range(row.base, row.size)?;
+        pointers.push(Attach { pointer: item.range, pointee: row.begin, when: When::Always });
+    }
+    construct.privates.push(Private { item, pointers });
+    Ok(Arg::Private(construct.privates.len() - 1))
+}
+
+/// A lambda's capture, (&field, target): the device's closure has to refer to device memory.
+fn add_capture(row: &Row, construct: &mut Construct) -> Result<()> {
+    let attach =
+        Attach { pointer: row.range(row.base, POINTER)?, pointee: row.begin, when: When::Always };
+    match construct.privates.iter_mut().rfind(|private| private.item.range.contains(attach.pointer))
+    {
+        Some(closure) => closure.pointers.push(attach),
+        None => construct.attaches.push(attach),
+    }
+    Ok(())
+}
+
+/// What a mapper's handle points to.
+struct Expansion<'a> {
+    construct: &'a mut Construct,
+    directive: Directive,
+    /// The item that the mapper was called for.
+    range: HostRange,
+    original: Row,
+    pushed: i64,
+    result: Result<()>,
+}
+
+/// Has a user-defined mapper add the row's components. Returns the item that stands for it.
+fn expand(
+    mapper: Mapper,
+    row: &Row,
+    directive: Directive,
+    construct: &mut Construct,
+) -> Result<usize> {
+    let (first, range) = (construct.items.len(), row.range(row.begin, row.size)?);
+    let mut expansion =
+        Expansion { construct, directive, range, original: *row, pushed: 0, result: Ok(()) };
+    // SAFETY: these are the arguments that the compiler's mapper expects, and the handle is
+    // what the two callbacks below expect.
+    unsafe {
+        mapper(
+            (&raw mut expansion).cast(),
+            row.base.0,
+            row.begin.0,
+            row.size,
+            row.bits,
+            row.label.0,
+        )
+    };
+    expansion.result?;
+    if row.has(map::PTR_AND_OBJ) && matches!(directive, Directive::Enter | Directive::Target) {
+        // The mapper passes this on only for an array.
+        let attach = Attach {
+            pointer: row.range(row.base, POINTER)?,
+            pointee: row.begin,
+            when: When::NewOrChanged,
+        };
+        construct.attaches.push(attach);
+    }
+    let inside = construct.items[first..].iter().position(|item| range.contains(item.range));
+    Ok(first
+        + inside.unwrap_or_else(|| {
+            construct.items.push(Item::new(HostRange::at(row.begin), row.flags() & MapFlags::HOLD));
+            construct.items.len() - 1 - first
+        }))
+}
+
+versioned! {
+    fn __tgt_push_mapper_component(handle: *mut c_void, base: usize, begin: usize, size: i64, bits: u64, name: usize) {
+        // SAFETY: a mapper passes on the handle that `expand` gave it.
+        let expansion = unsafe { &mut *handle.cast::<Expansion<'_>>() };
+        let original = expansion.original;
+        // The compiler's mapper keeps only `to` and `from`, but the construct's modifiers apply
+        // to everything that it maps.
+        let mut inherited = MapFlags::ALWAYS | MapFlags::DELETE | MapFlags::HOLD | MapFlags::CLOSE;
+        if expansion.range.contains(HostRange::at(HostAddr(begin))) {
+            inherited |= MapFlags::PRESENT | MapFlags::IMPLICIT;
+        }
+        if bits & map::ATTACH != 0 {
+            inherited = MapFlags::empty();
+        }
+        let mut bits = bits | u64::from((original.flags() & inherited).bits());
+        // It also calls the row for a whole array implicit, which would excuse an overlap.
+        if (begin, size) == (original.begin.0, original.size) && !original.flags().contains(MapFlags::IMPLICIT) {
+            bits &= !u64::from(MapFlags::IMPLICIT.bits());
+        }
+        let label = if name == 0 { original.label } else { Label(name) };
+        let row = Row { base: HostAddr(base), begin: HostAddr(begin), size, bits, label };
+        expansion.pushed += 1;
+        if expansion.result.is_ok() {
+            // SAFETY: the row is the compiler's.
+            expansion.result = unsafe { add(&row, expansion.directive, expansion.construct) };
+        }
+    }
+
+    fn __tgt_mapper_num_components(handle: *mut c_void) -> i64 {
+        // SAFETY: a mapper passes on the handle that `expand` gave it.
+        unsafe { (*handle.cast::<Expansion<'_>>()).pushed }
+    }
+}
