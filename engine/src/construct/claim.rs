@@ -86,14 +86,15 @@ impl Run<'_> {
     ) -> Result<bool> {
         let item = &self.construct.items[index];
         let counts = if purpose == Purpose::Update { Counts::NONE } else { item.counts() };
+        let must_exist = item.flags.contains(MapFlags::PRESENT);
         let number = loop {
             match self.attempt(index, purpose, sorted, pin)? {
-                Attempt::Claimed(number) => break number,
-                Attempt::Absent if item.flags.contains(MapFlags::PRESENT) => {
-                    return Err(
-                        Cause::NotPresent { item: self.subject(item.range, item.label) }.into()
-                    );
+                // `present` asks about the table before this construct.
+                Attempt::Claimed(number) if !(must_exist && self.plan.claims[number].created) => {
+                    break number;
                 }
+                Attempt::Claimed(_) => return Err(self.not_present(item)),
+                Attempt::Absent if must_exist => return Err(self.not_present(item)),
                 Attempt::Absent if purpose != Purpose::Enter || item.range.is_empty() => {
                     return Ok(true);
                 }
@@ -206,6 +207,11 @@ impl Run<'_> {
             Retained::Gone => Some(Attempt::Again),
             Retained::Overflow => None,
         }
+    }
+
+    #[cold]
+    fn not_present(&self, item: &Item) -> Error {
+        Cause::NotPresent { item: self.subject(item.range, item.label) }.into()
     }
 
     #[cold]

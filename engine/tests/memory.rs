@@ -1,0 +1,126 @@
+//! The pool: reuse, exhaustion and bad frees.
+
+mod support;
+
+use std::sync::Arc;
+
+use davit_engine::*;
+use support::mock::Mock;
+
+fn free(device: &Device, addr: DeviceAddr, kind: Option<MemoryKind>) -> Result<(), Cause> {
+    // SAFETY: the tests use no memory after freeing it.
+    unsafe { device.free(addr, kind) }.map_err(|error| error.cause().clone())
+}
+
+#[test]
+fn a_bad_free_is_refused_and_changes_nothing() {
+    let runtime = Mock::new().runtime();
+    let device = &runtime.devices()[0];
+    for size in [1, 100, 5000, 3 << 20] {
+        let addr = device.allocate(MemoryKind::Shared, size).unwrap();
+        assert_eq!(free(device, addr.offset(8), None), Err(Cause::ForeignFree(addr.offset(8))));
+        assert_eq!(free(device, DeviceAddr(64), None), Err(Cause::ForeignFree(DeviceAddr(64))));
+        let (given, actual) = (MemoryKind::Host, MemoryKind::Shared);
+        assert_eq!(free(device, addr, Some(given)), Err(Cause::WrongKind { addr, given, actual }));
+        assert_eq!(free(device, addr, Some(actual)), Ok(()));
+        assert_eq!(free(device, addr, None), Err(Cause::DoubleFree(addr)));
+        assert_eq!(device.allocate(MemoryKind::Shared, size), Ok(addr));
+    }
+}
+
+#[test]
+fn a_mapping_s_copy_cannot_be_freed() {
+    let runtime = Mock::new().runtime();
+    let (device, data) = (&runtime.devices()[0], Box::new([0u8; 64]));
+    let mut construct = Construct::default();
+    construct.items.push(Item::new(HostRange::of(&*data), MapFlags::TO));
+    // SAFETY: `data` is readable.
+    Context::with(|context| unsafe { device.run(&Operation::Enter, &construct, context) }).unwrap();
+    let copy = device.translate(HostAddr::of(&*data)).unwrap().unwrap();
+    assert!(free(device, copy, None).is_err());
+}
+
+#[test]
+fn other_threads_caches_are_emptied_before_an_allocation_fails() {
+    let mock = Mock::new();
+    mock.ledger().capacity = 4 << 20;
+    let runtime = mock.runtime();
+    let device = &runtime.devices()[0];
+    let barrier = std::sync::Barrier::new(2);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let blocks =
+                [1 << 20; 3].map(|size| device.allocate(MemoryKind::Device, size).unwrap());
+            blocks.into_iter().for_each(|addr| free(device, addr, None).unwrap());
+            barrier.wait();
+            barrier.wait();
+        });
+        barrier.wait();
+        let (whole, more) =
+            (device.allocate(MemoryKind::Device, 4 << 20), device.allocate(MemoryKind::Host, 1));
+        barrier.wait();
+        assert!(whole.is_ok());
+        assert_eq!(
+            more.unwrap_err().cause(),
+            &Cause::OutOfMemory { kind: MemoryKind::Host, bytes: 1, item: None }
+        );
+    });
+}
+
+#[test]
+fn a_construct_that_runs_out_of_memory_leaves_the_table_as_it_was() {
+    let mock = Mock::new();
+    mock.ledger().capacity = 1 << 20;
+    let runtime = mock.runtime();
+    let (device, old, small, large) =
+        (&runtime.devices()[0], [0u8; 8], [0u8; 8], vec![0u8; 2 << 20]);
+    let enter = |ranges: &[HostRange]| {
+        let mut construct = Construct::default();
+        construct.items.extend(ranges.iter().map(|&range| Item::new(range, MapFlags::TO)));
+        // SAFETY: the ranges are readable.
+        Context::with(|context| unsafe { device.run(&Operation::Enter, &construct, context) })
+    };
+    enter(&[HostRange::of(&old)]).unwrap();
+    let before = device.mappings();
+    let error =
+        enter(&[HostRange::of(&old), HostRange::of(&small), HostRange::of(&*large)]).unwrap_err();
+    assert!(
+        matches!(error.cause(), Cause::OutOfMemory { item: Some(item), .. } if item.range == HostRange::of(&*large))
+    );
+    assert_eq!((error.device(), device.mappings()), (Some(0), before));
+}
+
+#[test]
+fn idle_memory_stays_within_the_limit() {
+    let mock = Mock::new();
+    let mut config = Config::default();
+    config.pool_limit = 8 << 20;
+    let runtime = Runtime::new(vec![Arc::clone(&mock) as _], config);
+    let device = &runtime.devices()[0];
+    let allocate = |i: usize| device.allocate(MemoryKind::Device, 1000 * i).unwrap();
+    let blocks: Vec<_> = (1..400).map(allocate).collect();
+    assert!(device.reserved_bytes() > 64 << 20);
+    blocks.into_iter().for_each(|addr| free(device, addr, None).unwrap());
+    assert!(device.reserved_bytes() <= 16 << 20, "{}", device.reserved_bytes());
+    device.trim();
+    assert_eq!((device.reserved_bytes(), mock.ledger().allocated), (0, 0));
+}
+
+#[test]
+fn a_copy_between_devices_that_cannot_reach_each_other_is_staged() {
+    const LEN: usize = 9 << 20;
+    let runtime = Runtime::new(vec![Mock::new(), Mock::new()], Config::default());
+    let [a, b] = [0, 1].map(|number| {
+        let device = &*runtime.devices()[number];
+        Place::Device(device, device.allocate(MemoryKind::Device, LEN).unwrap())
+    });
+    let (sent, mut received) =
+        ((0..LEN).map(|i| (i % 251) as u8).collect::<Vec<_>>(), vec![0u8; LEN]);
+    // SAFETY: all four buffers have `LEN` bytes.
+    unsafe {
+        a.copy_from(Place::Host(HostAddr::of(sent.as_ptr())), LEN, &[]).unwrap();
+        b.copy_from(a, LEN, &[]).unwrap();
+        Place::Host(HostAddr::of(received.as_mut_ptr())).copy_from(b, LEN, &[]).unwrap();
+    }
+    assert!(sent == received);
+}

@@ -1,0 +1,36 @@
+//! Seeded random operations against the plain models.
+
+mod support;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use support::{rules, spans};
+
+fn config(cases: u32) -> ProptestConfig {
+    let rng_seed = RngSeed::Fixed(0xda_017);
+    ProptestConfig { cases, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
+}
+
+proptest! {
+    #![proptest_config(config(200))]
+
+    #[test]
+    fn a_narrow_table_agrees_with_a_sorted_map(steps in vec(any::<spans::Step>(), 0..2000)) {
+        spans::check::<3>(&steps);
+    }
+
+    #[test]
+    fn the_shipped_table_agrees_with_a_sorted_map(steps in vec(any::<spans::Step>(), 0..6000)) {
+        spans::check::<{ davit_engine::table::WIDTH }>(&steps);
+    }
+}
+
+proptest! {
+    #![proptest_config(config(2000))]
+
+    #[test]
+    fn constructs_follow_the_mapping_rules(steps in vec((any::<u8>(), any::<u8>(), vec(any::<(u8, u8, u8)>(), 1..4)), 0..80)) {
+        rules::check(&steps);
+    }
+}

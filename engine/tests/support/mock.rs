@@ -1,0 +1,146 @@
+//! A device that can be told to fail, and that records what it is told.
+
+use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use davit_engine::backend::{Module, Progress};
+use davit_engine::command::{Batch, Command};
+use davit_engine::*;
+
+/// Given an address and a length, adds one to each of those bytes.
+pub const INCREMENT: KernelId = KernelId(1);
+
+#[derive(Default)]
+pub struct Ledger {
+    /// Bytes allocated and not freed.
+    pub allocated: usize,
+    /// Allocations that would pass this many bytes fail.
+    pub capacity: usize,
+    /// Batches to run before one fails.
+    pub fails_after: Option<usize>,
+    /// The ranges reported mapped, and not yet unmapped.
+    pub mapped: Vec<HostRange>,
+}
+
+pub struct Mock {
+    ledger: Mutex<Ledger>,
+    workers: Workers,
+}
+
+impl Mock {
+    pub fn new() -> Arc<Self> {
+        let cores = rustix::thread::sched_getaffinity(None).unwrap();
+        let ledger = Mutex::new(Ledger { capacity: 1 << 30, ..Ledger::default() });
+        Arc::new(Self { ledger, workers: Workers::new(Placement { cores, stack: 1 << 20 }) })
+    }
+
+    /// A runtime whose only device is this one.
+    pub fn runtime(self: &Arc<Self>) -> Runtime {
+        Runtime::new(vec![Arc::clone(self) as _], Config::default())
+    }
+
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap()
+    }
+}
+
+fn at(addr: usize) -> *mut u8 {
+    HostAddr(addr).as_ptr()
+}
+
+// SAFETY: memory comes from the global allocator, and each command touches only its bytes.
+unsafe impl Backend for Mock {
+    fn properties(&self) -> Properties {
+        let (name, uid) = ("mock".into(), format!("mock-{self:p}"));
+        Properties {
+            kind: "mock",
+            name,
+            uid,
+            memory: 0,
+            compute_units: 1,
+            shares_host_memory: false,
+        }
+    }
+
+    fn workers(&self) -> &Workers {
+        &self.workers
+    }
+
+    fn allocate(&self, _: MemoryKind, layout: Layout) -> Result<Option<DeviceAddr>> {
+        let mut ledger = self.ledger();
+        if ledger.allocated + layout.size() > ledger.capacity {
+            return Ok(None);
+        }
+        ledger.allocated += layout.size();
+        // SAFETY: the pool never asks for zero bytes.
+        Ok(Some(DeviceAddr(unsafe { alloc_zeroed(layout) }.expose_provenance())))
+    }
+
+    unsafe fn free(&self, _: MemoryKind, addr: DeviceAddr, layout: Layout) {
+        self.ledger().allocated -= layout.size();
+        // SAFETY: the caller's contract.
+        unsafe { dealloc(at(addr.0), layout) }
+    }
+
+    unsafe fn pin(&self, range: HostRange) -> Result<DeviceAddr> {
+        Ok(DeviceAddr(range.begin().0))
+    }
+
+    fn check_image(&self, _: &[u8]) -> Result<(), String> {
+        Err("the mock runs no image".into())
+    }
+
+    unsafe fn load(&self, _: Vec<u8>, _: usize) -> Result<Box<dyn Module>> {
+        unreachable!("no image passes the check")
+    }
+
+    unsafe fn submit(&self, batch: &Batch) -> Result<Progress> {
+        let mut ledger = self.ledger();
+        if let Some(left) = ledger.fails_after {
+            ledger.fails_after = left.checked_sub(1);
+            if left == 0 {
+                return Err(Cause::DeviceLost("as the test asked".into()).into());
+            }
+        }
+        drop(ledger);
+        for command in &batch.commands {
+            // SAFETY: the caller says that the memory is valid.
+            unsafe {
+                match *command {
+                    Command::Copy(copy) => at(copy.to).copy_from(at(copy.from), copy.len),
+                    Command::CopyStrided(first, [outer, inner]) => {
+                        for (i, j) in
+                            (0..outer.count).flat_map(|i| (0..inner.count).map(move |j| (i, j)))
+                        {
+                            let from = first.from + i * outer.from_stride + j * inner.from_stride;
+                            at(first.to + i * outer.to_stride + j * inner.to_stride)
+                                .copy_from(at(from), first.len);
+                        }
+                    }
+                    Command::Fill { to, len, byte } => at(to.0).write_bytes(byte, len),
+                    Command::Attach { to, value } => {
+                        at(to.0).cast::<usize>().write_unaligned(value.0)
+                    }
+                    Command::Launch { ref args, .. } => {
+                        if let [Value::Word(addr), Value::Word(len)] = batch.values[args.clone()] {
+                            let bytes =
+                                std::slice::from_raw_parts_mut(at(addr as usize), len as usize);
+                            bytes.iter_mut().for_each(|byte| *byte = byte.wrapping_add(1));
+                        }
+                    }
+                }
+            }
+        }
+        // As a device with a real queue would answer.
+        Ok(Progress::Pending(0))
+    }
+
+    fn host_mapped(&self, range: HostRange) {
+        self.ledger().mapped.push(range);
+    }
+
+    fn host_unmapped(&self, range: HostRange) {
+        let mapped = &mut self.ledger().mapped;
+        mapped.remove(mapped.iter().position(|&other| other == range).expect("it was mapped"));
+    }
+}

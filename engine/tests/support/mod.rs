@@ -1,0 +1,7 @@
+//! Plain models of the engine and a device to run them on. The property tests, the fuzz
+//! targets and the loom models all compile this folder.
+#![allow(dead_code, reason = "each of those uses a part")]
+
+pub mod mock;
+pub mod rules;
+pub mod spans;
