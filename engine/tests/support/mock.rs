@@ -25,13 +25,20 @@ pub struct Ledger {
 pub struct Mock {
     ledger: Mutex<Ledger>,
     workers: Workers,
+    observer: Box<dyn Fn(&Command) + Send + Sync>,
 }
 
 impl Mock {
     pub fn new() -> Arc<Self> {
+        Self::observed(|_| ())
+    }
+
+    /// `observer` is shown each command before it runs.
+    pub fn observed(observer: impl Fn(&Command) + Send + Sync + 'static) -> Arc<Self> {
         let cores = rustix::thread::sched_getaffinity(None).unwrap();
         let ledger = Mutex::new(Ledger { capacity: 1 << 30, ..Ledger::default() });
-        Arc::new(Self { ledger, workers: Workers::new(Placement { cores, stack: 1 << 20 }) })
+        let workers = Workers::new(Placement { cores, stack: 1 << 20 });
+        Arc::new(Self { ledger, workers, observer: Box::new(observer) })
     }
 
     /// A runtime whose only device is this one.
@@ -104,6 +111,7 @@ unsafe impl Backend for Mock {
         }
         drop(ledger);
         for command in &batch.commands {
+            (self.observer)(command);
             // SAFETY: the caller says that the memory is valid.
             unsafe {
                 match *command {

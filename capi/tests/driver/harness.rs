@@ -1,0 +1,115 @@
+//! Building C programs against an installed tree, and running them.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
+
+/// The tree under test.
+pub fn prefix() -> PathBuf {
+    std::env::var_os("DAVIT_PREFIX").expect("run these tests with `make test`").into()
+}
+
+/// Where to build something called `name`.
+pub fn scratch(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
+}
+
+/// A command that is killed if it hangs, and that no setting of the user's reaches.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new("timeout");
+    command.args(["--kill-after=5", "120"]).arg(program).env_remove("LD_LIBRARY_PATH");
+    let is_setting = |name: &String| {
+        name != "DAVIT_CC" && ["DAVIT_", "OMP_"].iter().any(|p| name.starts_with(p))
+    };
+    for name in std::env::vars().map(|(name, _)| name).filter(is_setting) {
+        command.env_remove(name);
+    }
+    command
+}
+
+pub fn davit(verb: &str) -> Command {
+    let mut command = command(prefix().join("bin/davit"));
+    command.arg(verb);
+    command
+}
+
+/// How a command ended.
+#[derive(Debug)]
+pub struct Outcome {
+    pub status: std::process::ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+
+    /// Checks the exit status, and that stderr has each fragment, or is empty if there is none.
+    #[track_caller]
+    pub fn expect(self, status: i32, fragments: &[&str]) -> String {
+        let missing: Vec<_> =
+            fragments.iter().filter(|text| !self.stderr.contains(**text)).collect();
+        let is_right = self.status.code() == Some(status)
+            && missing.is_empty()
+            && fragments.is_empty() == self.stderr.is_empty();
+        assert!(
+            is_right,
+            "wanted status {status}, and {missing:?}; got {}\n{}{}",
+            self.status, self.stdout, self.stderr
+        );
+        self.stdout
+    }
+}
+
+/// Runs a command that must succeed and say nothing on stderr. Returns its stdout.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    Outcome::of(command).expect(0, &[])
+}
+
+/// Builds `source` as its users would for LLVM's library, with no help from Davit. A file with
+/// a `LIBRARY` part is also built as `NAME.so`.
+pub fn build_openmp(source: &Path, name: &str, flags: &[&str]) -> PathBuf {
+    let clang = || {
+        let chosen = std::env::var_os("DAVIT_CC").map(PathBuf::from);
+        let mut clang = command(chosen.or(which::which("clang-22").ok()).unwrap_or("clang".into()));
+        if source.extension() == Some("cpp".as_ref()) {
+            clang.arg("--driver-mode=g++");
+        }
+        clang.args([
+            "-O1",
+            "-g",
+            "-Wall",
+            "-Werror",
+            "-fopenmp",
+            "-fopenmp-version=60",
+            "-I",
+            TESTS,
+        ]);
+        clang.arg("-fopenmp-targets=x86_64-pc-linux-gnu").args(flags).arg(source);
+        clang
+    };
+    if std::fs::read_to_string(source).unwrap().contains("#ifdef LIBRARY") {
+        succeed(
+            clang()
+                .args(["-DLIBRARY", "-fPIC", "-shared", "-o"])
+                .arg(scratch(&format!("{name}.so"))),
+        );
+    }
+    let (program, proof) = (scratch(name), scratch(&format!("{name}.proof.o")));
+    succeed(
+        command("cc")
+            .args(["-Wall", "-Werror", "-c"])
+            .arg(format!("{TESTS}/proof.c"))
+            .arg("-o")
+            .arg(&proof),
+    );
+    succeed(clang().arg(proof).arg("-o").arg(&program));
+    program
+}

@@ -1,0 +1,6 @@
+//! Tests of the installed tree, from C and from the shell. `make test` stages the tree first.
+
+mod command;
+mod harness;
+mod messages;
+mod programs;

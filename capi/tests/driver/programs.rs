@@ -1,0 +1,45 @@
+//! Self-checking OpenMP programs, each built for LLVM's library and run on Davit.
+
+use std::path::{Path, PathBuf};
+
+use rstest::rstest;
+
+use crate::harness::*;
+
+/// Leaves out the host versions of target regions, so that there is nothing to fall back to.
+const NO_FALLBACK: &str = "-fopenmp-offload-mandatory";
+
+fn run(program: &Path) -> std::process::Command {
+    let mut command = davit("run");
+    command.arg(program).env("OMP_TARGET_OFFLOAD", "mandatory");
+    command
+}
+
+#[rstest]
+fn passes(
+    #[files("tests/cases/*.c")]
+    #[files("tests/openmp/*.c*")]
+    #[exclude("interop")]
+    source: PathBuf,
+) {
+    let name = source.file_stem().unwrap().to_str().unwrap();
+    succeed(&mut run(&build_openmp(&source, name, &[NO_FALLBACK])));
+}
+
+#[test]
+fn a_library_path_is_all_that_a_binary_needs_and_the_proof_can_fail() {
+    let program =
+        build_openmp(format!("{TESTS}/openmp/modifiers.c").as_ref(), "plain", &[NO_FALLBACK]);
+    succeed(command(&program).env("LD_LIBRARY_PATH", prefix().join("lib/davit")));
+    assert!(!Outcome::of(&mut command(&program)).status.success());
+}
+
+#[test]
+fn a_run_path_to_another_runtime_does_not_win() {
+    let flags = [NO_FALLBACK, "-Wl,--disable-new-dtags,-rpath,/usr/lib/llvm-22/lib"];
+    succeed(&mut run(&build_openmp(
+        format!("{TESTS}/openmp/globals.cpp").as_ref(),
+        "rpath",
+        &flags,
+    )));
+}

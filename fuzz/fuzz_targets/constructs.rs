@@ -1,0 +1,7 @@
+//! Constructs against a plain statement of the mapping rules.
+#![no_main]
+
+#[path = "../../engine/tests/support/mod.rs"]
+mod support;
+
+libfuzzer_sys::fuzz_target!(|steps: Vec<support::rules::Step>| support::rules::check(&steps));

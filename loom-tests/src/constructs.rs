@@ -1,0 +1,142 @@
+//! Whole constructs on one range. Each device copy is shadowed by a loom cell, so a transfer
+//! that is not ordered against another's is a reported race.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use davit_engine::command::{Command, Route};
+use davit_engine::*;
+
+use crate::mock::Mock;
+use crate::{explore, race};
+
+#[derive(Default)]
+struct Shadows(Mutex<HashMap<usize, Arc<loom::cell::UnsafeCell<()>>>>);
+
+// SAFETY: the cells hold no data.
+unsafe impl Send for Shadows {}
+// SAFETY: as above.
+unsafe impl Sync for Shadows {}
+
+impl Shadows {
+    fn observe(&self, command: &Command) {
+        let Command::Copy(copy) = command else { return };
+        let cell = |addr| Arc::clone(self.0.lock().unwrap().entry(addr).or_default());
+        match copy.route {
+            Route::ToDevice => cell(copy.to).with_mut(|_| ()),
+            _ => cell(copy.from).with(|_| ()),
+        }
+    }
+}
+
+struct World {
+    mock: Arc<Mock>,
+    runtime: Runtime,
+    shadows: Arc<Shadows>,
+    range: HostRange,
+    _data: Box<std::sync::atomic::AtomicU64>,
+}
+
+impl World {
+    /// The range holds the number 7.
+    fn new() -> Arc<Self> {
+        let (shadows, data) = (Arc::<Shadows>::default(), Box::new(7.into()));
+        let observer = Arc::clone(&shadows);
+        let mock = Mock::observed(move |command| observer.observe(command));
+        Arc::new(Self {
+            runtime: mock.runtime(),
+            mock,
+            shadows,
+            range: HostRange::of(&*data),
+            _data: data,
+        })
+    }
+
+    fn run(&self, operation: Operation, flags: MapFlags, context: &mut Context) -> Result<()> {
+        let mut construct = Construct::default();
+        construct.items.push(Item::new(self.range, flags));
+        // SAFETY: the range is ours, and loom runs one thread at a time.
+        unsafe { self.runtime.devices()[0].run(&operation, &construct, context) }
+    }
+
+    /// The device copy, as a kernel would reach it.
+    fn copy(&self, context: &mut Context) -> Option<*mut u64> {
+        let begin = self.range.begin();
+        let addr = self.runtime.devices()[0].translate_pointer(begin, begin, context)?.0;
+        self.shadows.0.lock().unwrap()[&addr].with(|_| ());
+        Some(HostAddr(addr).as_ptr())
+    }
+
+    /// Maps the range, and returns what is then on the device.
+    fn map_and_read(&self, context: &mut Context) -> Result<u64> {
+        self.run(Operation::Enter, MapFlags::TO, context)?;
+        // SAFETY: our reference keeps the copy.
+        Ok(unsafe { *self.copy(context).expect("it was just mapped") })
+    }
+
+    /// Checks that it takes exactly this many releases to unmap the range.
+    fn expect_references(&self, count: usize, context: &mut Context) {
+        for _ in 0..count {
+            assert_eq!(self.mock.ledger().mapped, [self.range]);
+            self.run(Operation::Exit, MapFlags::PRESENT, context).unwrap();
+        }
+        assert!(self.copy(context).is_none() && self.mock.ledger().mapped.is_empty());
+    }
+}
+
+#[test]
+fn two_first_maps_share_one_filled_entry() {
+    explore(2, || {
+        let (world, mut us) = (World::new(), Context::default());
+        let seen =
+            race(&world, |w| w.map_and_read(&mut Context::default()), |w| w.map_and_read(&mut us));
+        assert_eq!(seen, (Ok(7), Ok(7)));
+        world.expect_references(2, &mut us);
+    });
+}
+
+#[test]
+fn a_map_against_an_unmap_never_sees_stale_data() {
+    explore(2, || {
+        let (world, mut us) = (World::new(), Context::default());
+        world.map_and_read(&mut us).unwrap();
+        // SAFETY: our reference keeps the copy.
+        unsafe { *world.copy(&mut us).unwrap() = 8 };
+        // Either the entry survives, or its copy back lands before the new one is filled.
+        let outcome = race(
+            &world,
+            |w| w.map_and_read(&mut Context::default()),
+            |w| w.run(Operation::Exit, MapFlags::FROM, &mut us),
+        );
+        assert_eq!(outcome, (Ok(8), Ok(())));
+        world.expect_references(1, &mut us);
+    });
+}
+
+#[test]
+fn an_update_keeps_an_entry_that_is_deleted_under_it() {
+    explore(2, || {
+        let (world, mut us) = (World::new(), Context::default());
+        world.map_and_read(&mut us).unwrap();
+        let update = |w: &World| w.run(Operation::Update, MapFlags::FROM, &mut Context::default());
+        // The second map would get the same block, if the delete had freed it too soon.
+        let remap = |w: &World| {
+            w.run(Operation::Exit, MapFlags::DELETE, &mut us).and_then(|()| w.map_and_read(&mut us))
+        };
+        assert_eq!(race(&world, update, remap), (Ok(()), Ok(7)));
+        world.expect_references(1, &mut us);
+    });
+}
+
+#[test]
+fn a_map_that_waits_for_a_failed_fill_fills_for_itself() {
+    explore(2, || {
+        let (world, mut us) = (World::new(), Context::default());
+        world.mock.ledger().fails_after = Some(0);
+        let (a, b) =
+            race(&world, |w| w.map_and_read(&mut Context::default()), |w| w.map_and_read(&mut us));
+        assert_ne!(a.is_ok(), b.is_ok());
+        assert_eq!(a.or(b), Ok(7));
+        world.expect_references(1, &mut us);
+    });
+}

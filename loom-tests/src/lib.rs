@@ -1,0 +1,43 @@
+//! Loom models that compile the shipped engine. `make test-loom` runs them; without
+//! `--cfg loom` this crate is empty.
+#![cfg(all(loom, test))]
+
+mod constructs;
+#[path = "../../engine/tests/support/mock.rs"]
+#[allow(dead_code, reason = "the engine's tests use the rest")]
+mod mock;
+mod table;
+
+use std::sync::Arc;
+
+/// Runs `model` under every schedule with up to `preemptions` forced switches. There is no time
+/// limit, which would end a model as a silent pass.
+fn explore(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = builder.preemption_bound.or(Some(preemptions));
+    builder.max_branches = 100_000;
+    let model = Arc::new(model);
+    // Loom's own first thread has too small a stack for the collector's bags.
+    builder.check(move || {
+        let model = Arc::clone(&model);
+        spawn(move || model()).join().unwrap();
+    });
+}
+
+fn spawn<T: Send + 'static>(
+    body: impl FnOnce() -> T + Send + 'static,
+) -> loom::thread::JoinHandle<T> {
+    loom::thread::Builder::new().stack_size(1 << 16).spawn(body).unwrap()
+}
+
+/// Runs `first` and `second` at once.
+fn race<S: Send + Sync + 'static, A: Send + 'static, B>(
+    shared: &Arc<S>,
+    first: impl FnOnce(&S) -> A + Send + 'static,
+    second: impl FnOnce(&S) -> B,
+) -> (A, B) {
+    let theirs = Arc::clone(shared);
+    let other = spawn(move || first(&theirs));
+    let ours = second(shared);
+    (other.join().unwrap(), ours)
+}
