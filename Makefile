@@ -13,7 +13,7 @@ LOOM := RUSTFLAGS="--cfg loom --cfg crossbeam_loom" CARGO_TARGET_DIR=$(TARGET)/l
 export PREFIX DESTDIR
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
-.PHONY: build install stage demo test test-rust test-loom test-fuzz lint bench clean
+.PHONY: build install stage demo test test-rust test-loom test-fuzz header lint bench clean
 .NOTPARALLEL:
 
 build:
@@ -43,6 +43,9 @@ test-fuzz:
 	@scripts/setup fuzzer
 	scripts/fuzz $(FUZZ_SECONDS)
 
+header:
+	WRITE_HEADER=1 cargo test --profile checked -p davit-capi --test driver the_header_is_up_to_date
+
 lint:
 	@scripts/setup linters
 	cargo fmt --all --check
@@ -56,7 +59,7 @@ lint:
 	build/venv/bin/mypy --strict --cache-dir build/mypy benches
 
 bench: stage
-	cargo bench --locked -p davit-benches
+	DAVIT_PREFIX="$(STAGE)" cargo bench --locked -p davit-benches
 	benches/yardstick/compare.py --rounds 9 build/stage/lib/davit
 
 clean:

@@ -1,9 +1,26 @@
 //! Davit's devices, and the [`Settings`] that choose among them.
 //!
 //! ```
+//! use davit_engine::{Buffer, MapFlags, MemoryKind, Queue};
+//!
 //! let runtime = davit_backends::Settings::default().runtime()?;
-//! assert_eq!(runtime.devices()[0].properties().kind, "cpu");
-//! # Ok::<(), davit_backends::SettingError>(())
+//! let (first, second) = (&runtime.devices()[0], &runtime.devices()[1]);
+//! let mut buffer = Buffer::<u32>::new(second, MemoryKind::Device, 4)?;
+//! let mut values = [1u32, 2, 3, 4];
+//!
+//! // The scope borrows the memory until its queue has finished with it.
+//! Queue::new(first).scope(|scope| {
+//!     let (host, remote) = (scope.host(&mut values), scope.buffer(&mut buffer));
+//!     scope.copy(remote, host)?;
+//!     scope.map(&[(host, MapFlags::TO)])?;
+//!     scope.fill(host, 0)?;
+//!     scope.unmap(&[(host, MapFlags::FROM)])
+//! })?;
+//!
+//! let mut tail = [0; 2];
+//! buffer.read(2, &mut tail)?;
+//! assert_eq!((values, tail), ([1, 2, 3, 4], [3, 4]));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]

@@ -1,5 +1,8 @@
 //! The mapping table beside the obvious alternatives, on one thread and on all cores.
 
+#[allow(dead_code, reason = "the other benchmarks use the rest")]
+mod common;
+
 use std::collections::BTreeMap;
 use std::hint::black_box;
 use std::sync::{Barrier, Mutex, RwLock};
@@ -51,12 +54,17 @@ macro_rules! locked {
             type Local = ();
 
             fn get(&self, addr: usize, (): &()) -> Option<usize> {
-                next_after(&self.$read().unwrap(), addr).filter(|r| r.span.holds(addr)).map(|r| r.value)
+                next_after(&self.$read().unwrap(), addr)
+                    .filter(|r| r.span.holds(addr))
+                    .map(|r| r.value)
             }
 
             fn insert(&self, record: Record, (): &mut ()) {
                 let mut map = self.$write().unwrap();
-                assert!(next_after(&map, record.span.begin).is_none_or(|r| r.span.begin >= record.span.end));
+                assert!(
+                    next_after(&map, record.span.begin)
+                        .is_none_or(|r| r.span.begin >= record.span.end)
+                );
                 map.insert(record.span.end, record);
             }
 
@@ -92,10 +100,15 @@ fn record(begin: usize, len: usize) -> Record {
 }
 
 /// The time for each of `threads` threads to take `count` steps.
-fn time<R: Ranges>(threads: usize, count: u64, step: impl Fn(usize, &mut fastrand::Rng, &mut R::Local) + Sync) -> Duration {
+fn time<R: Ranges>(
+    threads: usize,
+    count: u64,
+    step: impl Fn(usize, &mut fastrand::Rng, &mut R::Local) + Sync,
+) -> Duration {
     let gate = Barrier::new(threads);
     let work = |thread: usize| {
-        let (mut random, mut local) = (fastrand::Rng::with_seed(count + thread as u64), R::Local::default());
+        let (mut random, mut local) =
+            (fastrand::Rng::with_seed(count + thread as u64), R::Local::default());
         gate.wait();
         let start = Instant::now();
         (0..count).for_each(|_| step(thread, &mut random, &mut local));
@@ -109,13 +122,15 @@ fn time<R: Ranges>(threads: usize, count: u64, step: impl Fn(usize, &mut fastran
 
 fn measure<R: Ranges>(criterion: &mut Criterion, name: &str) {
     let cores = std::thread::available_parallelism().unwrap().get();
-    for size in [10, 1_000, 100_000, 1_000_000] {
+    for size in common::SIZES {
         let (ranges, mut local) = (R::default(), R::Local::default());
         (0..size).for_each(|i| ranges.insert(record(i * PITCH, PITCH / 2), &mut local));
         for threads in std::collections::BTreeSet::from([1, cores]) {
             let id = || BenchmarkId::new(name, format!("{size}x{threads}"));
             criterion.benchmark_group("get").bench_function(id(), |bencher| {
-                let step = |_, random: &mut fastrand::Rng, local: &mut _| _ = black_box(ranges.get(random.usize(..size * PITCH), local));
+                let step = |_, random: &mut fastrand::Rng, local: &mut _| {
+                    _ = black_box(ranges.get(random.usize(..size * PITCH), local))
+                };
                 bencher.iter_custom(|count| time::<R>(threads, count, step));
             });
             criterion.benchmark_group("insert+remove").bench_function(id(), |bencher| {
@@ -138,9 +153,5 @@ fn all(criterion: &mut Criterion) {
     measure::<SkipMap<usize, Record>>(criterion, "skiplist");
 }
 
-criterion_group! {
-    name = benches;
-    config = Criterion::default().warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(1)).sample_size(20);
-    targets = all
-}
+criterion_group!(name = benches; config = common::config(); targets = all);
 criterion_main!(benches);

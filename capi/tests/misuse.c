@@ -48,6 +48,10 @@ int main(int argc, char **argv) {
     __tgt_register_lib(descriptor);
     __tgt_target_kernel(0, 0, 1, 1, elf, args);
   }
+  WHEN("late") {
+#pragma omp target update to(present : table[4 : 5]) nowait
+#pragma omp taskwait
+  }
   WHEN("frees") {
     void *block = omp_target_alloc(64, 0);
     omp_target_free(block, 1);

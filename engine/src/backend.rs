@@ -2,6 +2,7 @@
 //! and may assume that the engine has validated what it is given.
 
 use std::alloc::Layout;
+use std::ffi::CStr;
 use std::fmt;
 
 use crate::addr::{DeviceAddr, HostRange};
@@ -48,6 +49,38 @@ pub struct Properties {
     pub shares_host_memory: bool,
 }
 
+/// A device as a foreign runtime knows it. A handle is zero if that runtime has no such thing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Foreign {
+    /// The runtime's id, as OpenMP numbers them.
+    pub runtime: i32,
+    /// Its name.
+    pub runtime_name: &'static CStr,
+    /// The vendor's id, as OpenMP numbers them.
+    pub vendor: i32,
+    /// The vendor's name.
+    pub vendor_name: &'static CStr,
+    /// The runtime's handle of the platform.
+    pub platform: usize,
+    /// Its handle of the device.
+    pub device: usize,
+    /// Its handle of the device's context.
+    pub context: usize,
+}
+
+impl Foreign {
+    /// Davit's own API, which serves a device that no vendor's runtime knows.
+    pub const NATIVE: Self = Self {
+        runtime: 100,
+        runtime_name: c"davit",
+        vendor: 0,
+        vendor_name: c"unknown",
+        platform: 0,
+        device: 0,
+        context: 0,
+    };
+}
+
 /// How far a submitted batch has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
@@ -69,6 +102,11 @@ pub unsafe trait Backend: Send + Sync {
 
     /// The host threads that work for this device.
     fn workers(&self) -> &Workers;
+
+    /// The runtimes through which libraries can use the device: at least one, the best first.
+    fn foreign(&self) -> Result<Vec<Foreign>> {
+        Ok(vec![Foreign::NATIVE])
+    }
 
     /// Allocates memory, or returns `None` if there is none left. The engine pools it.
     fn allocate(&self, kind: MemoryKind, layout: Layout) -> Result<Option<DeviceAddr>>;

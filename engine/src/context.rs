@@ -9,9 +9,12 @@ use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 
+use crate::arena::Owned;
 use crate::construct::{Construct, Plan};
+use crate::interop::Implicit;
 use crate::mapping::Heap;
 use crate::pool::Caches;
+use crate::queue::Queue;
 
 /// The calling thread's caches and scratch space.
 #[derive(Default)]
@@ -19,6 +22,9 @@ pub struct Context {
     pub(crate) heap: Heap,
     pub(crate) caches: Caches,
     pub(crate) plan: Plan,
+    /// The thread's own queues, by device number.
+    pub(crate) queues: Vec<(usize, Owned<Queue>)>,
+    pub(crate) implicit: Vec<Implicit>,
 }
 
 #[derive(Default)]
@@ -54,6 +60,10 @@ fn new_frame() -> Box<Frame> {
 
 #[inline(always)]
 fn with_frame<R>(body: impl FnOnce(&mut Frame) -> R) -> R {
+    if cfg!(loom) {
+        // Its threads share one set of thread-locals.
+        return body(&mut Frame::default());
+    }
     FRAMES.with(|frames| {
         let mut frame = frames.take().unwrap_or_else(new_frame);
         if frame.next.is_some() {

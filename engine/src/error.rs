@@ -67,10 +67,16 @@ pub enum Cause {
     NoImage { program: String, reason: String },
     #[error("cannot load the image: {0}")]
     BadImage(String),
-    #[error("the image has no {kind} named '{name}'")]
+    #[error("the image has no {kind} named '{}'", .name.escape_debug())]
     NoSymbol { kind: &'static str, name: String },
     #[error("no registered image has a kernel for {0:#x}. Was its library unloaded?")]
     UnknownKernel(usize),
+    #[error("{handle:#x} is not a valid {kind}: {problem}")]
+    BadHandle { kind: &'static str, handle: u64, problem: &'static str },
+    #[error("the event has not been reached yet. Synchronize it first")]
+    NotReady,
+    #[error("{0}")]
+    Aborted(String),
     #[error("{0}")]
     Invalid(String),
     #[error("{0}")]

@@ -24,17 +24,16 @@ impl Latch {
         self.0.load(Acquire) & OPEN != 0
     }
 
-    pub fn wait(&self) {
-        if !sync::linger(|| self.is_open()) {
-            while !self.sleep(None) {}
+    /// Waits until it is open, but not for much longer than `limit`.
+    pub fn wait(&self, limit: Option<Duration>) {
+        if self.is_open() || sync::linger(|| self.is_open()) {
+            return;
         }
-    }
-
-    /// Sleeps once, for no longer than `limit`, and says whether the latch is open.
-    pub fn sleep(&self, limit: Option<Duration>) -> bool {
-        if self.0.fetch_or(SLEEPERS, AcqRel) & OPEN == 0 {
+        while self.0.fetch_or(SLEEPERS, AcqRel) & OPEN == 0 {
             sync::sleep_on(&self.0, SLEEPERS, limit);
+            if limit.is_some() {
+                return;
+            }
         }
-        self.is_open()
     }
 }

@@ -2,22 +2,30 @@
 //! device, moves the data, launches kernels and orders the work. It knows no C ABI and no
 //! vendor: interfaces translate into a [`Construct`], and devices implement [`Backend`].
 //!
-//! Start from [`Runtime`] and [`Device`]. A function is `unsafe` only where it is given raw
+//! Start from [`Runtime`] and [`Device`]; `davit-backends` makes them, and has an example.
+//! [`Buffer`] and [`Queue::scope`] cover memory, copies and mappings safely. A function is `unsafe` only where it is given raw
 //! addresses or runs code from an image.
 
 mod addr;
+pub mod arena;
 pub mod backend;
 pub mod command;
 mod construct;
 mod context;
 mod device;
 mod error;
+pub mod interop;
 mod latch;
+mod library;
 pub mod mapping;
+mod pending;
 mod pool;
 mod program;
+mod queue;
 pub mod reclaim;
+mod roster;
 mod runtime;
+mod safe;
 mod strided;
 mod sync;
 pub mod table;
@@ -28,8 +36,12 @@ pub use backend::{Backend, MemoryKind, Properties};
 pub use command::{Axis, Geometry, KernelId, Value};
 pub use construct::{Arg, Attach, Construct, Item, Label, MapFlags, Operation, Private, When};
 pub use context::Context;
-pub use device::{Device, MappingInfo, Place};
+pub use device::{Device, MappingInfo, Place, Statistics};
 pub use error::{Cause, Error, Result, Subject};
+pub use library::{Kernel, Library};
+pub use pending::Pending;
 pub use program::{Image, Program, Role, Symbol};
+pub use queue::{Event, Hold, Queue};
 pub use runtime::{Config, Runtime};
+pub use safe::{Buffer, Pinned, Scope, Source, View};
 pub use workers::{Placement, Workers};

@@ -1,14 +1,18 @@
-//! The set of devices, and the programs that they share.
+//! The set of devices, and the programs and handles that they share.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::arena::{Arena, Handle, Owned};
 use crate::backend::Backend;
 use crate::construct::Label;
 use crate::context::Context;
 use crate::device::Device;
 use crate::error::{Cause, Result};
+use crate::interop::Interop;
+use crate::pending::Pending;
 use crate::program::{Program, Registry};
+use crate::queue::{Busy, Event, Queue};
 
 /// Settings that apply to every device.
 #[derive(Clone, Copy, Debug)]
@@ -32,16 +36,27 @@ impl Default for Config {
 pub struct Runtime {
     devices: Vec<Arc<Device>>,
     registry: Arc<Registry>,
+    queues: Arc<Arena<Queue>>,
+    events: Arc<Arena<Event>>,
+    interops: Arc<Arena<Interop>>,
+    pending: Pending,
 }
 
 impl Runtime {
     /// A runtime with one device for each back end, numbered from 0.
     pub fn new(backends: Vec<Arc<dyn Backend>>, config: Config) -> Self {
-        let registry = Arc::<Registry>::default();
+        let (registry, busy) = <(Arc<Registry>, Arc<Busy>)>::default();
         let device = |(number, backend)| {
-            Arc::new(Device::new(number, backend, Arc::clone(&registry), config))
+            Arc::new(Device::new(number, backend, Arc::clone(&registry), Arc::clone(&busy), config))
         };
-        Self { devices: backends.into_iter().enumerate().map(device).collect(), registry }
+        Self {
+            pending: Pending::new(backends.len()),
+            devices: backends.into_iter().enumerate().map(device).collect(),
+            registry,
+            queues: Arena::new("queue"),
+            events: Arena::new("event"),
+            interops: Arena::new("interop object"),
+        }
     }
 
     /// Every device.
@@ -55,6 +70,48 @@ impl Runtime {
     pub fn device(&self, number: i64) -> Result<&Arc<Device>> {
         let device = usize::try_from(number).ok().and_then(|index| self.devices.get(index));
         device.ok_or_else(|| Cause::NoSuchDevice { number, count: self.devices.len() }.into())
+    }
+
+    /// The queues that have handles. Every interface uses the same ones.
+    #[inline]
+    pub fn queues(&self) -> &Arc<Arena<Queue>> {
+        &self.queues
+    }
+
+    /// The events that have handles.
+    #[inline]
+    pub fn events(&self) -> &Arc<Arena<Event>> {
+        &self.events
+    }
+
+    /// The interop objects that have handles.
+    #[inline]
+    pub fn interops(&self) -> &Arc<Arena<Interop>> {
+        &self.interops
+    }
+
+    /// The operations that are being polled.
+    #[inline]
+    pub fn pending(&self) -> &Pending {
+        &self.pending
+    }
+
+    /// The calling thread's own queue on `device`, which ends with the thread. After the first
+    /// call this reads only thread-local memory.
+    #[inline]
+    pub fn thread_queue(&self, device: &Arc<Device>) -> Result<Handle> {
+        Context::with(|Context { queues, .. }| {
+            let is_it = |(number, queue): &&(usize, Owned<Queue>)| {
+                *number == device.number() && queue.is_in(&self.queues)
+            };
+            if let Some((_, queue)) = queues.iter().find(is_it) {
+                return Ok(queue.handle());
+            }
+            let queue = self.queues.lend(Queue::new(device))?;
+            let handle = queue.handle();
+            queues.push((device.number(), queue));
+            Ok(handle)
+        })
     }
 
     /// Makes a program's kernels and globals known. Each device loads it when it needs it.

@@ -39,6 +39,13 @@ mod imp {
         pub(crate) fn write(&self) {}
     }
 
+    /// A number that no other running thread has.
+    #[inline]
+    pub(crate) fn thread_token() -> usize {
+        thread_local!(static MARK: u8 = const { 0 });
+        MARK.with(|mark| std::ptr::from_ref(mark).addr())
+    }
+
     fn low_half(word: &AtomicU64) -> &AtomicU32 {
         let half = usize::from(cfg!(target_endian = "big"));
         // SAFETY: the half is aligned and lives as long as the word. Only the kernel
@@ -111,6 +118,11 @@ mod imp {
 
     loom::lazy_static! {
         static ref FUTEX: (Mutex<()>, Condvar) = (Mutex::new(()), Condvar::new());
+    }
+
+    pub(crate) fn thread_token() -> usize {
+        std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, thread::current().id())
+            as usize
     }
 
     pub(crate) fn linger(_ready: impl FnMut() -> bool) -> bool {

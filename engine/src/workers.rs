@@ -53,6 +53,8 @@ struct Shared {
     /// The length of the backlog, for polling without the mutex. Only a hint.
     queued: std::sync::atomic::AtomicUsize,
     watcher: Condvar,
+    /// Notified when a worker exits, or a stop is called off.
+    stopped: Condvar,
 }
 
 #[derive(Default)]
@@ -66,6 +68,7 @@ struct State {
     /// The last to fall asleep is woken first, as its caches and its OpenMP team are warm.
     sleepers: Vec<Arc<Condvar>>,
     watcher: Watcher,
+    /// Threads exit instead of sleeping.
     closed: bool,
 }
 
@@ -80,8 +83,8 @@ enum Watcher {
 impl Workers {
     /// A pool that has no thread yet.
     pub fn new(placement: Placement) -> Self {
-        let (state, queued, watcher) = Default::default();
-        Self(Arc::new(Shared { placement, state, queued, watcher }))
+        let (state, queued, watcher, stopped) = Default::default();
+        Self(Arc::new(Shared { placement, state, queued, watcher, stopped }))
     }
 
     /// Where and how the workers run.
@@ -94,9 +97,25 @@ impl Workers {
         EMPLOYER.get() == Arc::as_ptr(&self.0)
     }
 
+    /// Whether a job is waiting for a worker. Only a hint.
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.0.queued.load(Relaxed) > 0
+    }
+
+    /// Waits until the workers have finished their jobs and exited. A new job calls that off.
+    pub fn stop(&self) {
+        let mut state = self.0.close();
+        while state.closed && state.live > 0 && !self.is_current() {
+            state = self.0.stopped.wait(state).unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+
     /// Has a worker run `job`. Fails only if there is none and none can be started.
     pub(crate) fn dispatch(&self, job: Arc<dyn Job>) -> Result<()> {
         let mut state = lock(&self.0.state);
+        if std::mem::take(&mut state.closed) {
+            self.0.stopped.notify_all();
+        }
         let mut sleeper = None;
         if state.backlog.len() >= state.searching {
             sleeper = self.0.recruit(&mut state)?;
@@ -118,7 +137,7 @@ impl Workers {
         let errand =
             Arc::new(Errand { step: Mutex::new(Step::Todo(work)), done: Latch::default() });
         self.dispatch(Arc::clone(&errand) as _)?;
-        errand.done.wait();
+        errand.done.wait(None);
         if let Step::Panicked(panic) = std::mem::replace(&mut *lock(&errand.step), Step::Done) {
             resume_unwind(panic);
         }
@@ -153,6 +172,14 @@ impl Job for Errand {
 }
 
 impl Shared {
+    fn close(&self) -> MutexGuard<'_, State> {
+        let mut state = lock(&self.state);
+        state.closed = true;
+        state.sleepers.iter().for_each(|sleeper| sleeper.notify_one());
+        self.watcher.notify_one();
+        state
+    }
+
     /// Finds one more searching worker, or leaves that to the watcher. The caller notifies the
     /// condition variable that comes back.
     fn recruit(self: &Arc<Self>, state: &mut State) -> Result<Option<Arc<Condvar>>> {
@@ -228,6 +255,7 @@ impl Shared {
                 if let Some(place) = place(&state) {
                     state.sleepers.remove(place);
                     state.live -= 1;
+                    self.stopped.notify_all();
                     return;
                 }
             }
@@ -272,9 +300,6 @@ fn nap<'a>(
 
 impl Drop for Workers {
     fn drop(&mut self) {
-        let mut state = lock(&self.0.state);
-        state.closed = true;
-        state.sleepers.iter().for_each(|sleeper| sleeper.notify_one());
-        self.0.watcher.notify_one();
+        drop(self.0.close());
     }
 }

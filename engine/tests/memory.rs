@@ -111,7 +111,7 @@ fn a_copy_between_devices_that_cannot_reach_each_other_is_staged() {
     const LEN: usize = 9 << 20;
     let runtime = Runtime::new(vec![Mock::new(), Mock::new()], Config::default());
     let [a, b] = [0, 1].map(|number| {
-        let device = &*runtime.devices()[number];
+        let device = &runtime.devices()[number];
         Place::Device(device, device.allocate(MemoryKind::Device, LEN).unwrap())
     });
     let (sent, mut received) =

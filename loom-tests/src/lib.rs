@@ -2,10 +2,12 @@
 //! `--cfg loom` this crate is empty.
 #![cfg(all(loom, test))]
 
+mod arenas;
 mod constructs;
 #[path = "../../engine/tests/support/mock.rs"]
 #[allow(dead_code, reason = "the engine's tests use the rest")]
 mod mock;
+mod queues;
 mod table;
 
 use std::sync::Arc;

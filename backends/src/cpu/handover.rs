@@ -28,9 +28,9 @@ impl Teams {
     /// # Safety
     /// `resolve` finds OpenMP's routines, in a library that is never unloaded.
     pub unsafe fn new(resolve: impl Fn(&str) -> Option<HostAddr>) -> Option<Self> {
-        // SAFETY: the caller's contract; both take nothing and return an `int`.
         let query = |name| {
             resolve(name)
+                // SAFETY: the caller's contract; both take nothing and return an `int`.
                 .map(|addr| unsafe { std::mem::transmute::<*mut (), Query>(addr.as_ptr()) })
         };
         Some(Self {

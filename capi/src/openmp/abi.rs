@@ -132,6 +132,45 @@ pub struct Dependence {
     _flags: u8,
 }
 
+impl Dependence {
+    pub fn inout(address: usize) -> Self {
+        Self { _address: address, _len: 1, _flags: 3 }
+    }
+}
+
+/// The `depend` clauses of an `interop` construct.
+#[repr(C)]
+pub struct Dependences {
+    pub count: i32,
+    pub no_alias_count: i32,
+    pub list: *const Dependence,
+    pub no_alias_list: *const Dependence,
+}
+
+/// One entry of a `prefer_type` list.
+#[repr(C)]
+pub struct InteropSpec {
+    pub runtime: i32,
+    pub flags: u32,
+    pub attributes: i64,
+}
+
+impl InteropSpec {
+    pub const IN_ORDER: u32 = 1;
+}
+
+#[repr(C)]
+pub struct InteropContext {
+    _version: u32,
+    pub flags: u32,
+    pub thread: i32,
+}
+
+impl InteropContext {
+    pub const IMPLICIT: u32 = 1;
+    pub const NOWAIT: u32 = 2;
+}
+
 const _: () = assert!(size_of::<Entry>() == 56 && size_of::<OldEntry>() == 32);
 const _: () = assert!(size_of::<KernelArgs>() == 104 && size_of::<Dependence>() == 24);
 

@@ -21,8 +21,8 @@ fn allocate(routine: &str, size: usize, device: i32, kind: MemoryKind) -> *mut c
     or_report(routine, null_mut(), || match named(device)? {
         _ if size == 0 => Ok(null_mut()),
         Some(device) => Ok(HostAddr(device.allocate(kind, size)?.0).as_ptr()),
-        // SAFETY: `malloc` takes any size.
         None => {
+            // SAFETY: `malloc` takes any size.
             Some(unsafe { libc::malloc(size) }).filter(|block| !block.is_null()).ok_or_else(|| {
                 Cause::OutOfMemory { kind: MemoryKind::Host, bytes: size, item: None }.into()
             })
@@ -41,7 +41,7 @@ unsafe fn free(routine: &str, block: *mut c_void, device: i32, kind: MemoryKind)
         _ if block.is_null() => Ok(()),
         // SAFETY: the caller's contract.
         Some(device) => unsafe { device.free(addr, Some(kind)) },
-        None => match visible()?.iter().find(|device| device.owns(addr)) {
+        None => match visible()?.iter().find(|device| device.room_at(addr).is_some()) {
             Some(owner) => Err(Error::invalid(format!(
                 "cannot free {addr} on the host: it is device {}'s",
                 owner.number()
@@ -61,7 +61,7 @@ fn place(pointer: *const c_void, offset: usize, device: i32) -> Result<Place<'st
     let addr = addr.ok_or_else(|| {
         Error::invalid(format!("{pointer:p} plus {offset} bytes is not an address"))
     })?;
-    Ok(device.map_or(Place::Host(HostAddr(addr)), |device| Place::Device(device, DeviceAddr(addr))))
+    Ok(Place::new(device, addr))
 }
 
 /// A copy whose arguments have been checked, and that can run now or later.
@@ -274,7 +274,7 @@ versioned! {
         or_report(ROUTINE, FAILURE, || {
             let copy = Copy::flat((to, to_offset, to_device), (from, from_offset, from_device), len)?;
             // SAFETY: the program names its own memory, and keeps it until the task is done.
-            unsafe { tasks::spawn(ROUTINE, count, dependences, move || copy.map_or(Ok(()), |copy| copy.run())) }.map(|()| 0)
+            unsafe { tasks::spawn(ROUTINE, &mut tasks::depend_objects(dependences, count)?, move || copy.map_or(Ok(()), |copy| copy.run())) }.map(|()| 0)
         })
     }
 
@@ -307,7 +307,7 @@ versioned! {
         // SAFETY: the program names its own arrays, and memory that it keeps until the task is done.
         or_report(ROUTINE, FAILURE, || unsafe {
             let copy = Copy::rect(to, from, element, rank, volume)?;
-            tasks::spawn(ROUTINE, count, dependences, move || copy.run()).map(|()| 0)
+            tasks::spawn(ROUTINE, &mut tasks::depend_objects(dependences, count)?, move || copy.run()).map(|()| 0)
         })
     }
 
@@ -326,7 +326,7 @@ versioned! {
         or_report(ROUTINE, null_mut(), || {
             let to = (len > 0).then(|| place(pointer, 0, device)).transpose()?;
             // SAFETY: the program names its own memory, and keeps it until the task is done.
-            unsafe { tasks::spawn(ROUTINE, count, dependences, move || to.map_or(Ok(()), |to| fill(to, value, len)))? };
+            unsafe { tasks::spawn(ROUTINE, &mut tasks::depend_objects(dependences, count)?, move || to.map_or(Ok(()), |to| fill(to, value, len)))? };
             Ok(pointer)
         })
     }

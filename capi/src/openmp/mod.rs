@@ -13,10 +13,12 @@ macro_rules! versioned {
 mod abi;
 mod constructs;
 mod devices;
+mod interop;
 mod legacy;
 mod libomp;
 mod memory;
 mod names;
+mod properties;
 mod registration;
 mod rows;
 mod sections;
@@ -34,8 +36,8 @@ use crate::process::{die, guarded, say};
 /// `location` is null or valid.
 #[inline(always)]
 unsafe fn or_die<T>(location: *const abi::Ident, body: impl FnOnce() -> Result<T>) -> T {
-    // SAFETY: the caller's contract.
     guarded(body)
+        // SAFETY: the caller's contract.
         .unwrap_or_else(|error| die(format_args!("{}{error}", unsafe { names::prefix(location) })))
 }
 

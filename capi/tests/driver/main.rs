@@ -2,5 +2,7 @@
 
 mod command;
 mod harness;
+mod header;
 mod messages;
+mod native;
 mod programs;

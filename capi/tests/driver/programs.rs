@@ -15,15 +15,23 @@ fn run(program: &Path) -> std::process::Command {
     command
 }
 
+/// A program that also uses the native API needs its header and library.
+fn build(source: &Path, name: &str) -> PathBuf {
+    let (include, lib) =
+        (format!("-I{}/include", prefix().display()), format!("-L{}/lib", prefix().display()));
+    let is_native = std::fs::read_to_string(source).unwrap().contains("native.h");
+    let flags = [NO_FALLBACK, &include, &lib, "-ldavit"];
+    build_openmp(source, name, &flags[..if is_native { 4 } else { 1 }])
+}
+
 #[rstest]
 fn passes(
     #[files("tests/cases/*.c")]
     #[files("tests/openmp/*.c*")]
-    #[exclude("interop")]
     source: PathBuf,
 ) {
     let name = source.file_stem().unwrap().to_str().unwrap();
-    succeed(&mut run(&build_openmp(&source, name, &[NO_FALLBACK])));
+    succeed(&mut run(&build(&source, name)));
 }
 
 #[test]
@@ -42,4 +50,14 @@ fn a_run_path_to_another_runtime_does_not_win() {
         "rpath",
         &flags,
     )));
+}
+
+#[rstest]
+fn tasks_work_without_hidden_helpers_or_preloading(#[values("nowait", "interop")] name: &str) {
+    let program = build(format!("{TESTS}/openmp/{name}.c").as_ref(), &format!("{name}-plain"));
+    succeed(
+        command(program)
+            .env("LD_LIBRARY_PATH", prefix().join("lib/davit"))
+            .env("LIBOMP_USE_HIDDEN_HELPER_TASK", "0"),
+    );
 }

@@ -41,8 +41,8 @@ static void asynchronous_routines_obey_dependences(void) {
   CHECK(omp_target_memset_async(there, 1, sizeof values, 0, 1, &order) == there);
 #pragma omp target nowait is_device_ptr(there) depend(inout : there) device(0)
   there[5]++;
-  CHECK(!omp_target_memcpy_rect_async(there, there + 32, 4, 1, half, half, start, all, half, 0, 0, 1,
-                                      &order));
+  CHECK(!omp_target_memcpy_rect_async(there, there + 32, 4, 1, half, half, start, all, half, 0, 0,
+                                      1, &order));
   CHECK(!omp_target_memcpy_async(values, there, sizeof values, 0, 0, HOST, 0, 1, &order));
 #pragma omp taskwait
   CHECK(values[5] == 0x01010102 && values[63] == 0x01010101);

@@ -261,7 +261,7 @@ impl Run<'_> {
 
     /// Works out which pointers may need attaching, and keeps their entries alive.
     #[inline]
-    fn claim_attaches(&mut self, pin: &mut Pin) -> Result<()> {
+    pub(super) fn claim_attaches(&mut self, pin: &mut Pin) -> Result<()> {
         self.plan.patches.clear();
         let created_any = self.plan.claims.iter().any(|claim| claim.created);
         for (index, attach) in self.construct.attaches.iter().enumerate() {

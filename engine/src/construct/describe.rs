@@ -111,8 +111,16 @@ pub enum Arg {
     Private(usize),
 }
 
+impl Arg {
+    #[inline]
+    pub(crate) fn value(self) -> Option<Value> {
+        if let Self::Value(value) = self { Some(value) } else { None }
+    }
+}
+
 /// What to do with a construct's items.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Operation {
     /// Map them.
     Enter,
@@ -120,6 +128,8 @@ pub enum Operation {
     Exit,
     /// Copy those that are mapped, and move no count.
     Update,
+    /// Attach the pointers, and move no count. The items serve to insist on mappings.
+    Attach,
     /// Map them, run a kernel, and unmap them.
     Launch(KernelId, Geometry),
 }
@@ -160,6 +170,14 @@ impl Construct {
             self.items.push(Item { range, ..first });
         }
         Some(())
+    }
+
+    /// Whether it has nothing but arguments that are passed as they are.
+    #[inline]
+    pub(crate) fn is_bare(&self) -> bool {
+        self.items.is_empty()
+            && self.attaches.is_empty()
+            && self.args.iter().all(|arg| arg.value().is_some())
     }
 
     /// Empties it for reuse.

@@ -78,11 +78,11 @@ impl Run<'_> {
 
     /// Writes the pointers that are due, after whatever copies are queued.
     #[inline]
-    fn attach(&mut self) -> Result<()> {
+    pub(super) fn attach(&mut self) -> Result<()> {
         if self.plan.patches.is_empty() {
             return self.flush();
         }
-        let Plan { claims, patches, batch, .. } = &mut *self.plan;
+        let Plan { claims, patches, outbox, .. } = &mut *self.plan;
         let attaches = &self.construct.attaches;
         let place = |claim: usize, attach: usize| {
             let (entry, pointer) = (&claims[claim].user, attaches[attach].pointer.begin());
@@ -100,11 +100,11 @@ impl Run<'_> {
             {
                 // SAFETY: the pointer lies in an entry that we use, and `Device::run`'s caller
                 // says that its host bytes are readable.
-                unsafe { self.device.emit(batch, command)? };
+                unsafe { self.device.emit(outbox, command)? };
             }
         }
         // SAFETY: as for each command.
-        unsafe { self.device.flush(batch)? };
+        unsafe { self.device.flush(outbox)? };
         for patch in patches.iter() {
             let (entry, offset) = place(patch.claim, patch.attach);
             entry.attachments().set_value(offset, patch.value);

@@ -63,8 +63,8 @@ impl Run<'_> {
     /// Takes back what a failed construct did to the table.
     #[cold]
     pub(super) fn undo(&mut self, took_counts: bool) {
-        self.plan.batch.commands.clear();
-        self.plan.batch.values.clear();
+        self.plan.outbox.batch.commands.clear();
+        self.plan.outbox.batch.values.clear();
         self.abort_unfilled();
         self.advance_own(Phase::Settled);
         if took_counts {

@@ -30,10 +30,10 @@ impl Run<'_> {
                     Value::Word(self.plan.buffers[index].1.offset(offset).0 as u64)
                 }
             };
-            self.plan.batch.values.push(value);
+            self.plan.outbox.batch.values.push(value);
         }
-        let args = 0..self.plan.batch.values.len();
-        self.plan.batch.commands.push(Command::Launch { kernel, geometry: *geometry, args });
+        let args = 0..self.plan.outbox.batch.values.len();
+        self.plan.outbox.batch.commands.push(Command::Launch { kernel, geometry: *geometry, args });
         self.flush()
     }
 
@@ -45,7 +45,7 @@ impl Run<'_> {
         let fill = Command::Copy(Transfer { route: Route::ToDevice, to: buffer.0, from, len });
         if item.flags.contains(MapFlags::TO) && len > 0 {
             // SAFETY: the buffer is ours until `finish`, and the original is an item.
-            unsafe { self.device.emit(&mut self.plan.batch, fill)? };
+            unsafe { self.device.emit(&mut self.plan.outbox, fill)? };
         }
         let is_inside = |attach: &&super::Attach| {
             item.range.contains(attach.pointer) && attach.pointer.len() >= POINTER
@@ -61,7 +61,7 @@ impl Run<'_> {
                 attach_commands(attach, buffer.offset(attach.pointer.begin().0 - from), value)
             {
                 // SAFETY: as for the fill, which covers these bytes.
-                unsafe { self.device.emit(&mut self.plan.batch, command)? };
+                unsafe { self.device.emit(&mut self.plan.outbox, command)? };
             }
         }
         Ok(())

@@ -57,12 +57,13 @@ impl Device {
         context: &mut Context,
     ) -> Result<()> {
         self.load_programs(context)?;
-        let Context { heap, caches, plan } = context;
+        let Context { heap, caches, plan, .. } = context;
         let mut run = Run { device: self, construct, plan, heap, caches };
         let result = match operation {
             Operation::Enter => run.enter(),
             Operation::Exit => run.claim_settled(Purpose::Exit).and_then(|()| run.exit()),
             Operation::Update => run.update(),
+            Operation::Attach => run.attach_only(),
             Operation::Launch(kernel, geometry) => {
                 run.enter().and_then(|()| run.launch(*kernel, geometry)).and_then(|()| run.exit())
             }
@@ -84,6 +85,12 @@ impl Run<'_> {
                 return Ok(());
             }
         }
+    }
+
+    fn attach_only(&mut self) -> Result<()> {
+        self.claim_settled(Purpose::Update)?;
+        self.claim_attaches(&mut None)?;
+        self.attach()
     }
 
     fn update(&mut self) -> Result<()> {

@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 use super::Run;
 use super::describe::Item;
 use crate::addr::{DeviceAddr, HostRange};
-use crate::command::{Batch, Command, Route, Transfer};
+use crate::command::{Command, Route, Transfer};
+use crate::device::Outbox;
 use crate::error::Result;
 use crate::mapping::{Counts, Entry, Phase, Storage, User};
 use crate::pool::{Block, MAX_ALIGN};
@@ -78,7 +79,7 @@ pub(crate) struct Plan {
     pub(super) patches: Vec<Patch>,
     /// The blocks of a launch's private buffers, and where in them the buffers start.
     pub(super) buffers: Vec<(Block, DeviceAddr)>,
-    pub(crate) batch: Batch,
+    pub(crate) outbox: Outbox,
 }
 
 /// Empties a buffer, and gives back the memory of one that a huge construct stretched.
@@ -153,7 +154,7 @@ impl Run<'_> {
     /// pointers.
     #[inline]
     pub(super) fn copy(&mut self, index: usize, route: Route) -> Result<()> {
-        let Plan { claims, targets, batch, .. } = &mut *self.plan;
+        let Plan { claims, targets, outbox, .. } = &mut *self.plan;
         let Some(claim) = targets[index] else { return Ok(()) };
         let entry = &claims[claim as usize].user;
         let range = self.construct.items[index].range.intersection(entry.range);
@@ -162,7 +163,7 @@ impl Run<'_> {
         }
         // SAFETY: the host bytes are an item's, which `Device::run`'s caller vouches for, and
         // the device bytes are those of an entry that we use until after the flush.
-        let mut emit = |command| unsafe { self.device.emit(batch, command) };
+        let mut emit = |command| unsafe { self.device.emit(outbox, command) };
         let transfer = |range: HostRange| {
             let (host, device) = (range.begin().0, entry.translate(range.begin()).0);
             let (to, from) = if route == Route::ToDevice { (device, host) } else { (host, device) };
@@ -193,6 +194,6 @@ impl Run<'_> {
     #[inline]
     pub(super) fn flush(&mut self) -> Result<()> {
         // SAFETY: each command was justified when it was queued.
-        unsafe { self.device.flush(&mut self.plan.batch) }
+        unsafe { self.device.flush(&mut self.plan.outbox) }
     }
 }

@@ -1,13 +1,16 @@
 //! A device: a back end, with the engine's table, pool and programs on top.
 
+mod copy;
 mod memory;
 mod pins;
+mod statistics;
 mod table;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub use memory::Place;
+pub use copy::Place;
+pub use statistics::Statistics;
 pub use table::MappingInfo;
 
 use crate::addr::HostRange;
@@ -20,10 +23,27 @@ use crate::mapping::Mappings;
 use crate::pool::Pool;
 use crate::program::Registry;
 use crate::program::loaded::Loaded;
+use crate::queue::Busy;
+use crate::roster::{Roster, Seats};
 use crate::runtime::Config;
+use statistics::Tally;
 
 /// Commands in a batch at which it is run without waiting for more.
 const BATCH: usize = 256;
+
+/// Commands that one thread is collecting for a back end.
+#[derive(Default)]
+pub(crate) struct Outbox {
+    pub batch: Batch,
+    tallies: Seats<Tally>,
+}
+
+impl Outbox {
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.batch.commands.len() >= BATCH
+    }
+}
 
 /// One accelerator. Every method may be called from any thread at any time.
 pub struct Device {
@@ -31,6 +51,8 @@ pub struct Device {
     properties: std::sync::OnceLock<Properties>,
     config: Config,
     pins: pins::Pins,
+    tallies: Roster<Tally>,
+    pub(crate) busy: Arc<Busy>,
     pub(crate) mappings: Mappings,
     pub(crate) loaded: Loaded,
     pub(crate) pool: Pool,
@@ -43,11 +65,24 @@ impl Device {
         number: usize,
         backend: Arc<dyn Backend>,
         registry: Arc<Registry>,
+        busy: Arc<Busy>,
         config: Config,
     ) -> Self {
-        let (properties, pins, mappings, loaded) = Default::default();
+        let (properties, pins, tallies, mappings, loaded) = Default::default();
         let pool = Pool::new(Arc::clone(&backend), config.pool_limit);
-        Self { number, properties, config, pins, mappings, loaded, pool, registry, backend }
+        Self {
+            number,
+            properties,
+            config,
+            pins,
+            tallies,
+            busy,
+            mappings,
+            loaded,
+            pool,
+            registry,
+            backend,
+        }
     }
 
     /// Its place in [`Runtime::devices`](crate::Runtime::devices).
@@ -69,40 +104,57 @@ impl Device {
             && self.properties().shares_host_memory
     }
 
+    /// Does now what its first construct would: maps the globals of the registered programs.
+    pub fn initialize(&self) -> Result<()> {
+        Context::with(|context| self.load_programs(context))
+    }
+
+    /// Waits for its queues, then gives up its threads and cached memory. Mappings, allocations
+    /// and images stay valid, and the device starts again when it is next used.
+    pub fn shut_down(&self) -> Result<()> {
+        let result = self.synchronize();
+        self.backend.workers().stop();
+        self.trim();
+        result
+    }
+
     #[cold]
     pub(crate) fn subject(&self, range: HostRange, label: Label) -> Subject {
         let name = (label != Label::default()).then(|| (self.config.describe)(label)).flatten();
         Subject { range, name }
     }
 
-    /// Adds `command` to `batch`, joining it to the last if one copy can do both.
+    /// Adds `command` to the batch, joining it to the last if one copy can do both.
     ///
     /// # Safety
     /// As for [`Backend::submit`], until the batch is flushed.
     #[inline]
-    pub(crate) unsafe fn emit(&self, batch: &mut Batch, command: Command) -> Result<()> {
+    pub(crate) unsafe fn emit(&self, outbox: &mut Outbox, command: Command) -> Result<()> {
         if let (Some(Command::Copy(last)), Command::Copy(next)) =
-            (batch.commands.last_mut(), &command)
+            (outbox.batch.commands.last_mut(), &command)
             && (last.route, last.to + last.len, last.from + last.len)
                 == (next.route, next.to, next.from)
         {
             last.len += next.len;
             return Ok(());
         }
-        batch.commands.push(command);
+        outbox.batch.commands.push(command);
         // SAFETY: the caller's contract.
-        if batch.commands.len() >= BATCH { unsafe { self.flush(batch) } } else { Ok(()) }
+        if outbox.is_full() { unsafe { self.flush(outbox) } } else { Ok(()) }
     }
 
-    /// Runs `batch`, waits for it and empties it.
+    /// Runs the batch, waits for it and empties it.
     ///
     /// # Safety
     /// As for [`Backend::submit`].
     #[inline]
-    pub(crate) unsafe fn flush(&self, batch: &mut Batch) -> Result<()> {
+    pub(crate) unsafe fn flush(&self, outbox: &mut Outbox) -> Result<()> {
+        let Outbox { batch, tallies } = outbox;
         if batch.commands.is_empty() {
             return Ok(());
         }
+        let tally = self.tallies.own(tallies);
+        batch.commands.iter().for_each(|command| tally.count(command));
         // SAFETY: the caller's contract.
         let result = match unsafe { self.backend.submit(batch) } {
             Ok(Progress::Done) => Ok(()),
@@ -124,9 +176,9 @@ impl Device {
         commands: impl IntoIterator<Item = Command>,
         context: &mut Context,
     ) -> Result<()> {
-        context.plan.batch.commands.extend(commands);
+        context.plan.outbox.batch.commands.extend(commands);
         // SAFETY: the caller's contract.
-        unsafe { self.flush(&mut context.plan.batch) }
+        unsafe { self.flush(&mut context.plan.outbox) }
     }
 }
 

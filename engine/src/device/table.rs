@@ -5,7 +5,7 @@ use crate::addr::{DeviceAddr, HostAddr, HostRange};
 use crate::construct::Label;
 use crate::context::Context;
 use crate::error::{Cause, Error, Result, Subject};
-use crate::mapping::{Counts, Entry, Heap, Mapping, Phase, Retained, Storage, User};
+use crate::mapping::{Counts, Heap, Mapping, Phase, Retained, State, Storage, User};
 use crate::pool::{Block, Caches};
 
 /// A snapshot of one entry.
@@ -70,14 +70,19 @@ impl Device {
         Some(entry.translate(base))
     }
 
+    /// A snapshot of each entry that is alive.
+    pub(super) fn entries(&self) -> Vec<(Mapping, State)> {
+        Context::with(|context| {
+            let guard = context.heap.pin();
+            let all = self.mappings.iter(&guard).map(|entry| (**entry, entry.state()));
+            all.filter(|(_, state)| state.phase() != Phase::Gone).collect()
+        })
+    }
+
     /// The entries, in address order.
     pub fn mappings(&self) -> Vec<MappingInfo> {
-        let snapshot = |entry: &Entry| (**entry, entry.state());
-        let entries: Vec<_> = Context::with(|context| {
-            self.mappings.iter(&context.heap.pin()).map(snapshot).collect()
-        });
-        let alive = entries.into_iter().filter(|(_, state)| state.phase() != Phase::Gone);
-        alive
+        self.entries()
+            .into_iter()
             .map(|(mapping, state)| MappingInfo {
                 subject: self.subject(mapping.range, mapping.label),
                 device: mapping.device,

@@ -8,7 +8,7 @@ use crate::backend::MemoryKind;
 const LIMIT: usize = 4 << 20;
 
 #[repr(align(64))]
-pub(super) struct Cache {
+pub(crate) struct Cache {
     /// By kind and class. The block used last is on top, since it may still be in a CPU cache.
     stacks: [[Vec<Block>; CACHED_CLASSES]; 3],
     bytes: usize,
@@ -22,7 +22,7 @@ impl Default for Cache {
 
 impl Cache {
     #[inline]
-    pub fn pop(&mut self, kind: MemoryKind, class: Class) -> Option<Block> {
+    pub(super) fn pop(&mut self, kind: MemoryKind, class: Class) -> Option<Block> {
         let block = self.stacks[kind as usize][class.index()].pop()?;
         self.bytes -= class.size();
         Some(block)

@@ -12,9 +12,9 @@ mod class;
 mod depot;
 mod slab;
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
 
 pub use class::MAX_ALIGN;
 pub(crate) use slab::Block;
@@ -25,22 +25,18 @@ use crate::addr::DeviceAddr;
 use crate::backend::{Backend, MemoryKind};
 use crate::error::{Cause, Result};
 use crate::mapping::Heap;
+use crate::roster::{Roster, Seats};
 use crate::sync::{Mutex, lock};
 use crate::table::Table;
 
-type SharedCache = Arc<Mutex<Cache>>;
-type CacheList = Mutex<Vec<SharedCache>>;
-
-/// One thread's cache for each pool that it has used, beside that pool's list as its identity.
-#[derive(Default)]
-pub(crate) struct Caches(Vec<(Weak<CacheList>, SharedCache)>);
+/// One thread's cache for each pool that it has used.
+pub(crate) type Caches = Seats<Mutex<Cache>>;
 
 pub(crate) struct Pool {
     backend: Arc<dyn Backend>,
     /// Every slab, by device address.
     slabs: Table,
-    /// Every thread's cache. When a thread exits, the next new one inherits it.
-    caches: Arc<CacheList>,
+    caches: Roster<Mutex<Cache>>,
     depot: Mutex<Depot>,
     idle_limit: usize,
     reserved: AtomicUsize,
@@ -57,27 +53,6 @@ impl Pool {
         self.reserved.load(Relaxed)
     }
 
-    #[inline]
-    fn cache<'c>(&self, caches: &'c mut Caches) -> &'c Mutex<Cache> {
-        let is_ours = |(list, _): &(Weak<_>, _)| list.as_ptr() == Arc::as_ptr(&self.caches);
-        let index = caches.0.iter().position(is_ours).unwrap_or_else(|| self.add_cache(caches));
-        &caches.0[index].1
-    }
-
-    #[cold]
-    fn add_cache(&self, caches: &mut Caches) -> usize {
-        caches.0.retain(|(list, _)| list.strong_count() > 0);
-        let mut all = lock(&self.caches);
-        let orphan = all.iter().rfind(|cache| Arc::strong_count(cache) == 1).cloned();
-        let cache = orphan.unwrap_or_else(|| {
-            let cache = SharedCache::default();
-            all.push(Arc::clone(&cache));
-            cache
-        });
-        caches.0.push((Arc::downgrade(&self.caches), cache));
-        caches.0.len() - 1
-    }
-
     /// A block of at least `size` bytes. `align` is a power of two up to [`MAX_ALIGN`].
     #[inline]
     pub fn allocate(
@@ -90,7 +65,7 @@ impl Pool {
         let exhausted = || Cause::OutOfMemory { kind, bytes: size, item: None }.into();
         let Some(class) = Class::of(size, align) else { return Err(exhausted()) };
         if class.is_cached()
-            && let Some(block) = lock(self.cache(caches)).pop(kind, class)
+            && let Some(block) = lock(self.caches.own(caches)).pop(kind, class)
         {
             return Ok(block);
         }
@@ -140,7 +115,7 @@ impl Pool {
     #[inline]
     pub fn free(&self, block: Block, caches: &mut Caches, heap: &mut Heap) {
         if block.class.is_cached() {
-            let cache = self.cache(caches);
+            let cache = self.caches.own(caches);
             if !lock(cache).push(block) {
                 return;
             }
@@ -194,9 +169,8 @@ impl Pool {
 
     /// Returns every slab with no block in use to the back end.
     pub fn trim(&self, heap: &mut Heap) {
-        for cache in lock(&self.caches).iter() {
-            lock(cache).shrink_to(0, |block| lock(&self.depot).put(block));
-        }
+        self.caches
+            .for_each(|cache| lock(cache).shrink_to(0, |block| lock(&self.depot).put(block)));
         self.release_surplus(0, heap);
     }
 

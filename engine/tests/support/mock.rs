@@ -35,7 +35,9 @@ impl Mock {
 
     /// `observer` is shown each command before it runs.
     pub fn observed(observer: impl Fn(&Command) + Send + Sync + 'static) -> Arc<Self> {
-        let cores = rustix::thread::sched_getaffinity(None).unwrap();
+        // The same on every machine, which may or may not have them: two workers start at once.
+        let mut cores = rustix::thread::CpuSet::new();
+        (0..2).for_each(|core| cores.set(core));
         let ledger = Mutex::new(Ledger { capacity: 1 << 30, ..Ledger::default() });
         let workers = Workers::new(Placement { cores, stack: 1 << 20 });
         Arc::new(Self { ledger, workers, observer: Box::new(observer) })

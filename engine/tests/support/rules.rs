@@ -121,7 +121,7 @@ impl Model {
                     }
                 }
             }
-            Operation::Launch(..) => {
+            _launch => {
                 self.enter(clauses)?;
                 self.device[clauses[0].0.clone()]
                     .iter_mut()

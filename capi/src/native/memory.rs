@@ -1,0 +1,173 @@
+//! Memory that the program manages: allocating, pinning, copying and filling it.
+
+use std::ffi::c_void;
+
+use davit_engine::{Axis, DeviceAddr, Error, HostAddr, MemoryKind, Place, Result};
+use smallvec::SmallVec;
+
+use super::convert::{self, array, optional_queue, out, range};
+use super::status::{davit_status, status};
+use super::{DAVIT_HOST, davit_queue};
+
+/// Who can reach an allocation.
+pub type davit_memory_kind = u32;
+/// The device.
+pub const DAVIT_MEMORY_DEVICE: davit_memory_kind = 0;
+/// Both; it lives on the host, pinned where that matters.
+pub const DAVIT_MEMORY_HOST: davit_memory_kind = 1;
+/// Both; it may migrate.
+pub const DAVIT_MEMORY_SHARED: davit_memory_kind = 2;
+
+/// The most axes that a strided copy can have.
+pub const DAVIT_MAX_RANK: usize = 64;
+
+#[inline]
+fn place(device: i32, pointer: *const c_void) -> Result<Place<'static>> {
+    let device = (device != DAVIT_HOST).then(|| convert::device(device)).transpose()?;
+    Ok(Place::new(device, HostAddr::of(pointer).0))
+}
+
+/// # Safety
+/// The memory at both ends is valid until the copy is done.
+#[inline]
+unsafe fn copy(
+    to: Place<'_>,
+    from: Place<'_>,
+    size: usize,
+    axes: &[Axis],
+    queue: davit_queue,
+) -> Result<()> {
+    // SAFETY: the caller's contract.
+    unsafe {
+        match optional_queue(queue)? {
+            Some(queue) => queue.copy(to, from, size, axes),
+            None => to.copy_from(from, size, axes),
+        }
+    }
+}
+
+/// Allocates memory, aligned to 64 bytes and not cleared. Any thread; does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn davit_alloc(
+    device: i32,
+    kind: davit_memory_kind,
+    size: usize,
+    memory: *mut *mut c_void,
+) -> davit_status {
+    status(|| {
+        // SAFETY: the header's contract.
+        let memory = unsafe { out(memory, "memory")? };
+        let kind = match kind {
+            DAVIT_MEMORY_DEVICE => MemoryKind::Device,
+            DAVIT_MEMORY_HOST => MemoryKind::Host,
+            DAVIT_MEMORY_SHARED => MemoryKind::Shared,
+            _ => return Err(Error::invalid(format!("there is no kind of memory numbered {kind}"))),
+        };
+        memory.set(HostAddr(convert::device(device)?.allocate(kind, size)?.0).as_ptr())
+    })
+}
+
+/// Frees an allocation of any kind; NULL is ignored. Work that is already in a queue may still use
+/// it: it is not reused until all such work is done. Any thread; does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn davit_free(device: i32, memory: *mut c_void) -> davit_status {
+    status(|| match convert::device(device)? {
+        _ if memory.is_null() => Ok(()),
+        // SAFETY: the program submits no more work on what it frees.
+        device => unsafe { device.free_after_queues(DeviceAddr(HostAddr::of(memory).0)) },
+    })
+}
+
+/// Lets the device reach host memory directly until `davit_unpin`. Pinning inside a pinned range
+/// nests. `address`, unless NULL, receives the device's address for it. Any thread; may block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn davit_pin(
+    device: i32,
+    host: *mut c_void,
+    size: usize,
+    address: *mut *mut c_void,
+) -> davit_status {
+    // SAFETY: the header's contract; the program keeps the memory until it unpins it.
+    status(|| unsafe {
+        let pinned = convert::device(device)?.pin_host(range(host, size, "host")?)?;
+        out(address, "address").map_or(Ok(()), |address| address.set(HostAddr(pinned.0).as_ptr()))
+    })
+}
+
+/// Undoes one `davit_pin` of the range that holds `host`. Any thread; may block.
+#[unsafe(no_mangle)]
+pub extern "C" fn davit_unpin(device: i32, host: *mut c_void) -> davit_status {
+    status(|| convert::device(device)?.unpin_host(HostAddr::of(host)))
+}
+
+/// Copies bytes between any two of the devices and `DAVIT_HOST`, on a queue of any device.
+/// Any thread; blocks if `queue` is NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn davit_copy(
+    to_device: i32,
+    to: *mut c_void,
+    from_device: i32,
+    from: *const c_void,
+    size: usize,
+    queue: davit_queue,
+) -> davit_status {
+    // SAFETY: the header's contract.
+    status(|| unsafe { copy(place(to_device, to)?, place(from_device, from)?, size, &[], queue) })
+}
+
+/// Repeats a copy of `size` bytes along `rank` axes, outermost first. Axis `i` has `counts[i]` steps
+/// of `to_strides[i]` and `from_strides[i]` bytes. The runs must not overlap at the destination.
+/// Any thread; blocks if `queue` is NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn davit_copy_strided(
+    to_device: i32,
+    to: *mut c_void,
+    to_strides: *const usize,
+    from_device: i32,
+    from: *const c_void,
+    from_strides: *const usize,
+    size: usize,
+    rank: usize,
+    counts: *const usize,
+    queue: davit_queue,
+) -> davit_status {
+    // SAFETY: the header's contract.
+    status(|| unsafe {
+        if rank > DAVIT_MAX_RANK {
+            return Err(Error::invalid(format!(
+                "`rank` is {rank}, and can be at most {DAVIT_MAX_RANK}"
+            )));
+        }
+        let (counts, to_strides, from_strides) = (
+            array(counts, rank, "counts")?,
+            array(to_strides, rank, "to_strides")?,
+            array(from_strides, rank, "from_strides")?,
+        );
+        let axis = |i: usize| Axis {
+            count: counts[i],
+            to_stride: to_strides[i],
+            from_stride: from_strides[i],
+        };
+        let axes: SmallVec<[Axis; 4]> = (0..rank).map(axis).collect();
+        copy(place(to_device, to)?, place(from_device, from)?, size, &axes, queue)
+    })
+}
+
+/// Sets bytes on a device or `DAVIT_HOST`, on a queue of any device. Any thread; blocks if `queue`
+/// is NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn davit_fill(
+    device: i32,
+    to: *mut c_void,
+    byte: u8,
+    size: usize,
+    queue: davit_queue,
+) -> davit_status {
+    // SAFETY: the header's contract.
+    status(|| unsafe {
+        match optional_queue(queue)? {
+            Some(queue) => queue.fill(place(device, to)?, byte, size),
+            None => place(device, to)?.fill(byte, size),
+        }
+    })
+}

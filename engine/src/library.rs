@@ -1,0 +1,109 @@
+//! Images that the program loads for itself, on one device.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::addr::DeviceAddr;
+use crate::backend::{Export, Module};
+use crate::command::KernelId;
+use crate::device::Device;
+use crate::error::{Cause, Error, Result};
+
+/// A loaded image, with its own copy of its globals. It is unloaded when it and its [`Kernel`]s
+/// have been dropped, and the work that was then in queues is done.
+#[derive(Clone)]
+pub struct Library(Arc<Loaded>);
+
+struct Loaded {
+    device: Arc<Device>,
+    /// Taken only by `drop`.
+    module: Option<Box<dyn Module>>,
+}
+
+/// A kernel of a [`Library`].
+#[derive(Clone)]
+pub struct Kernel {
+    library: Library,
+    id: KernelId,
+}
+
+impl Library {
+    /// Loads `image`: for a `cpu` device, any shared object.
+    ///
+    /// # Safety
+    /// Its constructors and destructors are sound to run.
+    pub unsafe fn load(device: &Arc<Device>, image: &[u8]) -> Result<Self> {
+        let on_device = |error: Error| error.on(device.number());
+        device
+            .backend
+            .check_image(image)
+            .map_err(|reason| on_device(Cause::BadImage(reason).into()))?;
+        // SAFETY: the caller's contract.
+        let module =
+            unsafe { device.backend.load(image.to_vec(), device.number()) }.map_err(on_device)?;
+        Ok(Self(Arc::new(Loaded { device: Arc::clone(device), module: Some(module) })))
+    }
+
+    /// Loads the image in a regular file.
+    ///
+    /// # Safety
+    /// As for [`Self::load`].
+    pub unsafe fn open(device: &Arc<Device>, path: &Path) -> Result<Self> {
+        // A pipe or a device might never end.
+        let image = path.metadata().and_then(|metadata| match metadata.is_file() {
+            true => std::fs::read(path),
+            false => Err(std::io::Error::other("it is not a regular file")),
+        });
+        let image = image
+            .map_err(|error| Error::system("read the image", format_args!("{path:?}: {error}")))?;
+        // SAFETY: the caller's contract.
+        unsafe { Self::load(device, &image) }
+    }
+
+    fn module(&self) -> &dyn Module {
+        self.0.module.as_deref().expect("it has not been dropped")
+    }
+
+    fn lacks(&self, kind: &'static str, name: &str) -> Error {
+        Error::from(Cause::NoSymbol { kind, name: name.into() }).on(self.0.device.number())
+    }
+
+    /// Finds a kernel: for a `cpu` device, any exported function.
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        let id = self.module().kernel(name).ok_or_else(|| self.lacks("kernel", name))?;
+        Ok(Kernel { library: self.clone(), id })
+    }
+
+    /// Finds a global's device address and size.
+    pub fn global(&self, name: &str) -> Result<(DeviceAddr, usize)> {
+        self.module().global(name).ok_or_else(|| self.lacks("global", name))
+    }
+
+    /// Its kernels and globals, by name.
+    pub fn exports(&self) -> Vec<Export> {
+        let mut exports = self.module().exports();
+        exports.sort_by(|a, b| a.name.cmp(&b.name));
+        exports
+    }
+}
+
+impl Kernel {
+    /// The device that it is loaded on.
+    #[inline]
+    pub fn device(&self) -> &Arc<Device> {
+        &self.library.0.device
+    }
+
+    /// What that device knows it by, for as long as this lives.
+    #[inline]
+    pub fn id(&self) -> KernelId {
+        self.id
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        // The module goes first, since its destructors run on the device.
+        self.device.busy.drop_later((self.module.take(), Arc::clone(&self.device)));
+    }
+}

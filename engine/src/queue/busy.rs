@@ -1,0 +1,76 @@
+//! The queues that have work, on all of a runtime's devices.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use slab::Slab;
+
+use super::{Event, Queue, Shared, Step};
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::sync::{AtomicUsize, Mutex, lock};
+
+/// A queue joins before the submit that activates it returns, and leaves after its last step.
+#[derive(Default)]
+pub(crate) struct Busy {
+    queues: Mutex<Slab<Arc<Shared>>>,
+    count: AtomicUsize,
+}
+
+impl Busy {
+    pub(super) fn join(&self, queue: &Arc<Shared>) -> usize {
+        let mut queues = lock(&self.queues);
+        self.count.store(queues.len() + 1, Release);
+        queues.insert(Arc::clone(queue))
+    }
+
+    pub(super) fn leave(&self, key: usize) {
+        let mut queues = lock(&self.queues);
+        queues.remove(key);
+        // Release pairs with `is_empty`: whoever reads zero comes after all the queues' work.
+        self.count.store(queues.len(), Release);
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.count.load(Acquire) == 0
+    }
+
+    fn snapshot(&self) -> Vec<Arc<Shared>> {
+        lock(&self.queues).iter().map(|(_, queue)| Arc::clone(queue)).collect()
+    }
+
+    /// Drops `resource` once everything submitted so far is done. Does not wait.
+    pub fn drop_later(&self, resource: impl Send + Sync + 'static) {
+        let resource = Arc::new(resource);
+        for queue in self.snapshot() {
+            let mut inbox = lock(&queue.inbox);
+            if inbox.unfinished > 0 {
+                inbox.push(Step::Keep(Arc::clone(&resource) as _));
+            }
+        }
+    }
+}
+
+impl Device {
+    /// Waits for the work that is in any of its queues. Returns the first failure in that work,
+    /// which also stays with its queue.
+    pub fn synchronize(&self) -> Result<()> {
+        let mut events = Vec::new();
+        for queue in self
+            .busy
+            .snapshot()
+            .into_iter()
+            .map(Queue)
+            .filter(|queue| std::ptr::eq(&**queue.device(), self))
+        {
+            if queue.is_current() {
+                return Err(Error::invalid("a device's own work cannot wait for that device"));
+            }
+            let event = Event::default();
+            queue.record(&event);
+            events.push(event);
+        }
+        events.iter().map(Event::synchronize).collect::<Vec<_>>().into_iter().collect()
+    }
+}

@@ -1,0 +1,84 @@
+//! Events: named points in queues.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::marker::{Marker, Markers};
+use super::{Queue, Step};
+use crate::error::{Cause, Error, Result};
+use crate::sync::{Mutex, lock};
+
+/// Stands for the work that a queue held when the event was last recorded on it. It belongs to
+/// no device. Recording it again, or dropping it, does not affect the waits that have begun.
+/// An event that was never recorded counts as complete.
+#[derive(Default)]
+pub struct Event(Mutex<Markers>);
+
+/// Holds up a queue until it is dropped. See [`Queue::hold`].
+pub struct Hold(Arc<Marker>);
+
+impl Event {
+    fn marker(&self) -> Option<Arc<Marker>> {
+        lock(&self.0).latest()
+    }
+
+    /// Whether that work is done, or the error if it failed.
+    pub fn query(&self) -> Result<bool> {
+        self.marker().map_or(Ok(true), |marker| Ok(marker.outcome().transpose()?.is_some()))
+    }
+
+    /// Waits for that work, and returns its error.
+    pub fn synchronize(&self) -> Result<()> {
+        self.wait(None).map(drop)
+    }
+
+    /// As [`Self::query`], after waiting for up to about `limit`.
+    pub fn wait(&self, limit: Option<Duration>) -> Result<bool> {
+        self.marker().map_or(Ok(true), |marker| Ok(marker.wait(limit).transpose()?.is_some()))
+    }
+
+    /// When its queue reached it.
+    pub fn time(&self) -> Result<Instant> {
+        let marker =
+            self.marker().ok_or_else(|| Error::invalid("the event has never been recorded"))?;
+        marker.outcome().unwrap_or_else(|| Err(Cause::NotReady.into()))
+    }
+
+    /// The seconds from `start` to this event; negative if this came first.
+    pub fn seconds_since(&self, start: &Self) -> Result<f64> {
+        let (start, end) = (start.time()?, self.time()?);
+        Ok((end - start).as_secs_f64() - (start - end).as_secs_f64())
+    }
+}
+
+impl Queue {
+    /// Makes `event` stand for everything submitted so far.
+    pub fn record(&self, event: &Event) {
+        // The event stays locked until the marker is in the queue. Otherwise another thread
+        // could make this queue wait for it, ahead of it.
+        let mut markers = lock(&event.0);
+        let is_due = self.0.append(|inbox| inbox.push(Step::Record(markers.fresh())));
+        drop(markers);
+        self.0.start_if(is_due);
+    }
+
+    /// Makes later commands wait for `event`, and fail if it does. This blocks no thread.
+    pub fn wait_for(&self, event: &Event) {
+        if let Some(marker) = event.marker() {
+            self.0.submit(Step::Wait(marker));
+        }
+    }
+
+    /// Makes later commands wait until the result is dropped. This blocks no thread.
+    pub fn hold(&self) -> Hold {
+        let marker = Arc::<Marker>::default();
+        self.0.submit(Step::Wait(Arc::clone(&marker)));
+        Hold(marker)
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.0.reach(Ok(Instant::now())).iter().for_each(super::Shared::start);
+    }
+}

@@ -1,0 +1,83 @@
+//! A point in a queue that threads and other queues can wait for.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+
+use super::Shared;
+use crate::error::Result;
+use crate::latch::Latch;
+use crate::sync::{Mutex, lock};
+
+/// The queues that were waiting for a marker. Whoever reached it resumes them, with no lock held.
+pub(super) type Parked = SmallVec<[Arc<Shared>; 2]>;
+
+#[derive(Default)]
+pub(super) struct Marker {
+    state: Mutex<State>,
+    /// Opened under the mutex, so that both tell the same story.
+    latch: Latch,
+}
+
+#[derive(Default)]
+struct State {
+    /// When it was reached, or what failed before it.
+    outcome: Option<Result<Instant>>,
+    parked: Parked,
+}
+
+impl Marker {
+    #[must_use]
+    pub fn reach(&self, outcome: Result<Instant>) -> Parked {
+        let mut state = lock(&self.state);
+        state.outcome = Some(outcome);
+        self.latch.open();
+        std::mem::take(&mut state.parked)
+    }
+
+    /// The outcome; or else `None`, and `queue` is resumed when there is one.
+    pub fn outcome_or_park(&self, queue: &Arc<Shared>) -> Option<Result<Instant>> {
+        let mut state = lock(&self.state);
+        if state.outcome.is_none() {
+            state.parked.push(Arc::clone(queue));
+        }
+        state.outcome.clone()
+    }
+
+    pub fn outcome(&self) -> Option<Result<Instant>> {
+        self.latch.is_open().then(|| lock(&self.state).outcome.clone()).flatten()
+    }
+
+    /// Waits for the outcome, but not for much longer than `limit`.
+    pub fn wait(&self, limit: Option<Duration>) -> Option<Result<Instant>> {
+        self.latch.wait(limit);
+        self.outcome()
+    }
+}
+
+/// Markers in the order of their use. One that nobody refers to any more is used again.
+#[derive(Default)]
+pub(super) struct Markers(VecDeque<Arc<Marker>>);
+
+impl Markers {
+    /// A marker that has not been reached.
+    pub fn fresh(&mut self) -> Arc<Marker> {
+        let mut reusable = None;
+        // Taking up to two lets the supply shrink after a burst.
+        for keep in [0, 8] {
+            if self.0.len() > keep && Arc::strong_count(&self.0[0]) == 1 {
+                reusable = self.0.pop_front();
+            }
+        }
+        let mut marker = reusable.unwrap_or_default();
+        *Arc::get_mut(&mut marker).expect("only this list referred to it") = Marker::default();
+        self.0.push_back(Arc::clone(&marker));
+        marker
+    }
+
+    pub fn latest(&self) -> Option<Arc<Marker>> {
+        self.0.back().cloned()
+    }
+}

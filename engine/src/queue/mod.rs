@@ -1,0 +1,265 @@
+//! In-order command queues, drained by their device's workers.
+//!
+//! 1. Submitting appends to the queue's *inbox*, under a mutex that only it uses.
+//! 2. A queue is *active* from the submit that finds it idle until a worker finds the inbox
+//!    empty. Both look under the mutex, so no step is overlooked. The submit that activates a
+//!    queue starts it, and no other does: one worker at a time drains it ([`drain`]).
+//! 3. A queue that comes to an unreached [`marker`] parks on it and frees its worker. It stays
+//!    active, and whoever reaches the marker starts it again.
+//! 4. After a failure, commands are skipped. Events and callbacks get the error instead. A
+//!    synchronize takes the error, and the commands behind it run.
+//!
+//! Lock order: an event, a queue's drain, its inbox, then a marker or the list of busy queues.
+
+mod busy;
+mod drain;
+mod event;
+mod marker;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub(crate) use busy::Busy;
+pub use event::{Event, Hold};
+use smallbox::{SmallBox, smallbox, space::S4};
+
+use self::marker::{Marker, Markers};
+use crate::addr::DeviceAddr;
+use crate::command::{Axis, Command, Value};
+use crate::construct::{Arg, Construct, Operation};
+use crate::device::{Device, Place};
+use crate::error::{Error, Result};
+use crate::strided;
+use crate::sync::{self, Mutex, Padded, lock};
+
+/// Runs commands one after another, and beside those of every other queue. Any thread may
+/// submit to it, and submitting never waits for work. Clones are the same queue. Work that is
+/// pending when the last is dropped still runs.
+///
+/// [`Queue::scope`] offers the `unsafe` methods safely.
+#[derive(Clone)]
+pub struct Queue(Arc<Shared>);
+
+struct Shared {
+    device: Arc<Device>,
+    inbox: Mutex<Inbox>,
+    /// Raised when the inbox stops being empty, for a worker that lingers. Only a hint.
+    has_mail: Padded<AtomicBool>,
+    drain: Padded<Mutex<drain::Drain>>,
+}
+
+enum Step {
+    /// A launch's arguments are in the `values` beside the step's list.
+    Command(Command),
+    Construct(Box<(Operation, Construct)>),
+    Call(SmallBox<dyn FnMut(Result<()>) -> Result<()> + Send, S4>),
+    Record(Arc<Marker>),
+    Wait(Arc<Marker>),
+    /// Hands the queue's error to a thread that synchronizes.
+    Report(Arc<Marker>),
+    /// Something that earlier steps may be using.
+    Keep(#[allow(dead_code, reason = "it is here to be dropped")] Arc<dyn Send + Sync>),
+}
+
+#[derive(Default)]
+struct Inbox {
+    steps: VecDeque<Step>,
+    values: Vec<Value>,
+    /// Steps that are here, or that the worker has not yet said are done.
+    unfinished: usize,
+    /// Its key among the busy queues, while it is active.
+    active: Option<usize>,
+    /// The thread that is draining it.
+    worker: Option<usize>,
+    error: Option<Error>,
+    reports: Markers,
+    spare: drain::Spare,
+}
+
+impl Inbox {
+    #[inline]
+    fn push(&mut self, step: Step) {
+        self.steps.push_back(step);
+        self.unfinished += 1;
+    }
+}
+
+impl Shared {
+    /// Lets `fill` add steps. If that activates the queue (rule 2), the caller starts it.
+    #[inline]
+    #[must_use]
+    fn append(self: &Arc<Self>, fill: impl FnOnce(&mut Inbox)) -> bool {
+        let mut inbox = lock(&self.inbox);
+        let was_empty = inbox.steps.is_empty();
+        fill(&mut inbox);
+        if was_empty {
+            self.has_mail.0.store(true, Relaxed);
+        }
+        let activates = inbox.active.is_none() && inbox.unfinished > 0;
+        if activates {
+            inbox.active = Some(self.device.busy.join(self));
+        }
+        activates
+    }
+
+    #[inline]
+    fn start_if(self: &Arc<Self>, is_due: bool) {
+        if is_due {
+            self.start();
+        }
+    }
+
+    #[inline]
+    fn submit_with(self: &Arc<Self>, fill: impl FnOnce(&mut Inbox)) {
+        self.start_if(self.append(fill));
+    }
+
+    #[inline]
+    fn submit(self: &Arc<Self>, step: Step) {
+        self.submit_with(|inbox| inbox.push(step));
+    }
+}
+
+impl Queue {
+    /// A new queue. It has no thread of its own, and costs only memory while it is idle.
+    pub fn new(device: &Arc<Device>) -> Self {
+        let (inbox, has_mail, drain) = Default::default();
+        Self(Arc::new(Shared { device: Arc::clone(device), inbox, has_mail, drain }))
+    }
+
+    /// The device whose workers drain it.
+    #[inline]
+    pub fn device(&self) -> &Arc<Device> {
+        &self.0.device
+    }
+
+    /// Refuses work that is meant for another device.
+    #[inline]
+    pub fn check_device(&self, device: &Device) -> Result<()> {
+        if std::ptr::eq(&**self.device(), device) {
+            return Ok(());
+        }
+        let message = format!("the queue belongs to device {}", self.device().number());
+        Err(Error::invalid(message).on(device.number()))
+    }
+
+    /// Whether all its work is done. An error stays to be reported by [`Self::synchronize`].
+    pub fn query(&self) -> Result<bool> {
+        let inbox = lock(&self.0.inbox);
+        if inbox.unfinished > 0 { Ok(false) } else { inbox.error.clone().map_or(Ok(true), Err) }
+    }
+
+    /// Waits for the work submitted so far. Returns the first failure since the last call,
+    /// after which the queue runs commands again.
+    pub fn synchronize(&self) -> Result<()> {
+        let mut inbox = lock(&self.0.inbox);
+        if inbox.unfinished == 0 {
+            return inbox.error.take().map_or(Ok(()), Err);
+        }
+        if self.is_draining(&inbox) {
+            return Err(Error::invalid("a queue's own work cannot wait for that queue"));
+        }
+        let marker = inbox.reports.fresh();
+        inbox.push(Step::Report(Arc::clone(&marker)));
+        self.0.has_mail.0.store(true, Relaxed);
+        drop(inbox);
+        marker.wait(None).expect("the wait had no limit").map(drop)
+    }
+
+    fn is_draining(&self, inbox: &Inbox) -> bool {
+        inbox.worker == Some(sync::thread_token())
+    }
+
+    /// Whether the caller is a callback or kernel of this queue.
+    pub(crate) fn is_current(&self) -> bool {
+        self.is_draining(&lock(&self.0.inbox))
+    }
+
+    /// Has a worker call `callback` when the work before it is over, with how that went. Later
+    /// commands wait for it, and fail if it does.
+    #[inline]
+    pub fn call(&self, callback: impl FnOnce(Result<()>) -> Result<()> + Send + 'static) {
+        let mut callback = Some(callback);
+        let once = move |so_far| callback.take().map_or(Ok(()), |callback| callback(so_far));
+        self.0.submit(Step::Call(smallbox!(once)));
+    }
+
+    /// Submits [`Place::copy_from`]. Either end may be on any device.
+    ///
+    /// # Safety
+    /// As for that, until the copy is done.
+    #[inline]
+    pub unsafe fn copy(
+        &self,
+        to: Place<'_>,
+        from: Place<'_>,
+        len: usize,
+        axes: &[Axis],
+    ) -> Result<()> {
+        if !to.check_copy(from, len, axes)? {
+            return Ok(());
+        }
+        let mut result = Ok(());
+        if let Some(first) = self.device().transfer(to, from, len) {
+            self.0.submit_with(|inbox| {
+                result = strided::commands(first, axes, |command| {
+                    inbox.push(Step::Command(command));
+                    Ok(())
+                });
+            });
+        } else {
+            let (to, from, axes) = (to.detach(), from.detach(), axes.to_vec());
+            self.call(move |so_far| {
+                // SAFETY: the caller's contract.
+                so_far.and_then(|()| unsafe { to.place().copy_from(from.place(), len, &axes) })
+            });
+        }
+        result
+    }
+
+    /// Submits [`Place::fill`].
+    ///
+    /// # Safety
+    /// As for that, until the fill is done.
+    #[inline]
+    pub unsafe fn fill(&self, to: Place<'_>, byte: u8, len: usize) -> Result<()> {
+        to.check(Some(len))?;
+        if len > 0 && to.is_on(self.device()) {
+            self.0.submit(Step::Command(Command::Fill { to: DeviceAddr(to.addr()), len, byte }));
+        } else {
+            let to = to.detach();
+            // SAFETY: the caller's contract.
+            self.call(move |so_far| so_far.and_then(|()| unsafe { to.place().fill(byte, len) }));
+        }
+        Ok(())
+    }
+
+    /// Submits [`Device::run`], and leaves `construct` empty. The table changes when it runs.
+    ///
+    /// # Safety
+    /// As for that, until the construct is done.
+    pub unsafe fn run(&self, operation: &Operation, construct: &mut Construct) {
+        self.0.submit_with(|inbox| match *operation {
+            // With nothing to map it is a plain command, which the back end takes with others.
+            Operation::Launch(kernel, geometry) if construct.is_bare() => {
+                let first = inbox.values.len();
+                inbox.values.extend(construct.args.drain(..).filter_map(Arg::value));
+                inbox.push(Step::Command(Command::Launch {
+                    kernel,
+                    geometry,
+                    args: first..inbox.values.len(),
+                }));
+            }
+            _ => {
+                let mut job = inbox
+                    .spare
+                    .pop()
+                    .unwrap_or_else(|| Box::new((*operation, Construct::default())));
+                job.0 = *operation;
+                std::mem::swap(&mut job.1, construct);
+                inbox.push(Step::Construct(job));
+            }
+        });
+    }
+}

@@ -1,0 +1,134 @@
+//! Queues, their workers, events and interop objects. A lost wake-up is a reported deadlock,
+//! and steps that are not ordered race on the journal.
+
+use std::sync::Arc;
+
+use davit_engine::interop::{Interop, Request};
+use davit_engine::*;
+use loom::cell::UnsafeCell;
+
+use crate::mock::Mock;
+use crate::{explore, race};
+
+#[derive(Default)]
+struct Journal(UnsafeCell<Vec<u8>>);
+
+// SAFETY: loom fails the model on any access that is not ordered.
+unsafe impl Sync for Journal {}
+
+impl Journal {
+    fn write(&self, entry: u8) {
+        // SAFETY: as for `Sync`.
+        self.0.with_mut(|entries| unsafe { (*entries).push(entry) });
+    }
+
+    fn read(&self) -> Vec<u8> {
+        // SAFETY: as for `Sync`.
+        self.0.with(|entries| unsafe { (*entries).clone() })
+    }
+}
+
+struct World {
+    runtime: Runtime,
+    journal: Arc<Journal>,
+    queue: Queue,
+}
+
+impl World {
+    fn submit(&self, queue: &Queue, entry: u8) {
+        let journal = Arc::clone(&self.journal);
+        queue.call(move |so_far| so_far.map(|()| journal.write(entry)));
+    }
+}
+
+fn model(preemptions: usize, body: fn(&Arc<World>)) {
+    explore(preemptions, move || {
+        let mock = Mock::new();
+        let runtime = mock.runtime();
+        let queue = Queue::new(&runtime.devices()[0]);
+        // With one worker and one busy queue, or two and two, the watcher and its clock stay out.
+        let world = Arc::new(World { runtime, journal: Arc::default(), queue });
+        body(&world);
+        mock.workers().stop();
+    });
+}
+
+#[test]
+fn a_submit_wakes_a_worker_that_is_going_to_sleep() {
+    model(3, |world| {
+        for entry in [1, 2] {
+            world.submit(&world.queue, entry);
+            world.queue.synchronize().unwrap();
+            assert_eq!(
+                (world.journal.read().last(), world.queue.query()),
+                (Some(&entry), Ok(true))
+            );
+        }
+    });
+}
+
+#[test]
+fn two_threads_submit_to_one_queue() {
+    model(2, |world| {
+        race(world, |world| world.submit(&world.queue, 1), |world| world.submit(&world.queue, 2));
+        world.queue.synchronize().unwrap();
+        assert_eq!(world.journal.read().iter().sum::<u8>(), 3);
+    });
+}
+
+#[test]
+fn a_wait_follows_its_record_although_the_event_is_destroyed() {
+    model(2, |world| {
+        let (other, event) = (Queue::new(world.queue.device()), Event::default());
+        world.submit(&world.queue, 1);
+        world.queue.record(&event);
+        other.wait_for(&event);
+        drop(event);
+        world.submit(&other, 2);
+        other.synchronize().unwrap();
+        assert_eq!(world.journal.read(), [1, 2]);
+    });
+}
+
+#[test]
+fn a_record_against_a_wait_and_a_destroy() {
+    model(2, |world| {
+        let handle = world.runtime.events().insert(Event::default()).unwrap();
+        // On the same queue, so a wait that got ahead of its record would never end.
+        let wait = move |world: &World| {
+            world.queue.wait_for(&world.runtime.events().remove(handle).unwrap())
+        };
+        let _ = race(world, wait, |world| {
+            world.runtime.events().get(handle).map(|event| world.queue.record(&event))
+        });
+        assert_eq!(world.queue.synchronize(), Ok(()));
+    });
+}
+
+#[test]
+fn a_failure_is_reported_once() {
+    model(2, |world| {
+        world.queue.call(|_| Err(Error::invalid("as the model intends")));
+        let (a, b) =
+            race(world, |world| world.queue.synchronize(), |world| world.queue.synchronize());
+        assert_ne!(a.is_ok(), b.is_ok());
+    });
+}
+
+#[test]
+fn a_callback_against_a_release_runs_once_or_is_refused() {
+    model(2, |world| {
+        let request = Request { has_queue: true, preferences: &[] };
+        let interop = Interop::new(&world.runtime, world.queue.device(), request).unwrap();
+        world.submit(interop.queue().unwrap(), 1);
+        let handle = world.runtime.interops().insert(interop).unwrap();
+        let add = move |world: &World| {
+            let journal = Arc::clone(&world.journal);
+            world.runtime.interops().get(handle)?.on_completion(move || journal.write(2))
+        };
+        let release =
+            |world: &World| world.runtime.release_interop(handle).map(|()| world.journal.read());
+        let (added, seen) = race(world, add, release);
+        assert_eq!(seen, Ok(if added.is_ok() { vec![1, 2] } else { vec![1] }));
+    });
+}
