@@ -49,7 +49,7 @@ int main(int argc, char **argv) {
     __tgt_target_kernel(0, 0, 1, 1, elf, args);
   }
   WHEN("late") {
-#pragma omp target update to(present : table[4 : 5]) nowait
+#pragma omp target update to(present : p[4 : 50000]) nowait
 #pragma omp taskwait
   }
   WHEN("frees") {

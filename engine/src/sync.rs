@@ -23,6 +23,7 @@ mod imp {
     pub(crate) use std::sync::{Condvar, Mutex, MutexGuard};
     pub(crate) use std::thread;
 
+    use std::cell::Cell;
     use std::sync::atomic::AtomicU32;
     use std::time::{Duration, Instant};
 
@@ -60,21 +61,40 @@ mod imp {
         let _ = futex::wait(low_half(word), futex::Flags::PRIVATE, seen as u32, limit.as_ref());
     }
 
-    /// Polls `ready` for about as long as a sleep and a wake-up would take, and says whether
-    /// it came true. Yields between polls, since the thread it waits for may need this core.
+    /// Polls `ready` for about as long as a sleep and a wake-up would take, and says whether it
+    /// came true. Yields between polls, since the thread it waits for may need this core.
+    ///
+    /// A yield to a thread that spins, as libomp's do, gives away a whole time slice. After such
+    /// a yield the caller is left to sleep at once for a while: a sleeper gets its core back.
     pub(crate) fn linger(mut ready: impl FnMut() -> bool) -> bool {
         const PATIENCE: Duration = Duration::from_micros(50);
+        const TIME_SLICE: Duration = Duration::from_micros(500);
+        thread_local!(static CROWDED_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) });
         let start = Instant::now();
-        while start.elapsed() < PATIENCE {
-            for _ in 0..8 {
-                if ready() {
-                    return true;
-                }
-                (0..4).for_each(|_| std::hint::spin_loop());
+        if CROWDED_UNTIL.get().is_some_and(|until| start < until) {
+            return false;
+        }
+        loop {
+            if spin(&mut ready) {
+                return true;
             }
             thread::yield_now();
+            let waited = start.elapsed();
+            if waited > TIME_SLICE {
+                CROWDED_UNTIL.set(Some(start + 50 * waited.min(20 * TIME_SLICE)));
+            }
+            if waited > PATIENCE {
+                return ready();
+            }
         }
-        false
+    }
+
+    /// Polls `ready` for about a microsecond, and says whether it came true.
+    pub(crate) fn spin(mut ready: impl FnMut() -> bool) -> bool {
+        (0..48).any(|_| {
+            std::hint::spin_loop();
+            ready()
+        })
     }
 
     /// Wakes the threads in [`sleep_on`].
@@ -124,6 +144,8 @@ mod imp {
         std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, thread::current().id())
             as usize
     }
+
+    pub(crate) use linger as spin;
 
     pub(crate) fn linger(_ready: impl FnMut() -> bool) -> bool {
         false

@@ -44,6 +44,7 @@ macro_rules! entries {
 
 entries! {
     default_device = c"omp_get_default_device": extern "C" fn() -> i32;
+    team_size = c"omp_get_num_threads": extern "C" fn() -> i32;
     in_final = c"omp_in_final": extern "C" fn() -> i32;
     thread_number = c"__kmpc_global_thread_num": unsafe extern "C" fn(*const Ident) -> i32;
     has_task_team = c"__kmpc_omp_has_task_team": unsafe extern "C" fn(i32) -> bool;

@@ -29,17 +29,8 @@ fn handle_slot() -> Option<&'static mut *mut c_void> {
     }
 }
 
-fn start(
-    slot: &mut *mut c_void,
-    device: &Arc<Device>,
-    location: usize,
-    submit: impl FnOnce(&Queue),
-) -> Result<()> {
-    let pending = runtime()?.pending().start(device, location, submit)?;
+fn detach(slot: &mut *mut c_void, pending: Handle) {
     *slot = std::ptr::without_provenance_mut(pending.0 as usize);
-    // Short work is over sooner than libomp could come back for it.
-    poll(slot);
-    Ok(())
 }
 
 fn poll(slot: &mut *mut c_void) {
@@ -65,7 +56,7 @@ pub fn finish_on_queue(
         submit(&queue);
         return queue.synchronize();
     };
-    start(slot, device, location, submit)
+    runtime()?.pending().start(device, location, submit).map(|pending| detach(slot, pending))
 }
 
 /// Carries out a construct; a `nowait` one, where possible, after this returns.
@@ -80,15 +71,18 @@ pub unsafe fn run(
     construct: &mut Construct,
     context: &mut Context,
 ) -> Result<()> {
+    let Some(slot) = call.nowait.then(handle_slot).flatten() else {
+        // SAFETY: the caller's contract.
+        return unsafe { device.run(operation, construct, context) };
+    };
+    // Most of the threads that run these tasks stay free to start and finish others.
+    let may_detain = libomp().map_or(0, |libomp| ((libomp.team_size)() as usize).saturating_sub(1) / 2);
+    let (pending, location) = (runtime()?.pending(), call.location.expose_provenance());
     // SAFETY: the caller's contract.
-    unsafe {
-        match call.nowait.then(handle_slot).flatten() {
-            Some(slot) => start(slot, device, call.location.expose_provenance(), |queue| {
-                queue.run(operation, construct)
-            }),
-            None => device.run(operation, construct, context),
-        }
+    if let Some(pending) = unsafe { pending.run(device, (operation, construct), location, may_detain, context)? } {
+        detach(slot, pending);
     }
+    Ok(())
 }
 
 /// The dependences that `count` depend objects stand for.

@@ -22,7 +22,7 @@ fn run(mistake: &str, variables: &[(&str, &str)]) -> Outcome {
 #[case("device", &["misuse.c:25", "no device 9", "count is 4"])]
 #[case("exhausted", &["misuse.c:28", "device 0", "out of device memory", "'p[0:huge]'"])]
 #[case("negative", &["misuse.c:31", "'p[0:negative]'", "-8 bytes"])]
-#[case("late", &["misuse.c:52", "device 0", "'table[4:5]'", "must be present"])]
+#[case("late", &["misuse.c:52", "device 0", "'p[4:50000]'", "must be present"])]
 #[case("version", &["unknown ABI version 77"])]
 #[case("entries", &["unknown offload ABI version", "version 9"])]
 #[case("architecture", &["device 0", "another architecture", "NVIDIA"])]

@@ -3,22 +3,21 @@
 #include <omp.h>
 #include <unistd.h>
 
-// libomp has eight helper threads. If a construct held on to one, these could never all meet.
-static void more_kernels_are_in_flight_than_libomp_has_helpers(void) {
-  enum { KERNELS = 40 };
+// libomp has eight helper threads. If each construct held on to one, more could never all meet.
+static void kernels_meet(int count) {
   int arrived = 0;
 #pragma omp target data map(tofrom : arrived)
   {
-    for (int i = 0; i < KERNELS; i++) {
+    for (int i = 0; i < count; i++) {
 #pragma omp target nowait map(alloc : arrived)
       {
         __atomic_add_fetch(&arrived, 1, __ATOMIC_ACQ_REL);
-        while (__atomic_load_n(&arrived, __ATOMIC_ACQUIRE) < KERNELS) usleep(100);
+        while (__atomic_load_n(&arrived, __ATOMIC_ACQUIRE) < count) usleep(100);
       }
     }
 #pragma omp taskwait
   }
-  CHECK(arrived == KERNELS);
+  CHECK(arrived == count);
 }
 
 static void a_kernel_forks_a_full_team(void) {
@@ -64,7 +63,9 @@ static void an_included_task_is_over_when_it_returns(void) {
 int main(void) {
   // Its helper threads are what makes libomp defer a task outside a team, and even in a final task.
   int has_helpers = !getenv("LIBOMP_USE_HIDDEN_HELPER_TASK");
-  if (has_helpers) more_kernels_are_in_flight_than_libomp_has_helpers();
+  // Alone it is brief, which tempts the runtime to run it on the helper thread next time.
+  for (int i = 0; i < 100; i++) kernels_meet(1);
+  if (has_helpers) kernels_meet(40);
   a_kernel_forks_a_full_team();
   slow_data_constructs_finish_in_order();
 #pragma omp parallel num_threads(3)

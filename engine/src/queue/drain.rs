@@ -128,21 +128,15 @@ impl Job for Shared {
     fn run(self: Arc<Self>) {
         // A worker that parked the queue may still be on its way out.
         let drain = &mut *lock(&self.drain.0);
-        let workers = self.device.backend.workers();
         let mut inbox = lock(&self.inbox);
         inbox.worker = Some(sync::thread_token());
         loop {
             if drain.steps.is_empty() {
-                if inbox.steps.is_empty() {
-                    // More is often on its way, and finding us here saves it a dispatch.
-                    self.has_mail.0.store(false, Relaxed);
-                    drop(inbox);
-                    sync::linger(|| self.has_mail.0.load(Relaxed) || workers.is_wanted());
-                    inbox = lock(&self.inbox);
-                }
+                inbox = self.await_mail(inbox);
                 if inbox.steps.is_empty() {
                     return self.retire(&mut inbox, drain);
                 }
+                inbox.streak = inbox.streak.saturating_add(1);
                 drain.values.clear();
                 std::mem::swap(&mut drain.steps, &mut inbox.steps);
                 std::mem::swap(&mut drain.values, &mut inbox.values);
@@ -160,6 +154,24 @@ impl Job for Shared {
 }
 
 impl Shared {
+    /// Gives more steps a moment to arrive. Finding us here saves them a dispatch.
+    fn await_mail<'a>(&'a self, inbox: MutexGuard<'a, Inbox>) -> MutexGuard<'a, Inbox> {
+        // Taking a stream of steps one by one would cost its submitter a cache miss for each.
+        let (is_empty, is_trickle) = (inbox.steps.is_empty(), inbox.streak > 4 && inbox.steps.len() < 64);
+        if !is_empty && !is_trickle {
+            return inbox;
+        }
+        self.has_mail.0.store(!is_empty, Relaxed);
+        self.is_awaited.0.store(false, Relaxed);
+        drop(inbox);
+        let workers = self.device.backend.workers();
+        if is_trickle {
+            (0..4).any(|_| sync::spin(|| self.is_awaited.0.load(Relaxed) || workers.is_wanted()));
+        }
+        sync::linger(|| self.has_mail.0.load(Relaxed) || workers.is_wanted());
+        lock(&self.inbox)
+    }
+
     /// Makes the queue idle (rule 2).
     fn retire(&self, inbox: &mut Inbox, drain: &mut Drain) {
         inbox.worker = None;

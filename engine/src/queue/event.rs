@@ -57,7 +57,10 @@ impl Queue {
         // The event stays locked until the marker is in the queue. Otherwise another thread
         // could make this queue wait for it, ahead of it.
         let mut markers = lock(&event.0);
-        let is_due = self.0.append(|inbox| inbox.push(Step::Record(markers.fresh())));
+        let is_due = self.0.append(|inbox| {
+inbox.streak = 0;
+inbox.push(Step::Record(markers.fresh()));
+});
         drop(markers);
         self.0.start_if(is_due);
     }

@@ -46,6 +46,8 @@ struct Shared {
     inbox: Mutex<Inbox>,
     /// Raised when the inbox stops being empty, for a worker that lingers. Only a hint.
     has_mail: Padded<AtomicBool>,
+    /// Raised when somebody may be about to wait for what is in the inbox. Only a hint.
+    is_awaited: Padded<AtomicBool>,
     drain: Padded<Mutex<drain::Drain>>,
 }
 
@@ -72,6 +74,8 @@ struct Inbox {
     active: Option<usize>,
     /// The thread that is draining it.
     worker: Option<usize>,
+    /// Times that the worker has emptied it since the last record or synchronize.
+    streak: u32,
     error: Option<Error>,
     reports: Markers,
     spare: drain::Spare,
@@ -124,8 +128,8 @@ impl Shared {
 impl Queue {
     /// A new queue. It has no thread of its own, and costs only memory while it is idle.
     pub fn new(device: &Arc<Device>) -> Self {
-        let (inbox, has_mail, drain) = Default::default();
-        Self(Arc::new(Shared { device: Arc::clone(device), inbox, has_mail, drain }))
+        let (inbox, has_mail, is_awaited, drain) = Default::default();
+        Self(Arc::new(Shared { device: Arc::clone(device), inbox, has_mail, is_awaited, drain }))
     }
 
     /// The device whose workers drain it.
@@ -154,6 +158,7 @@ impl Queue {
     /// after which the queue runs commands again.
     pub fn synchronize(&self) -> Result<()> {
         let mut inbox = lock(&self.0.inbox);
+        inbox.streak = 0;
         if inbox.unfinished == 0 {
             return inbox.error.take().map_or(Ok(()), Err);
         }
@@ -163,6 +168,7 @@ impl Queue {
         let marker = inbox.reports.fresh();
         inbox.push(Step::Report(Arc::clone(&marker)));
         self.0.has_mail.0.store(true, Relaxed);
+        self.0.is_awaited.0.store(true, Relaxed);
         drop(inbox);
         marker.wait(None).expect("the wait had no limit").map(drop)
     }
