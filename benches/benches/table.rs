@@ -33,11 +33,12 @@ impl Ranges for Table {
 
     fn insert(&self, record: Record, (leaves, participant): &mut Self::Local) {
         self.insert(record, &participant.pin(), leaves).unwrap();
+        leaves.relieve();
     }
 
     fn remove(&self, record: Record, (leaves, participant): &mut Self::Local) {
         assert!(self.remove(record, &participant.pin(), leaves));
-        leaves.relieve(participant);
+        leaves.relieve();
     }
 }
 

@@ -39,10 +39,10 @@ impl DeviceAddr {
 pub struct HostRange(pub(crate) Span);
 
 impl HostRange {
-    /// `len` bytes from `begin`, unless that would wrap.
+    /// `len` bytes from `begin`, unless that would wrap or reach the last address.
     #[inline]
     pub fn new(begin: HostAddr, len: usize) -> Option<Self> {
-        Some(Self(Span { begin: begin.0, end: begin.0.checked_add(len)? }))
+        Some(Self(Span { begin: begin.0, end: begin.0.checked_add(len).filter(|&end| end < usize::MAX)? }))
     }
 
     /// The empty range at `addr`.

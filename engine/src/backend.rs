@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use std::fmt;
 
 use crate::addr::{DeviceAddr, HostRange};
-use crate::command::{Batch, KernelId};
+use crate::command::{Batch, KernelId, Transfer};
 use crate::error::Result;
 use crate::workers::Workers;
 
@@ -143,6 +143,15 @@ pub unsafe trait Backend: Send + Sync {
     /// Until the batch is done, the memory that it names is valid and its kernels are loaded.
     /// The kernels are sound to call with their arguments.
     unsafe fn submit(&self, batch: &Batch) -> Result<Progress>;
+
+    /// Makes a copy at once, as a batch of its own, if the device gains nothing from batching
+    /// and cannot fail. Says whether it did.
+    ///
+    /// # Safety
+    /// As for [`Self::submit`].
+    unsafe fn copy_now(&self, _copy: &Transfer) -> bool {
+        false
+    }
 
     /// Waits for the batch that answered [`Progress::Pending`] with this token.
     fn wait(&self, _token: u64) -> Result<()> {

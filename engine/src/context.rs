@@ -6,7 +6,7 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::mem::ManuallyDrop;
+use std::ptr::{NonNull, null_mut};
 use std::sync::OnceLock;
 
 use crate::arena::Owned;
@@ -32,18 +32,22 @@ struct Frame {
     context: Context,
     construct: Construct,
     /// A kernel that runs on its caller's thread may call in again, and needs a frame too.
-    next: Option<Box<Frame>>,
+    next: *mut Frame,
 }
 
 thread_local! {
-    /// The frames that are not in use.
-    static FRAMES: ManuallyDrop<Cell<Option<Box<Frame>>>> = const { ManuallyDrop::new(Cell::new(None)) };
+    /// The frames that are not in use. One whose call panics is leaked, in whatever state it is.
+    static FREE: Cell<*mut Frame> = const { Cell::new(null_mut()) };
 }
 
 #[cold]
-fn new_frame() -> Box<Frame> {
+fn new_frame() -> NonNull<Frame> {
     extern "C" fn at_thread_exit(_: *mut c_void) {
-        drop(FRAMES.with(|frames| frames.take()));
+        while let Some(frame) = NonNull::new(FREE.get()) {
+            // SAFETY: it came from a `Box`, and is not in use.
+            let frame = unsafe { Box::from_raw(frame.as_ptr()) };
+            FREE.set(frame.next);
+        }
     }
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
     let key = KEY.get_or_init(|| {
@@ -55,7 +59,7 @@ fn new_frame() -> Box<Frame> {
         // SAFETY: the key is valid. The value only has to be non-null for the destructor to run.
         unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
     }
-    Box::default()
+    Box::leak(Box::<Frame>::default()).into()
 }
 
 #[inline(always)]
@@ -64,31 +68,29 @@ fn with_frame<R>(body: impl FnOnce(&mut Frame) -> R) -> R {
         // Its threads share one set of thread-locals.
         return body(&mut Frame::default());
     }
-    FRAMES.with(|frames| {
-        let mut frame = frames.take().unwrap_or_else(new_frame);
-        if frame.next.is_some() {
-            frames.set(frame.next.take());
-        }
-        let result = body(&mut frame);
-        if let Some(others) = frames.take() {
-            frame.next = Some(others);
-        }
-        std::mem::forget(frames.replace(Some(frame)));
+    // SAFETY: the slot has no destructor, so it lasts as long as this thread.
+    let free = unsafe { &*FREE.with(std::ptr::from_ref) };
+    let frame = NonNull::new(free.get()).unwrap_or_else(new_frame).as_ptr();
+    // SAFETY: a frame is on the list or lent to one call, and only this thread's calls.
+    unsafe {
+        free.set((*frame).next);
+        let result = body(&mut *frame);
+        (*frame).next = free.replace(frame);
         result
-    })
+    }
 }
 
 impl Context {
     /// Calls `body` with this thread's context.
     #[inline(always)]
     pub fn with<R>(body: impl FnOnce(&mut Self) -> R) -> R {
-        with_frame(|frame| body(&mut frame.context))
+        with_frame(#[inline(always)] |frame| body(&mut frame.context))
     }
 
     /// Also lends `body` an empty construct whose buffers are reused from call to call.
     #[inline(always)]
     pub fn with_construct<R>(body: impl FnOnce(&mut Construct, &mut Self) -> R) -> R {
-        with_frame(|frame| {
+        with_frame(#[inline(always)] |frame| {
             let result = body(&mut frame.construct, &mut frame.context);
             frame.construct.clear();
             result

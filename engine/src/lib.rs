@@ -29,6 +29,7 @@ mod safe;
 mod strided;
 mod sync;
 pub mod table;
+mod trylock;
 mod workers;
 
 pub use addr::{DeviceAddr, HostAddr, HostRange};

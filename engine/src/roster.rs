@@ -14,24 +14,37 @@ struct Members<T> {
 #[derive(Default)]
 pub(crate) struct Roster<T>(Arc<Mutex<Members<T>>>);
 
-/// One thread's values, one for each roster that it has used.
+/// One thread's values, one for each roster that it has used. The latest is first.
 #[derive(Default)]
 pub(crate) struct Seats<T>(Vec<Seat<T>>);
 
 struct Seat<T> {
     roster: Weak<Mutex<Members<T>>>,
+    /// Its address, which the weak pointer keeps unique.
+    key: usize,
     value: Arc<T>,
 }
 
 impl<T: Default> Roster<T> {
-    #[inline]
+    #[inline(always)]
     pub fn own<'s>(&self, seats: &'s mut Seats<T>) -> &'s T {
-        let found = seats.0.iter().position(|seat| seat.roster.as_ptr() == Arc::as_ptr(&self.0));
-        let index = found.unwrap_or_else(|| self.join(seats));
-        &seats.0[index].value
+        if !seats.0.first().is_some_and(|seat| self.has(seat)) {
+            self.put_first(seats);
+        }
+        &seats.0[0].value
+    }
+
+    #[inline(always)]
+    fn has(&self, seat: &Seat<T>) -> bool {
+        seat.key == Arc::as_ptr(&self.0).addr()
     }
 
     #[cold]
+    fn put_first(&self, seats: &mut Seats<T>) {
+        let index = seats.0.iter().position(|seat| self.has(seat)).unwrap_or_else(|| self.join(seats));
+        seats.0.swap(0, index);
+    }
+
     fn join(&self, seats: &mut Seats<T>) -> usize {
         seats.0.retain(|seat| seat.roster.strong_count() > 0);
         let mut members = lock(&self.0);
@@ -40,7 +53,7 @@ impl<T: Default> Roster<T> {
             members.all.push(Arc::clone(&value));
             value
         });
-        seats.0.push(Seat { roster: Arc::downgrade(&self.0), value });
+        seats.0.push(Seat { roster: Arc::downgrade(&self.0), key: Arc::as_ptr(&self.0).addr(), value });
         seats.0.len() - 1
     }
 

@@ -17,6 +17,28 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[repr(align(64))]
 pub(crate) struct Padded<T>(pub T);
 
+/// Starts to fetch every cache line of a value, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch<T>(value: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in (0..size_of::<T>()).step_by(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 has the instruction, and it accepts any address.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(value.cast::<i8>().wrapping_add(offset)) };
+    }
+}
+
+/// A static that is made at first use; under loom, afresh for each execution.
+macro_rules! shared_static {
+    (static $name:ident: $type:ty = $value:expr;) => {
+        #[cfg(not(loom))]
+        static $name: std::sync::LazyLock<$type> = std::sync::LazyLock::new(|| $value);
+        #[cfg(loom)]
+        loom::lazy_static!(static ref $name: $type = $value;);
+    };
+}
+pub(crate) use shared_static;
+
 #[cfg(not(loom))]
 mod imp {
     pub(crate) use std::sync::atomic::{AtomicU64, AtomicUsize};

@@ -45,7 +45,7 @@ fn fight<const W: usize>() {
                 assert!(table.remove(record, &guard, &mut leaves));
             }
             drop(guard);
-            leaves.relieve(&participant);
+            leaves.relieve();
         }
     };
     std::thread::scope(|scope| (1..=8).for_each(|me| drop(scope.spawn(move || contend(me)))));

@@ -56,7 +56,11 @@ impl World {
         let mut construct = Construct::default();
         construct.items.push(Item::new(self.range, flags));
         // SAFETY: the range is ours, and loom runs one thread at a time.
-        unsafe { self.runtime.devices()[0].run(&operation, &construct, context) }
+        unsafe {
+            let device = &self.runtime.devices()[0];
+            let is_done = device.try_shortcut(&operation, &construct.items[0], context)?;
+            if is_done { Ok(()) } else { device.run(&operation, &construct, context) }
+        }
     }
 
     /// The device copy, as a kernel would reach it.

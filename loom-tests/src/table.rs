@@ -139,9 +139,10 @@ fn a_look_up_during_reclamation() {
         let mut us = Thread::default();
         let table = us.table_of(1);
         let write = |table: &Table| {
-            // Each write retires a leaf and flushes, and takes whichever leaf is ripe.
+            // The second round writes over the leaves that the first retired, if they are ripe.
             for _ in 0..2 {
                 assert!(us.insert(table, record(1, 2)) && us.remove(table, record(1, 2)));
+                us.leaves.relieve();
             }
             REUSED.fetch_or(us.leaves.reclaimed() > 0, Relaxed);
         };

@@ -11,7 +11,7 @@ use std::alloc::Layout;
 use std::ffi::CStr;
 
 use davit_engine::backend::{Module, Progress};
-use davit_engine::command::{Batch, Command};
+use davit_engine::command::{Batch, Command, Transfer};
 use davit_engine::{
     Backend, DeviceAddr, HostRange, MemoryKind, Placement, Properties, Result, Workers,
 };
@@ -102,6 +102,12 @@ unsafe impl Backend for Cpu {
     unsafe fn load(&self, image: Vec<u8>, number: usize) -> Result<Box<dyn Module>> {
         // SAFETY: the caller's contract is the same.
         Ok(Box::new(unsafe { image::Image::load(image, number, &self.options) }?))
+    }
+
+    unsafe fn copy_now(&self, copy: &Transfer) -> bool {
+        // SAFETY: the caller says that the memory is valid.
+        unsafe { memory::copy(*copy) };
+        true
     }
 
     unsafe fn submit(&self, batch: &Batch) -> Result<Progress> {

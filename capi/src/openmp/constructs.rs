@@ -1,8 +1,9 @@
 //! `target`, `target data`, `target enter data`, `target exit data` and `target update`.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
-use davit_engine::{Arg, Cause, Context, Geometry, HostAddr, Operation, Result, Value};
+use davit_engine::{Arg, Cause, Context, Device, Geometry, HostAddr, Operation, Result, Value};
 
 use super::abi::{Columns, Ident, KernelArgs, Mapper, map};
 use super::rows::{Directive, Rows};
@@ -20,40 +21,47 @@ pub struct Call {
 }
 
 impl Call {
+    /// The directive is a constant so that each entry point has its own copy of the shortcut.
+    ///
     /// # Safety
     /// The location and the rows are the compiler's, so the memory is the program's to map.
     #[inline(always)]
-    pub unsafe fn data(self, directive: Directive, rows: Rows) {
-        let body = || {
-            let Some(device) = devices::for_construct(self.device)? else { return Ok(()) };
-            let operation = match directive {
-                Directive::Exit => Operation::Exit,
-                Directive::Update => Operation::Update,
-                Directive::Enter | Directive::Target => Operation::Enter,
-            };
-            Context::with_construct(|construct, context| {
-                let returns_addresses =
-                    rows.translate(directive, construct)? && directive == Directive::Enter;
-                let nowait = self.nowait && !returns_addresses;
-                // SAFETY: the caller's contract.
-                unsafe {
-                    tasks::run(Self { nowait, ..self }, device, &operation, construct, context)?
-                };
-                if returns_addresses {
-                    for (index, row) in
-                        rows.iter().enumerate().filter(|(_, row)| row.has(map::RETURN_PARAM))
-                    {
-                        // SAFETY: the caller's contract.
-                        let base = unsafe { row.pointer_value() };
-                        let translated = device.translate_pointer(base, row.begin, context);
-                        rows.set_base(index, translated.map_or(base.0, |addr| addr.0));
-                    }
-                }
-                Ok(())
-            })
-        };
+    pub unsafe fn data<const DIRECTIVE: u8>(self, rows: Rows) {
+        let directive = Directive::ALL[usize::from(DIRECTIVE)];
         // SAFETY: the caller's contract.
-        unsafe { or_die(self.location, body) }
+        unsafe {
+            or_die(self.location, #[inline(always)] move || {
+                let Some(device) = devices::for_construct(self.device)? else { return Ok(()) };
+                let operation = directive.data_operation();
+                if let Some(item) = rows.only_item().filter(|_| !self.nowait)
+                    && Context::with(#[inline(always)] |context| device.try_shortcut(&operation, &item, context))?
+                {
+                    return Ok(());
+                }
+                self.planned_data(directive, device, &rows)
+            })
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::data`].
+    #[inline(never)]
+    unsafe fn planned_data(self, directive: Directive, device: &Arc<Device>, rows: &Rows) -> Result<()> {
+        Context::with_construct(#[inline(always)] |construct, context| {
+            let returns_addresses = rows.translate(directive, construct)? && directive == Directive::Enter;
+            let call = Self { nowait: self.nowait && !returns_addresses, ..self };
+            // SAFETY: the caller's contract.
+            unsafe { tasks::run(call, device, &directive.data_operation(), construct, context)? };
+            if returns_addresses {
+                for (index, row) in rows.iter().enumerate().filter(|(_, row)| row.has(map::RETURN_PARAM)) {
+                    // SAFETY: the caller's contract.
+                    let base = unsafe { row.pointer_value() };
+                    let translated = device.translate_pointer(base, row.begin, context);
+                    rows.set_base(index, translated.map_or(base.0, |addr| addr.0));
+                }
+            }
+            Ok(())
+        })
     }
 
     /// # Safety
@@ -67,7 +75,7 @@ impl Call {
         takes_environment: bool,
     ) -> Result<i32> {
         let Some(device) = devices::for_construct(self.device)? else { return Ok(RUN_ON_HOST) };
-        Context::with_construct(|construct, context| {
+        Context::with_construct(#[inline(always)] |construct, context| {
             let operation = Operation::Launch(device.kernel(HostAddr::of(key), context)?, geometry);
             if takes_environment {
                 construct.args.push(Arg::Value(Value::Word(0)));
@@ -139,7 +147,7 @@ macro_rules! data_calls {
         ) {
             let columns = Columns { bases, begins, sizes, types, names, mappers };
             // SAFETY: the compiler emits this call.
-            unsafe { Call { location, device, nowait: $nowait }.data(Directive::$directive, Rows::new(columns, count)) }
+            unsafe { Call { location, device, nowait: $nowait }.data::<{ Directive::$directive as u8 }>(Rows::new(columns, count)) }
         }
     )*}};
 }

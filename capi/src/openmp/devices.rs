@@ -17,14 +17,13 @@ const INVALID_DEVICE: i32 = -2;
 const HOST_UID: &CStr = c"HOST";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Offload {
+enum Offload {
     Disabled,
     Default,
     Mandatory,
 }
 
-#[inline]
-pub fn offload_policy() -> Result<Offload> {
+fn offload_policy() -> Result<Offload> {
     static POLICY: OnceLock<Result<Offload>> = OnceLock::new();
     let read = || {
         let mut policy = Offload::Default;
@@ -42,14 +41,20 @@ pub fn offload_policy() -> Result<Offload> {
 }
 
 /// The devices that OpenMP sees. The host's number is their count.
-#[inline]
+#[inline(always)]
 pub fn visible() -> Result<&'static [Arc<Device>]> {
-    let is_hidden = offload_policy()? == Offload::Disabled || registration::nothing_runs();
-    Ok(if is_hidden { &[] } else { runtime()?.devices() })
+    static OFFERED: OnceLock<&[Arc<Device>]> = OnceLock::new();
+    #[cold]
+    fn offer() -> Result<&'static [Arc<Device>]> {
+        let devices = if offload_policy()? == Offload::Disabled { &[] } else { runtime()?.devices() };
+        Ok(OFFERED.get_or_init(|| devices))
+    }
+    let devices = OFFERED.get().copied().map_or_else(offer, Ok)?;
+    Ok(if registration::nothing_runs() { &[] } else { devices })
 }
 
 /// The device that a routine's argument names; `None` for the host.
-#[inline]
+#[inline(always)]
 pub fn named(number: impl Into<i64>) -> Result<Option<&'static Arc<Device>>> {
     let (number, devices) = (number.into(), visible()?);
     match usize::try_from(number).ok().and_then(|index| devices.get(index)) {
@@ -61,7 +66,7 @@ pub fn named(number: impl Into<i64>) -> Result<Option<&'static Arc<Device>>> {
 }
 
 /// The device that a construct runs on; `None` for the host.
-#[inline]
+#[inline(always)]
 pub fn for_construct(number: i64) -> Result<Option<&'static Arc<Device>>> {
     if visible()?.is_empty() {
         return without_devices(number).map(|()| None);

@@ -42,7 +42,7 @@ macro_rules! data_calls {
         fn $name(device: i64, count: i32, bases: *mut usize, begins: *const usize, sizes: *const i64, types: *const u64) {
             let columns = Columns { bases, begins, sizes, types, names: null(), mappers: null() };
             // SAFETY: a compiler emits this call.
-            unsafe { Call { location: null(), device, nowait: false }.data(Directive::$directive, Rows::new(columns, count)) }
+            unsafe { Call { location: null(), device, nowait: false }.data::<{ Directive::$directive as u8 }>(Rows::new(columns, count)) }
         }
     )+)*}};
 }

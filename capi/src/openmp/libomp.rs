@@ -58,7 +58,7 @@ entries! {
 }
 
 /// `None` while the process has no libomp.
-#[inline]
+#[inline(always)]
 pub fn libomp() -> Option<&'static Libomp> {
     static FOUND: OnceLock<Libomp> = OnceLock::new();
     // Resolved outside the cell, because that takes the system loader's lock.

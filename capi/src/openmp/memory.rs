@@ -16,7 +16,7 @@ const FAILURE: i32 = -1;
 
 type Dependences = *const *const Dependence;
 
-#[inline]
+#[inline(always)]
 fn allocate(routine: &str, size: usize, device: i32, kind: MemoryKind) -> *mut c_void {
     or_report(routine, null_mut(), || match named(device)? {
         _ if size == 0 => Ok(null_mut()),
@@ -34,7 +34,7 @@ fn allocate(routine: &str, size: usize, device: i32, kind: MemoryKind) -> *mut c
 ///
 /// # Safety
 /// The program has finished with the memory.
-#[inline]
+#[inline(always)]
 unsafe fn free(routine: &str, block: *mut c_void, device: i32, kind: MemoryKind) {
     let addr = DeviceAddr(HostAddr::of(block).0);
     or_report(routine, (), || match named(device)? {

@@ -6,7 +6,7 @@
 use std::ffi::c_void;
 
 use davit_engine::{
-    Arg, Attach, Construct, Error, HostAddr, HostRange, Item, Label, MapFlags, Private, Result,
+    Arg, Attach, Construct, Error, HostAddr, HostRange, Item, Label, MapFlags, Operation, Private, Result,
     Value, When,
 };
 
@@ -14,6 +14,8 @@ use super::abi::{Columns, Mapper, map};
 use super::{names, sections};
 
 const POINTER: i64 = size_of::<usize>() as i64;
+/// A row without these bits is an item and nothing else.
+const SPECIAL: u64 = map::PTR_AND_OBJ | map::RETURN_PARAM | map::PRIVATE | map::LITERAL | map::ATTACH | map::NON_CONTIG;
 
 /// One list item, or one part of one.
 #[derive(Clone, Copy)]
@@ -26,13 +28,13 @@ pub struct Row {
 }
 
 impl Row {
-    #[inline]
+    #[inline(always)]
     pub fn has(&self, bits: u64) -> bool {
         self.bits & bits != 0
     }
 
     /// The engine's flags have the ABI's values.
-    #[inline]
+    #[inline(always)]
     pub fn flags(&self) -> MapFlags {
         MapFlags::from_bits_truncate(self.bits as u32)
     }
@@ -42,10 +44,10 @@ impl Row {
         ((self.bits >> map::MEMBER_OF_SHIFT) as usize).checked_sub(1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn range(&self, begin: HostAddr, size: i64) -> Result<HostRange> {
         let range = usize::try_from(size).ok().and_then(|size| HostRange::new(begin, size));
-        range.ok_or_else(|| self.invalid(&format!("its size, {size} bytes, is impossible")))
+        range.ok_or_else(|| impossible_size(self.label, self.base, size))
     }
 
     #[cold]
@@ -59,7 +61,7 @@ impl Row {
     ///
     /// # Safety
     /// The row is the compiler's.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn pointer_value(&self) -> HostAddr {
         if !self.has(map::PTR_AND_OBJ) {
             return self.base;
@@ -67,6 +69,12 @@ impl Row {
         // SAFETY: the base of such a row is the address of a pointer.
         HostAddr(unsafe { self.base.as_ptr::<usize>().read_unaligned() })
     }
+}
+
+/// It takes no row, so that rows can stay in registers.
+#[cold]
+fn impossible_size(label: Label, base: HostAddr, size: i64) -> Error {
+    Row { base, begin: base, size, bits: 0, label }.invalid(&format!("its size, {size} bytes, is impossible"))
 }
 
 /// A construct's rows, which are the compiler's and are valid while this is.
@@ -85,15 +93,29 @@ pub enum Directive {
     Target,
 }
 
+impl Directive {
+    pub const ALL: [Self; 4] = [Self::Enter, Self::Exit, Self::Update, Self::Target];
+
+    /// What it does to its data, before any kernel.
+    #[inline(always)]
+    pub fn data_operation(self) -> Operation {
+        match self {
+            Self::Exit => Operation::Exit,
+            Self::Update => Operation::Update,
+            Self::Enter | Self::Target => Operation::Enter,
+        }
+    }
+}
+
 impl Rows {
     /// # Safety
     /// The columns describe `count` rows as the compiler does, for as long as the result is used.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn new(columns: Columns, count: impl TryInto<usize>) -> Self {
         Self { columns, count: count.try_into().unwrap_or(0) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: usize) -> Row {
         assert!(index < self.count);
         let Columns { bases, begins, sizes, types, names, .. } = self.columns;
@@ -109,7 +131,7 @@ impl Rows {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn iter(&self) -> impl Iterator<Item = Row> {
         (0..self.count).map(|index| self.get(index))
     }
@@ -121,10 +143,19 @@ impl Rows {
         unsafe { *self.columns.bases.add(index) = base }
     }
 
-    #[inline]
+    #[inline(always)]
     fn mapper(&self, index: usize) -> Option<Mapper> {
         // SAFETY: the contract of `new`.
         (!self.columns.mappers.is_null()).then(|| unsafe { *self.columns.mappers.add(index) })?
+    }
+
+    /// The item, if the rows are just one ordinary one, as for `map(x)` or `map(p[2:4])`.
+    #[inline(always)]
+    pub fn only_item(&self) -> Option<Item> {
+        let is_single = self.count == 1 || (self.count == 2 && self.get(1).bits == map::ATTACH);
+        let row = (is_single && self.columns.mappers.is_null()).then(|| self.get(0)).filter(|row| !row.has(SPECIAL))?;
+        let range = HostRange::new(row.begin, row.size.try_into().ok()?)?;
+        Some(Item { range, base: row.base, flags: row.flags(), label: row.label })
     }
 
     /// Adds the rows to `construct`. Says whether any wants its device address back.
@@ -134,31 +165,46 @@ impl Rows {
         for index in 0..self.count {
             let row = self.get(index);
             all_bits |= row.bits;
-            let first = construct.items.len();
-            let arg = if row.has(map::LITERAL) {
-                if row.has(map::PTR_AND_OBJ) && directive == Directive::Target {
-                    add_capture(&row, construct)?;
-                }
+            let arg = if self.mapper(index).is_some() || row.has(SPECIAL & !(map::ATTACH | map::LITERAL)) {
+                let Some(arg) = self.add_special(index, directive, construct)? else { continue };
+                arg
+            } else if row.has(map::LITERAL) {
                 Arg::Value(Value::Word(row.base.0 as u64))
-            } else if row.has(map::PRIVATE) {
-                add_private(&row, construct)?
-            } else if row.has(map::NON_CONTIG) {
-                sections::add(self, &row, construct)?;
-                continue;
             } else {
-                let item = match self.mapper(index) {
-                    Some(mapper) => expand(mapper, &row, directive, construct)?,
-                    // SAFETY: the contract of `new`.
-                    None => unsafe { add(&row, directive, construct) }.map(|()| first)?,
-                };
+                let item = construct.items.len();
                 // SAFETY: the contract of `new`.
-                Arg::Mapped { item, base: unsafe { row.pointer_value() } }
+                unsafe { add(row, directive, construct)? };
+                Arg::Mapped { item, base: row.base }
             };
             if directive == Directive::Target && row.has(map::TARGET_PARAM) {
                 construct.args.push(arg);
             }
         }
         Ok(all_bits & map::RETURN_PARAM != 0)
+    }
+
+    /// Adds one of the rarer kinds of row. Returns what a kernel would be passed for it.
+    #[inline(never)]
+    fn add_special(&self, index: usize, directive: Directive, construct: &mut Construct) -> Result<Option<Arg>> {
+        let (row, first) = (self.get(index), construct.items.len());
+        Ok(Some(if row.has(map::LITERAL) {
+            if row.has(map::PTR_AND_OBJ) && directive == Directive::Target {
+                add_capture(&row, construct)?;
+            }
+            Arg::Value(Value::Word(row.base.0 as u64))
+        } else if row.has(map::PRIVATE) {
+            add_private(&row, construct)?
+        } else if row.has(map::NON_CONTIG) {
+            return sections::add(self, &row, construct).map(|()| None);
+        } else {
+            let item = match self.mapper(index) {
+                Some(mapper) => expand(mapper, &row, directive, construct)?,
+                // SAFETY: the contract of `new`.
+                None => unsafe { add(row, directive, construct) }.map(|()| first)?,
+            };
+            // SAFETY: the contract of `new`.
+            Arg::Mapped { item, base: unsafe { row.pointer_value() } }
+        }))
     }
 }
 
@@ -167,7 +213,7 @@ impl Rows {
 /// # Safety
 /// The row is the compiler's.
 #[inline(always)]
-unsafe fn add(row: &Row, directive: Directive, construct: &mut Construct) -> Result<()> {
+unsafe fn add(row: Row, directive: Directive, construct: &mut Construct) -> Result<()> {
     let attaches = matches!(directive, Directive::Enter | Directive::Target);
     if row.has(map::ATTACH) {
         // map(p[2:4]) in clang 22: a row for the section, then (&p, &p[2], ATTACH).
@@ -318,7 +364,7 @@ versioned! {
         expansion.pushed += 1;
         if expansion.result.is_ok() {
             // SAFETY: the row is the compiler's.
-            expansion.result = unsafe { add(&row, expansion.directive, expansion.construct) };
+            expansion.result = unsafe { add(row, expansion.directive, expansion.construct) };
         }
     }
 

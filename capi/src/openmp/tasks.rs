@@ -71,15 +71,24 @@ pub unsafe fn run(
     construct: &mut Construct,
     context: &mut Context,
 ) -> Result<()> {
-    let Some(slot) = call.nowait.then(handle_slot).flatten() else {
-        // SAFETY: the caller's contract.
-        return unsafe { device.run(operation, construct, context) };
-    };
+    // SAFETY: the caller's contract.
+    unsafe {
+        if call.nowait && let Some(slot) = handle_slot() {
+            return run_detached(slot, call, device, (operation, construct), context);
+        }
+        device.run(operation, construct, context)
+    }
+}
+
+/// # Safety
+/// As for [`run`].
+#[inline(never)]
+unsafe fn run_detached(slot: &mut *mut c_void, call: Call, device: &Arc<Device>, work: (&Operation, &mut Construct), context: &mut Context) -> Result<()> {
     // Most of the threads that run these tasks stay free to start and finish others.
     let may_detain = libomp().map_or(0, |libomp| ((libomp.team_size)() as usize).saturating_sub(1) / 2);
     let (pending, location) = (runtime()?.pending(), call.location.expose_provenance());
     // SAFETY: the caller's contract.
-    if let Some(pending) = unsafe { pending.run(device, (operation, construct), location, may_detain, context)? } {
+    if let Some(pending) = unsafe { pending.run(device, work, location, may_detain, context)? } {
         detach(slot, pending);
     }
     Ok(())

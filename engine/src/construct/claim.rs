@@ -6,7 +6,7 @@ use super::plan::{Claim, Patch, placement};
 use crate::addr::{DeviceAddr, HostAddr};
 use crate::backend::MemoryKind;
 use crate::error::{Cause, Error, Result};
-use crate::mapping::{Counts, Entry, Mapping, POINTER, Phase, Retained, Storage, User};
+use crate::mapping::{Counts, Entry, Heap, Mapping, POINTER, Phase, Retained, Storage, User};
 use crate::pool::Block;
 use crate::reclaim::Guard;
 
@@ -35,9 +35,17 @@ enum Attempt {
 /// The pin of one pass over the items. It is let go before anything slow.
 type Pin = Option<Guard>;
 
+#[inline(always)]
+fn pinned<'p>(pin: &'p mut Pin, heap: &Heap) -> &'p Guard {
+    match pin {
+        Some(guard) => guard,
+        None => pin.insert(heap.pin()),
+    }
+}
+
 impl Run<'_> {
     /// Claims the entry of each item. Claims from an earlier pass are kept and found again.
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim(&mut self, purpose: Purpose) -> Result<()> {
         let items = &self.construct.items;
         self.plan.targets.clear();
@@ -45,6 +53,7 @@ impl Run<'_> {
         let mut pin = None;
         let mut has_pointers = false;
         for (index, item) in items.iter().enumerate() {
+            self.plan.flags |= item.flags;
             if item.range.is_empty() {
                 has_pointers = true;
             } else if !self.claim_item(index, purpose, false, &mut pin)? {
@@ -54,11 +63,15 @@ impl Run<'_> {
         }
         // A pointer may refer to an entry that a later item creates.
         if has_pointers {
-            for index in (0..items.len()).filter(|&index| items[index].range.is_empty()) {
-                self.claim_item(index, purpose, false, &mut pin)?;
-            }
+            self.claim_each((0..items.len()).filter(|&index| items[index].range.is_empty()), purpose, &mut pin)?;
         }
         if purpose == Purpose::Enter { self.claim_attaches(&mut pin) } else { Ok(()) }
+    }
+
+    /// Claims items none of which can outgrow an earlier one.
+    #[inline(never)]
+    fn claim_each(&mut self, mut indices: impl Iterator<Item = usize>, purpose: Purpose, pin: &mut Pin) -> Result<()> {
+        indices.try_for_each(|index| self.claim_item(index, purpose, true, pin).map(drop))
     }
 
     /// Starts over, so that an item that contains another gets to create their entry.
@@ -69,9 +82,8 @@ impl Run<'_> {
         let mut order: Vec<usize> = (0..self.construct.items.len()).collect();
         order.sort_by_key(|&index| std::cmp::Reverse(self.construct.items[index].range.len()));
         let mut pin = None;
-        for index in order {
-            self.claim_item(index, Purpose::Enter, true, &mut pin)?;
-        }
+        self.plan.flags = self.construct.items.iter().map(|item| item.flags).collect();
+        self.claim_each(order.into_iter(), Purpose::Enter, &mut pin)?;
         self.claim_attaches(&mut pin)
     }
 
@@ -144,7 +156,7 @@ impl Run<'_> {
             }
         }
 
-        let guard = pin.get_or_insert_with(|| self.heap.pin());
+        let guard = pinned(pin, self.heap);
         let mappings = &self.device.mappings;
         let found = if item.range.is_empty() {
             mappings.find_pointee(item.range.begin(), guard, self.heap)
@@ -227,6 +239,7 @@ impl Run<'_> {
             Mapping { range, base: item.base, device: in_place, label: item.label, slab: None };
         let mut storage = Storage::InPlace;
         *pin = None;
+        self.heap.relieve();
         if !device.maps_in_place() || item.flags.contains(MapFlags::CLOSE) {
             let (block, addr) = self.allocate(item)?;
             (storage, mapping.device, mapping.slab) = (Storage::Pooled, addr, Some(block.slab()));
@@ -243,7 +256,7 @@ impl Run<'_> {
     }
 
     /// A block for a device copy of `item`, and where in it the copy starts.
-    #[inline]
+    #[inline(always)]
     pub(super) fn allocate(&mut self, item: &Item) -> Result<(Block, DeviceAddr)> {
         if item.range.begin() == HostAddr(0) && item.flags.intersects(MapFlags::TO | MapFlags::FROM)
         {
@@ -260,27 +273,27 @@ impl Run<'_> {
     }
 
     /// Works out which pointers may need attaching, and keeps their entries alive.
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim_attaches(&mut self, pin: &mut Pin) -> Result<()> {
         self.plan.patches.clear();
-        let created_any = self.plan.claims.iter().any(|claim| claim.created);
         for (index, attach) in self.construct.attaches.iter().enumerate() {
-            if created_any || attach.when != When::New {
-                self.claim_attach(index, pin.get_or_insert_with(|| self.heap.pin()))?;
+            if self.plan.has_created || attach.when != When::New {
+                let guard = pinned(pin, self.heap);
+                if let Some(holder) = self.device.mappings.containing(attach.pointer, guard) {
+                    self.claim_attach(index, holder, guard)?;
+                }
             }
         }
         Ok(())
     }
 
-    fn claim_attach(&mut self, index: usize, guard: &Guard) -> Result<()> {
+    #[inline(never)]
+    fn claim_attach(&mut self, index: usize, holder: &Entry, guard: &Guard) -> Result<()> {
         let (attach, mappings) = (&self.construct.attaches[index], &self.device.mappings);
         // In place, the device's pointer is the host's, which must keep its value.
-        let is_usable = |entry: &&Entry| {
-            entry.range.contains(attach.pointer) && entry.state().storage() != Storage::InPlace
-        };
-        let Some(holder) = mappings.find(attach.pointer, guard, self.heap).filter(is_usable) else {
+        if holder.state().storage() == Storage::InPlace {
             return Ok(());
-        };
+        }
         let Some(pointee) = mappings.find_pointee(attach.pointee, guard, self.heap) else {
             return Ok(());
         };
@@ -305,8 +318,13 @@ impl Run<'_> {
 
     /// Waits until the other threads' entries reach `phase`. Returns false, without their
     /// claims, if some died instead: the items have to be claimed again.
-    #[inline]
+    #[inline(always)]
     pub(super) fn wait_for(&mut self, phase: Phase) -> bool {
+        !self.plan.has_unsettled || self.wait_for_each(phase)
+    }
+
+    #[cold]
+    fn wait_for_each(&mut self, phase: Phase) -> bool {
         let mut all_alive = true;
         for claim in self.plan.claims.iter_mut().filter(|c| c.phase < phase && !c.created) {
             claim.phase = claim.user.wait_for(phase);

@@ -192,6 +192,13 @@ impl Construct {
         super::plan::reuse(&mut self.items);
         super::plan::reuse(&mut self.attaches);
         self.args.clear();
+        if !self.privates.is_empty() || !self.sections.is_empty() {
+            self.clear_rarities();
+        }
+    }
+
+    #[inline(never)]
+    fn clear_rarities(&mut self) {
         self.privates.clear();
         self.sections.clear();
     }

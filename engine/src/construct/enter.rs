@@ -11,7 +11,6 @@ use crate::mapping::{POINTER, Phase};
 
 impl Run<'_> {
     /// Maps the items. On success every claimed entry is settled.
-    #[inline]
     pub(super) fn enter(&mut self) -> Result<()> {
         loop {
             self.claim(Purpose::Enter)?;
@@ -20,6 +19,13 @@ impl Run<'_> {
                 break;
             }
         }
+        let Plan { has_unsettled, flags, patches, .. } = &*self.plan;
+        if *has_unsettled || flags.contains(MapFlags::ALWAYS) || !patches.is_empty() { self.settle() } else { Ok(()) }
+    }
+
+    /// What is left to do once every entry is filled.
+    #[inline(never)]
+    fn settle(&mut self) -> Result<()> {
         for (index, item) in self.construct.items.iter().enumerate() {
             if item.flags.contains(MapFlags::TO | MapFlags::ALWAYS)
                 && self.plan.claim_of(index).is_some_and(|claim| !claim.created)
@@ -38,9 +44,9 @@ impl Run<'_> {
     }
 
     /// Copies in the entries that this pass created.
-    #[inline]
+    #[inline(always)]
     fn fill(&mut self) -> Result<()> {
-        if !self.plan.claims.iter().any(Claim::is_unfilled) {
+        if !self.plan.has_created {
             return Ok(());
         }
         for claim in self.plan.claims.iter_mut().filter(|claim| claim.is_unfilled()) {
@@ -56,8 +62,8 @@ impl Run<'_> {
         }
         self.flush()?;
         // Another pass may find pointers to attach that this one did not.
-        let is_final =
-            self.plan.claims.iter().all(|claim| claim.created || claim.phase >= Phase::Filled);
+        let is_filled = |claim: &Claim| claim.created || claim.phase >= Phase::Filled;
+        let is_final = !self.plan.has_unsettled || self.plan.claims.iter().all(is_filled);
         self.advance_own(if is_final && self.plan.patches.is_empty() {
             Phase::Settled
         } else {
@@ -66,7 +72,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn advance_own(&mut self, phase: Phase) {
         for claim in
             self.plan.claims.iter_mut().filter(|claim| claim.created && claim.phase < phase)

@@ -29,6 +29,7 @@ impl Run<'_> {
 
     /// Releases every claim, and copies back from those that `copy` picks: all the `from`
     /// items after a last reference, and otherwise those with any of the `eager` flags.
+    #[inline(always)]
     fn release(&mut self, copy: impl Fn(&Claim) -> bool, eager: MapFlags) -> Result<()> {
         for claim in self.plan.claims.iter_mut().filter(|claim| claim.counts != Counts::NONE) {
             let copies_back = copy(claim) && claim.user.state().storage() != Storage::InPlace;
@@ -76,13 +77,14 @@ impl Run<'_> {
     }
 
     /// Unlinks the entries that died, and lets go of everything.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self) {
         while let Some(claim) = self.plan.claims.pop() {
             if claim.is_last {
                 // SAFETY: the entry is this device's.
                 unsafe { self.device.mappings.unlink(&claim.user, self.heap) };
                 self.device.backend.host_unmapped(claim.user.range);
+                self.heap.relieve();
             }
             self.leave(claim.user);
         }

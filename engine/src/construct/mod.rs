@@ -19,6 +19,7 @@ mod enter;
 mod exit;
 mod launch;
 mod plan;
+mod shortcut;
 
 pub use describe::{Arg, Attach, Construct, Item, Label, MapFlags, Operation, Private, When};
 pub(crate) use plan::Plan;
@@ -49,7 +50,6 @@ impl Device {
     /// Every byte that it copies from the host must be readable, every byte that it copies
     /// back writable, and no other thread may be using them in a way that conflicts. Each
     /// pointer to attach must be readable. A kernel must be sound to call with its arguments.
-    #[inline]
     pub unsafe fn run(
         &self,
         operation: &Operation,
@@ -78,6 +78,7 @@ impl Device {
 
 impl Run<'_> {
     /// Claims the entries that exist, and waits until their creators are done with them.
+    #[inline(always)]
     fn claim_settled(&mut self, purpose: Purpose) -> Result<()> {
         loop {
             self.claim(purpose)?;

@@ -5,7 +5,7 @@ use std::ptr;
 use rustc_hash::FxHashMap;
 
 use super::Run;
-use super::describe::Item;
+use super::describe::{Item, MapFlags};
 use crate::addr::{DeviceAddr, HostRange};
 use crate::command::{Command, Route, Transfer};
 use crate::device::Outbox;
@@ -38,7 +38,7 @@ pub(super) struct Claim {
 }
 
 impl Claim {
-    #[inline]
+    #[inline(always)]
     pub fn new(user: User, counts: Counts, phase: Phase, created: bool) -> Self {
         Self {
             user,
@@ -54,7 +54,7 @@ impl Claim {
     }
 
     /// Whether the entry is ours to fill, and we have not.
-    #[inline]
+    #[inline(always)]
     pub fn is_unfilled(&self) -> bool {
         self.created && self.phase == Phase::Filling
     }
@@ -72,7 +72,12 @@ pub(super) struct Patch {
 #[derive(Default)]
 pub(crate) struct Plan {
     pub(super) claims: Vec<Claim>,
-    /// The claims after the first [`FEW`], by entry address.
+    /// Whether any claim is on an entry that we created, or on another's that was not settled.
+    pub(super) has_created: bool,
+    pub(super) has_unsettled: bool,
+    /// The flags of all the items together.
+    pub(super) flags: MapFlags,
+    /// The claims by entry address, once there are more than [`FEW`].
     index: FxHashMap<usize, usize>,
     /// For each item, the claim on the entry that it falls in.
     pub(super) targets: Vec<Option<u32>>,
@@ -83,7 +88,7 @@ pub(crate) struct Plan {
 }
 
 /// Empties a buffer, and gives back the memory of one that a huge construct stretched.
-#[inline]
+#[inline(always)]
 pub(super) fn reuse<T>(buffer: &mut Vec<T>) {
     buffer.clear();
     if buffer.capacity() > 1 << 16 {
@@ -95,7 +100,7 @@ pub(super) fn reuse<T>(buffer: &mut Vec<T>) {
 /// front. The copy keeps the alignment of its first byte. It also keeps that of its base, as
 /// far as an object small enough to fit in it could need: `s.b` in `map(s.a, s.b)` may be
 /// more aligned than `s.a`.
-#[inline]
+#[inline(always)]
 pub(super) fn placement(item: &Item) -> (usize, usize) {
     let align_of = |addr: usize| 1 << (addr | MAX_ALIGN).trailing_zeros();
     let begin = item.range.begin().0;
@@ -105,23 +110,44 @@ pub(super) fn placement(item: &Item) -> (usize, usize) {
     (align, begin & (align - 1))
 }
 
+/// The copy of some of an entry's bytes.
+#[inline(always)]
+pub(super) fn transfer(entry: &Entry, range: HostRange, route: Route) -> Transfer {
+    let (host, device) = (range.begin().0, entry.translate(range.begin()).0);
+    let (to, from) = if route == Route::ToDevice { (device, host) } else { (host, device) };
+    Transfer { route, to, from, len: range.len() }
+}
+
 impl Plan {
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim_on(&self, entry: &Entry) -> Option<usize> {
-        let few = self.claims.iter().take(FEW).position(|claim| ptr::eq(&*claim.user, entry));
-        if few.is_some() || self.claims.len() <= FEW {
-            return few;
+        if self.claims.len() > FEW {
+            return self.look_up(entry);
         }
+        self.claims.iter().position(|claim| ptr::eq(&*claim.user, entry))
+    }
+
+    #[inline(never)]
+    fn look_up(&self, entry: &Entry) -> Option<usize> {
         self.index.get(&ptr::from_ref(entry).addr()).copied()
     }
 
-    #[inline]
-    pub(super) fn add(&mut self, claim: Claim) -> usize {
-        let number = self.claims.len();
-        if number >= FEW {
+    #[inline(never)]
+    fn extend_index(&mut self) {
+        for (number, claim) in self.claims.iter().enumerate().skip(self.index.len()) {
             self.index.insert(ptr::from_ref::<Entry>(&claim.user).addr(), number);
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&mut self, claim: Claim) -> usize {
+        let number = self.claims.len();
+        self.has_created |= claim.created;
+        self.has_unsettled |= !claim.created && claim.phase < Phase::Settled;
         self.claims.push(claim);
+        if number >= FEW {
+            self.extend_index();
+        }
         number
     }
 
@@ -131,18 +157,19 @@ impl Plan {
         std::mem::take(&mut self.claims)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim_of(&self, item: usize) -> Option<&Claim> {
         self.targets.get(item).copied().flatten().map(|claim| &self.claims[claim as usize])
     }
 
     /// Readies the plan for the next construct. The claims have been given up.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reset(&mut self) {
         if !self.index.is_empty() {
             self.index.clear();
             self.index.shrink_to(1 << 12);
         }
+        (self.has_created, self.has_unsettled, self.flags) = Default::default();
         reuse(&mut self.claims);
         reuse(&mut self.targets);
         reuse(&mut self.patches);
@@ -152,7 +179,7 @@ impl Plan {
 impl Run<'_> {
     /// Queues the copy of an item, or of as much of it as its entry covers, around any attached
     /// pointers.
-    #[inline]
+    #[inline(always)]
     pub(super) fn copy(&mut self, index: usize, route: Route) -> Result<()> {
         let Plan { claims, targets, outbox, .. } = &mut *self.plan;
         let Some(claim) = targets[index] else { return Ok(()) };
@@ -161,20 +188,25 @@ impl Run<'_> {
         if range.is_empty() || entry.state().storage() == Storage::InPlace {
             return Ok(());
         }
+        if !entry.attachments().is_empty() || !self.construct.sections.is_empty() {
+            return self.copy_pieces(index, claim as usize, range, route);
+        }
         // SAFETY: the host bytes are an item's, which `Device::run`'s caller vouches for, and
         // the device bytes are those of an entry that we use until after the flush.
-        let mut emit = |command| unsafe { self.device.emit(outbox, command) };
-        let transfer = |range: HostRange| {
-            let (host, device) = (range.begin().0, entry.translate(range.begin()).0);
-            let (to, from) = if route == Route::ToDevice { (device, host) } else { (host, device) };
-            Transfer { route, to, from, len: range.len() }
-        };
+        unsafe { self.device.emit(outbox, Command::Copy(transfer(entry, range, route))) }
+    }
 
+    #[inline(never)]
+    fn copy_pieces(&mut self, index: usize, claim: usize, range: HostRange, route: Route) -> Result<()> {
+        let Plan { claims, outbox, .. } = &mut *self.plan;
+        let entry = &claims[claim].user;
+        // SAFETY: as in `copy`.
+        let mut emit = |command| unsafe { self.device.emit(outbox, command) };
+        let transfer = |range| transfer(entry, range, route);
         let sections = &self.construct.sections;
         let section = sections.binary_search_by_key(&index, |(item, _)| *item).ok();
         let (first, axes) = match section.map(|at| &sections[at].1) {
             Some(section) => (Transfer { len: section.run, ..transfer(range) }, &section.axes[..]),
-            None if entry.attachments().is_empty() => return emit(Command::Copy(transfer(range))),
             None => (transfer(range), &[][..]),
         };
         if entry.attachments().is_empty() {
@@ -191,7 +223,7 @@ impl Run<'_> {
     }
 
     /// Runs the queued commands and waits for them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn flush(&mut self) -> Result<()> {
         // SAFETY: each command was justified when it was queued.
         unsafe { self.device.flush(&mut self.plan.outbox) }

@@ -11,9 +11,9 @@ use crate::pool::Block;
 
 impl Device {
     /// Allocates `size` bytes, aligned to at least 64.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&self, kind: MemoryKind, size: usize) -> Result<DeviceAddr> {
-        Context::with(|Context { heap, caches, .. }| {
+        Context::with(#[inline(always)] |Context { heap, caches, .. }| {
             let block = self.pool.allocate(kind, (size, 1), caches, heap);
             Ok(self.pool.lend(block.map_err(|error| error.on(self.number))?))
         })
@@ -24,14 +24,9 @@ impl Device {
     ///
     /// # Safety
     /// Nothing uses the memory any more.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn free(&self, addr: DeviceAddr, kind: Option<MemoryKind>) -> Result<()> {
-        Context::with(|Context { heap, caches, .. }| {
-            let block =
-                self.pool.reclaim(addr, kind, heap).map_err(|error| error.on(self.number))?;
-            self.pool.free(block, caches, heap);
-            Ok(())
-        })
+        Context::with(#[inline(always)] |Context { heap, caches, .. }| self.pool.free_lent(addr, kind, caches, heap)).map_err(|error| error.on(self.number))
     }
 
     /// As [`Self::free`], but the memory is not reused until the work that is now in queues is

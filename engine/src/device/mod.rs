@@ -128,8 +128,21 @@ impl Device {
     ///
     /// # Safety
     /// As for [`Backend::submit`], until the batch is flushed.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn emit(&self, outbox: &mut Outbox, command: Command) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe {
+            if let Command::Copy(copy) = &command && outbox.batch.commands.is_empty() && self.backend.copy_now(copy) {
+                self.tallies.own(&mut outbox.tallies).count(&command);
+                return Ok(());
+            }
+            self.add_to_batch(outbox, command)
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::emit`].
+    unsafe fn add_to_batch(&self, outbox: &mut Outbox, command: Command) -> Result<()> {
         if let (Some(Command::Copy(last)), Command::Copy(next)) =
             (outbox.batch.commands.last_mut(), &command)
             && (last.route, last.to + last.len, last.from + last.len)
@@ -147,12 +160,15 @@ impl Device {
     ///
     /// # Safety
     /// As for [`Backend::submit`].
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn flush(&self, outbox: &mut Outbox) -> Result<()> {
-        let Outbox { batch, tallies } = outbox;
-        if batch.commands.is_empty() {
-            return Ok(());
-        }
+        // SAFETY: the caller's contract.
+        if outbox.batch.commands.is_empty() { Ok(()) } else { unsafe { self.submit(outbox) } }
+    }
+
+    /// # Safety
+    /// As for [`Self::flush`].
+    unsafe fn submit(&self, Outbox { batch, tallies }: &mut Outbox) -> Result<()> {
         let tally = self.tallies.own(tallies);
         batch.commands.iter().for_each(|command| tally.count(command));
         // SAFETY: the caller's contract.

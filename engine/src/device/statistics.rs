@@ -33,7 +33,7 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    #[inline]
+    #[inline(always)]
     pub fn count(&self, command: &Command) {
         let (total, amount) = match command {
             Command::Copy(copy) => (&self.bytes[copy.route as usize], copy.len),

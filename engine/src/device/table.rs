@@ -181,7 +181,7 @@ impl Device {
     /// # Safety
     /// The entry is this device's, the caller's commands on it are done, and if the caller
     /// ended it, it has unlinked it.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn leave(&self, user: User, caches: &mut Caches, heap: &mut Heap) {
         // SAFETY: the caller's contract. A dead entry's block is its last user's.
         unsafe {
@@ -193,7 +193,7 @@ impl Device {
 
     /// # Safety
     /// The caller owns the mapping's block, if it has one.
-    #[inline]
+    #[inline(never)]
     pub(crate) unsafe fn free_copy(&self, mapping: &Mapping, caches: &mut Caches, heap: &mut Heap) {
         if let Some(slab) = mapping.slab {
             // SAFETY: the caller's contract.

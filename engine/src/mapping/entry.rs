@@ -33,7 +33,7 @@ pub struct Mapping {
 
 impl Mapping {
     /// The device address that corresponds to `addr`, which may lie outside the range.
-    #[inline]
+    #[inline(always)]
     pub fn translate(&self, addr: HostAddr) -> DeviceAddr {
         self.device.offset(addr.0.wrapping_sub(self.range.begin().0))
     }
@@ -83,7 +83,7 @@ pub enum Released {
 }
 
 impl Entry {
-    #[inline]
+    #[inline(always)]
     pub(super) fn reset(&mut self, mapping: Mapping, state: State) {
         self.tracked.write();
         self.mapping = mapping;
@@ -91,7 +91,7 @@ impl Entry {
     }
 
     /// The state at this instant.
-    #[inline]
+    #[inline(always)]
     pub fn state(&self) -> State {
         State(self.word.load(Acquire))
     }
@@ -103,14 +103,40 @@ impl Entry {
     /// Applies `change` atomically unless it declines. Returns the state that it last saw.
     #[inline(always)]
     fn transition(&self, mut change: impl FnMut(State) -> Option<State>) -> Result<State, State> {
-        let result = self.word.fetch_update(AcqRel, Acquire, |old| Some(change(State(old))?.0));
-        result.map(State).map_err(State)
+        let mut old = self.state();
+        while let Some(new) = change(old) {
+            match self.word.compare_exchange(old.0, new.0, AcqRel, Acquire) {
+                Ok(_) => return Ok(old),
+                Err(seen) => old = State(seen),
+            }
+        }
+        Err(old)
+    }
+
+    /// Takes `counts` without becoming a user, if the entry is settled. Says whether it did.
+    #[inline(always)]
+    pub fn count(&self, counts: Counts) -> bool {
+        self.transition(#[inline(always)] |state| state.retained(counts, false).filter(|_| state.is_settled())).is_ok()
+    }
+
+    /// Lowers `counts`, if the entry is settled and stays mapped. Says whether it did.
+    #[inline(always)]
+    pub fn uncount(&self, counts: Counts) -> bool {
+        let released = |state: State| Some(state.released(counts, Counts::NONE)).filter(|new| new.is_settled() && !new.is_unreferenced());
+        self.transition(released).is_ok()
+    }
+
+    /// Becomes a user, if the entry is settled.
+    #[inline(always)]
+    pub fn use_settled(&self) -> Option<User> {
+        let used = self.transition(#[inline(always)] |state| state.retained(Counts::NONE, true).filter(|_| state.is_settled()));
+        used.ok().map(|_| User(self.into()))
     }
 
     /// Becomes a user and takes `counts`, in one step.
-    #[inline]
+    #[inline(always)]
     pub fn retain(&self, counts: Counts) -> Retained {
-        let outcome = self.transition(|state| match state.phase() {
+        let outcome = self.transition(#[inline(always)] |state| match state.phase() {
             Phase::Gone => None,
             Phase::Leaving => state.retained(Counts::NONE, true),
             _ => state.retained(counts, true),
@@ -127,7 +153,7 @@ impl Entry {
 impl Deref for Entry {
     type Target = Mapping;
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &Mapping {
         self.tracked.read();
         &self.mapping
@@ -137,7 +163,7 @@ impl Deref for Entry {
 impl Deref for User {
     type Target = Entry;
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &Entry {
         // SAFETY: an entry with a user is not retired (rule 2).
         unsafe { self.0.as_ref() }
@@ -147,14 +173,14 @@ impl Deref for User {
 impl User {
     /// Takes more counts of a claimed entry. Returns false if one is at its limit.
     pub fn retain_more(&self, counts: Counts) -> bool {
-        self.transition(|state| state.retained(counts, false)).is_ok()
+        self.transition(#[inline(always)] |state| state.retained(counts, false)).is_ok()
     }
 
     /// Moves on to `phase`, unless the entry is past it, and wakes the threads that wait.
     /// Says whether it moved.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&self, phase: Phase) -> bool {
-        let moved = self.transition(|state| (state.phase() < phase).then(|| state.in_phase(phase)));
+        let moved = self.transition(#[inline(always)] |state| (state.phase() < phase).then(|| state.in_phase(phase)));
         if moved.is_ok_and(State::has_sleepers) {
             sync::wake_all(&self.word);
         }
@@ -165,14 +191,14 @@ impl User {
     /// `Leaving` if it `copies_back`, and otherwise `Gone`, so that nobody waits for it.
     ///
     /// An entry that is not settled yet still has its creator's reference (rule 4).
-    #[inline]
+    #[inline(always)]
     pub fn release(&self, counts: Counts, deleted: Counts, copies_back: bool) -> Released {
         let last = if copies_back { Phase::Leaving } else { Phase::Gone };
         let mut released = Released::StillMapped;
         // Nobody sleeps on a settled entry, so there is nobody to wake.
-        let _ = self.transition(|state| {
+        let _ = self.transition(#[inline(always)] |state| {
             let new = state.released(counts, deleted);
-            let is_last = state.phase() == Phase::Settled && new.is_unreferenced();
+            let is_last = state.is_settled() && new.is_unreferenced();
             released = if is_last { Released::LastReference } else { Released::StillMapped };
             (is_last || new != state).then(|| if is_last { new.in_phase(last) } else { new })
         });
@@ -180,11 +206,11 @@ impl User {
     }
 
     /// Releases and leaves in one step, if the entry is settled and stays mapped.
-    #[inline]
+    #[inline(always)]
     pub fn release_and_leave(self, counts: Counts, deleted: Counts) -> Result<(), Self> {
-        let left = self.transition(|state| {
+        let left = self.transition(#[inline(always)] |state| {
             let new = State(state.released(counts, deleted).0 - State::USER);
-            (state.phase() == Phase::Settled && !new.is_unreferenced()).then_some(new)
+            (state.is_settled() && !new.is_unreferenced()).then_some(new)
         });
         if left.is_ok() { Ok(()) } else { Err(self) }
     }
@@ -194,7 +220,7 @@ impl User {
     pub fn wait_for(&self, phase: Phase) -> Phase {
         sync::linger(|| self.state().phase() >= phase);
         loop {
-            match self.transition(|state| (state.phase() < phase).then(|| state.with_sleepers())) {
+            match self.transition(#[inline(always)] |state| (state.phase() < phase).then(|| state.with_sleepers())) {
                 Ok(state) => sync::sleep_on(&self.word, state.with_sleepers().0, None),
                 Err(state) => return state.phase(),
             }
@@ -202,13 +228,13 @@ impl User {
     }
 
     /// The pointers inside the entry that have been attached.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn attachments(&self) -> &Attachments {
         &self.attachments
     }
 
     /// Stops being a user. Returns the entry if it is ours to dispose of (rule 3).
-    #[inline]
+    #[inline(always)]
     pub(super) fn leave(self) -> Option<NonNull<Entry>> {
         let old = State(self.word.fetch_sub(State::USER, AcqRel));
         let is_last = old.users() == 1 && old.phase() == Phase::Gone;

@@ -23,7 +23,7 @@ pub use entry::{Entry, Mapping, Released, Retained, User};
 pub use state::{Counts, Phase, State, Storage};
 
 use crate::addr::{HostAddr, HostRange};
-use crate::reclaim::{Guard, Participant, Recycler};
+use crate::reclaim::{Guard, NodeBox, Participant, Recycler};
 use crate::table::{Leaves, Record, Span, Table};
 
 /// What one thread needs to read and write any [`Mappings`].
@@ -46,8 +46,8 @@ impl Heap {
     /// See [`Recycler::relieve`].
     #[inline]
     pub fn relieve(&mut self) {
-        self.leaves.relieve(&self.participant);
-        self.entries.relieve(&self.participant);
+        self.leaves.relieve();
+        self.entries.relieve();
     }
 }
 
@@ -73,6 +73,13 @@ impl Mappings {
     #[inline]
     pub fn holds(&self, addr: HostAddr, guard: &Guard) -> bool {
         self.table.get(addr.0, guard).is_some()
+    }
+
+    /// The entry that holds the first byte of `range` and all the rest. It may be `Gone`.
+    #[inline(always)]
+    pub fn containing<'g>(&'g self, range: HostRange, guard: &'g Guard) -> Option<&'g Entry> {
+        let record = self.table.get(range.0.begin, guard).filter(|record| range.0.end <= record.span.end)?;
+        Some(self.entry(record, guard))
     }
 
     /// The lowest entry that overlaps `range`, or that holds its address if it is empty.
@@ -131,11 +138,11 @@ impl Mappings {
     ) -> Option<User> {
         let mut entry = heap.entries.take();
         entry.reset(mapping, State::new(storage, phase, counts));
-        let entry = NonNull::from(Box::leak(entry));
+        let entry = entry.into_raw();
         let record = Record { span: mapping.range.0, value: entry.as_ptr().expose_provenance() };
         if self.table.insert(record, guard, &mut heap.leaves).is_err() {
-            // SAFETY: it came from the `Box` above and was never linked.
-            heap.entries.give(unsafe { Box::from_raw(entry.as_ptr()) });
+            // SAFETY: it came from the `NodeBox` above and was never linked.
+            heap.entries.give(unsafe { NodeBox::from_raw(entry) });
             return None;
         }
         Some(User(entry))
@@ -161,10 +168,10 @@ impl Mappings {
     pub unsafe fn leave(&self, user: User, heap: &mut Heap) -> Option<Mapping> {
         let entry = user.leave()?;
         // SAFETY: nobody retires the entry but us, so it is alive until we do. It came from a
-        // `Box`, and rule 3 says that it is unlinked.
+        // `NodeBox`, and rule 3 says that it is unlinked.
         unsafe {
             let mapping = **entry.as_ref();
-            heap.entries.retire(entry, &heap.participant.pin());
+            heap.entries.retire(entry);
             Some(mapping)
         }
     }
@@ -176,9 +183,9 @@ impl Drop for Mappings {
         for record in self.table.iter(&guard) {
             // An entry that still has a user is leaked rather than left dangling.
             if !self.entry(record, &guard).has_users() {
-                // SAFETY: it came from a `Box`, has no user, and `&mut self` excludes readers.
+                // SAFETY: it came from a `NodeBox`, has no user, and `&mut self` excludes readers.
                 drop(unsafe {
-                    Box::<Entry>::from_raw(ptr::with_exposed_provenance_mut(record.value))
+                    NodeBox::<Entry>::from_raw(NonNull::new_unchecked(ptr::with_exposed_provenance_mut(record.value)))
                 });
             }
         }

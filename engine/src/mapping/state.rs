@@ -51,12 +51,12 @@ impl Counts {
     /// The ordinary count alone.
     pub const DYNAMIC: Self = Self { dynamic: true, hold: false };
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn union(self, other: Self) -> Self {
         Self { dynamic: self.dynamic | other.dynamic, hold: self.hold | other.hold }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn without(self, other: Self) -> Self {
         Self { dynamic: self.dynamic & !other.dynamic, hold: self.hold & !other.hold }
     }
@@ -93,7 +93,7 @@ pub struct State(pub(super) u64);
 
 impl State {
     /// The state of a new entry whose one user is its creator.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(storage: Storage, phase: Phase, counts: Counts) -> Self {
         Self(0)
             .with(STORAGE, storage as u64)
@@ -103,29 +103,30 @@ impl State {
             .with(HOLD, counts.hold.into())
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(self, field: Field) -> u64 {
         self.0 >> field.shift & field.max()
     }
 
-    #[inline]
+    #[inline(always)]
     fn with(self, field: Field, value: u64) -> Self {
         Self(self.0 & !field.mask() | value << field.shift)
     }
 
-    #[inline]
+    #[inline(always)]
     fn plus(self, field: Field, one: bool) -> Option<Self> {
         let is_full = one && self.0 & field.mask() == field.mask();
         (!is_full).then(|| Self(self.0 + (u64::from(one) << field.shift)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn minus(self, field: Field, one: bool, all: bool) -> Self {
-        self.with(field, if all { 0 } else { self.get(field).saturating_sub(one.into()) })
+        let one = one && self.0 & field.mask() != 0;
+        Self(if all { self.0 & !field.mask() } else { self.0 - (u64::from(one) << field.shift) })
     }
 
     /// Where the entry is in its life.
-    #[inline]
+    #[inline(always)]
     pub fn phase(self) -> Phase {
         match self.get(PHASE) {
             0 => Phase::Filling,
@@ -136,8 +137,13 @@ impl State {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn is_settled(self) -> bool {
+        self.get(PHASE) == Phase::Settled as u64
+    }
+
     /// Where its device copy lives.
-    #[inline]
+    #[inline(always)]
     pub fn storage(self) -> Storage {
         match self.get(STORAGE) {
             0 => Storage::Pooled,
@@ -148,7 +154,7 @@ impl State {
     }
 
     /// Whether references decide how long the entry lives.
-    #[inline]
+    #[inline(always)]
     pub fn is_counted(self) -> bool {
         matches!(self.storage(), Storage::Pooled | Storage::InPlace)
     }
@@ -163,12 +169,12 @@ impl State {
         self.get(HOLD)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn users(self) -> u64 {
         self.get(USERS)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_sleepers(self) -> bool {
         self.get(SLEEPERS) != 0
     }
@@ -178,13 +184,13 @@ impl State {
     }
 
     /// The caller wakes the sleepers.
-    #[inline]
+    #[inline(always)]
     pub(super) fn in_phase(self, phase: Phase) -> Self {
         self.with(PHASE, phase as u64).with(SLEEPERS, 0)
     }
 
     /// `None` if a field would overflow.
-    #[inline]
+    #[inline(always)]
     pub(super) fn retained(self, counts: Counts, user: bool) -> Option<Self> {
         let counted = self.is_counted();
         self.plus(USERS, user)?
@@ -193,12 +199,12 @@ impl State {
     }
 
     /// Lowers `counts` by one and zeroes `deleted`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn released(self, counts: Counts, deleted: Counts) -> Self {
         self.minus(DYNAMIC, counts.dynamic, deleted.dynamic).minus(HOLD, counts.hold, deleted.hold)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_unreferenced(self) -> bool {
         self.is_counted() && self.0 & (DYNAMIC.mask() | HOLD.mask()) == 0
     }

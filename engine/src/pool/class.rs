@@ -42,10 +42,13 @@ impl Class {
         self.0 <= LARGEST_CACHED
     }
 
-    /// A small number that no other cached class has.
+    /// A small number that no other cached class has; a larger one if it is not cached.
     #[inline]
     pub const fn index(self) -> usize {
-        let doubling = self.0.ilog2();
+        if self.0 > LARGEST_CACHED {
+            return u16::MAX as usize;
+        }
+        let doubling = (self.0 | LINE).ilog2();
         4 * (doubling - LINE.ilog2()) as usize + (self.0 >> (doubling - 2) & 3)
     }
 

@@ -4,8 +4,8 @@
 //! [`Depot`] when they run dry or overflow, and the depot returns wholly idle slabs to the back
 //! end once it has too many. Before an allocation fails, all of that is handed back.
 //!
-//! Each cache has a mutex only so that a thread that is out of memory can empty it. Otherwise
-//! its owner is the only thread to touch it. Lock order: the list of caches, a cache, the depot.
+//! Each cache has a lock only so that a thread that is out of memory can empty it; its owner goes
+//! around it meanwhile. Lock order: the list of caches, a cache, the depot.
 
 mod cache;
 mod class;
@@ -26,17 +26,18 @@ use crate::backend::{Backend, MemoryKind};
 use crate::error::{Cause, Result};
 use crate::mapping::Heap;
 use crate::roster::{Roster, Seats};
-use crate::sync::{Mutex, lock};
+use crate::sync::{Mutex, lock, thread};
 use crate::table::Table;
+use crate::trylock::TryLock;
 
 /// One thread's cache for each pool that it has used.
-pub(crate) type Caches = Seats<Mutex<Cache>>;
+pub(crate) type Caches = Seats<TryLock<Cache>>;
 
 pub(crate) struct Pool {
     backend: Arc<dyn Backend>,
     /// Every slab, by device address.
     slabs: Table,
-    caches: Roster<Mutex<Cache>>,
+    caches: Roster<TryLock<Cache>>,
     depot: Mutex<Depot>,
     idle_limit: usize,
     reserved: AtomicUsize,
@@ -54,7 +55,7 @@ impl Pool {
     }
 
     /// A block of at least `size` bytes. `align` is a power of two up to [`MAX_ALIGN`].
-    #[inline]
+    #[inline(always)]
     pub fn allocate(
         &self,
         kind: MemoryKind,
@@ -64,9 +65,7 @@ impl Pool {
     ) -> Result<Block> {
         let exhausted = || Cause::OutOfMemory { kind, bytes: size, item: None }.into();
         let Some(class) = Class::of(size, align) else { return Err(exhausted()) };
-        if class.is_cached()
-            && let Some(block) = lock(self.caches.own(caches)).pop(kind, class)
-        {
+        if let Some(Some(block)) = self.caches.own(caches).try_with(|cache| cache.pop(kind, class)) {
             return Ok(block);
         }
         self.refill(kind, class, caches, heap)?.ok_or_else(exhausted)
@@ -107,23 +106,54 @@ impl Pool {
         let slab = SlabRef::new(base, class, kind);
         let inserted = self.slabs.insert(slab.record(), &heap.pin(), &mut heap.leaves);
         inserted.expect("a back end's allocations do not overlap");
+        heap.relieve();
         self.reserved.fetch_add(class.slab_layout().size(), Relaxed);
         Ok(Some((slab, depot::all_blocks(class))))
     }
 
     /// Takes back a block whose last command is done.
-    #[inline]
+    #[inline(always)]
     pub fn free(&self, block: Block, caches: &mut Caches, heap: &mut Heap) {
-        if block.class.is_cached() {
-            let cache = self.caches.own(caches);
-            if !lock(cache).push(block) {
-                return;
-            }
-            lock(cache).spill(|block| lock(&self.depot).put(block));
-        } else {
-            lock(&self.depot).put(block);
+        let (cache, mut block) = (self.caches.own(caches), Some(block));
+        cache.try_with(|cache| block = block.take().and_then(|block| cache.push(block).err()));
+        if let Some(block) = block {
+            self.overflow(block, cache, heap);
         }
+    }
+
+    /// Gives the depot a block that its cache did not take, and makes room for the next.
+    #[cold]
+    fn overflow(&self, block: Block, cache: &TryLock<Cache>, heap: &mut Heap) {
+        let put = |block| lock(&self.depot).put(block);
+        if block.class.is_cached() {
+            cache.try_with(|cache| cache.spill(put));
+        }
+        put(block);
         self.release_surplus(self.idle_limit, heap);
+    }
+
+    /// [`Self::reclaim`] and [`Self::free`].
+    #[inline(always)]
+    pub fn free_lent(&self, addr: DeviceAddr, kind: Option<MemoryKind>, caches: &mut Caches, heap: &mut Heap) -> Result<()> {
+        let cache = self.caches.own(caches);
+        let hinted = cache.try_with(#[inline(always)] |cache| {
+            let slab = cache.hint(addr).as_ref().filter(|slab| kind.is_none_or(|kind| kind == slab.kind))?;
+            Block::reclaim(addr, slab).map(|block| cache.push(block))
+        });
+        match hinted.flatten() {
+            Some(Ok(())) => {}
+            Some(Err(block)) => self.overflow(block, cache, heap),
+            None => self.free_unhinted(addr, kind, caches, heap)?,
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn free_unhinted(&self, addr: DeviceAddr, kind: Option<MemoryKind>, caches: &mut Caches, heap: &mut Heap) -> Result<()> {
+        let block = self.reclaim(addr, kind, heap)?;
+        self.caches.own(caches).try_with(|cache| *cache.hint(addr) = Some(block.slab.share()));
+        self.free(block, caches, heap);
+        Ok(())
     }
 
     /// Hands `block` to the program, which gives it back by address.
@@ -134,7 +164,6 @@ impl Pool {
     }
 
     /// The block that was lent at `addr`, if it is of that kind.
-    #[inline]
     pub fn reclaim(
         &self,
         addr: DeviceAddr,
@@ -163,14 +192,16 @@ impl Pool {
         let guard = heap.pin();
         // SAFETY: used only under the guard.
         let slab = unsafe { SlabRef::from_record(self.slabs.get(addr.0, &guard)?) };
-        let size = slab.get().class.size();
-        Some(size - (addr.0 - slab.get().base.0) % size)
+        Some(slab.block(slab.get().index_of(addr) + 1).addr.0 - addr.0)
     }
 
     /// Returns every slab with no block in use to the back end.
     pub fn trim(&self, heap: &mut Heap) {
-        self.caches
-            .for_each(|cache| lock(cache).shrink_to(0, |block| lock(&self.depot).put(block)));
+        self.caches.for_each(|cache| {
+            while cache.try_with(|cache| cache.shrink_to(0, |block| lock(&self.depot).put(block))).is_none() {
+                thread::yield_now();
+            }
+        });
         self.release_surplus(0, heap);
     }
 
@@ -183,9 +214,10 @@ impl Pool {
             let guard = heap.pin();
             // Out of the table first: the back end may hand the address out again at once.
             self.slabs.remove(slab.record(), &guard, &mut heap.leaves);
-            // SAFETY: it came from a `Box`, and we have just unlinked it.
-            unsafe { guard.defer_drop(slab.0) };
+            // SAFETY: we have just unlinked it, and none of its blocks is out.
+            unsafe { guard.defer(move || slab.release()) };
             drop(guard);
+            heap.relieve();
             // SAFETY: these are the allocation's arguments, and all its blocks are free.
             unsafe { self.backend.free(kind, base, layout) };
             self.reserved.fetch_sub(layout.size(), Relaxed);
@@ -198,10 +230,11 @@ impl Drop for Pool {
         let guard = Heap::default().pin();
         for record in self.slabs.iter(&guard) {
             // SAFETY: the device is going, so no command uses its memory and nothing will
-            // look at a block again. The slab came from a `Box`.
+            // look at a block again.
             unsafe {
-                let slab = Box::from_raw(SlabRef::from_record(record).0.as_ptr());
-                self.backend.free(slab.kind, slab.base, slab.class.slab_layout());
+                let slab = SlabRef::from_record(record);
+                self.backend.free(slab.get().kind, slab.get().base, slab.get().class.slab_layout());
+                slab.release();
             }
         }
     }

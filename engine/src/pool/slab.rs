@@ -2,28 +2,37 @@
 
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::AcqRel;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
+use std::sync::Arc;
+use super::cache::bin;
 use super::class::Class;
 use crate::addr::DeviceAddr;
 use crate::backend::MemoryKind;
 use crate::sync::Padded;
 use crate::table::{Record, Span};
 
+/// Exact while the size of a slab times that of its blocks is below two to this power.
+const RECIPROCAL_SHIFT: u32 = 40;
+
 /// It lives in host memory, out of reach of a kernel that overruns its block.
 pub struct Slab {
     pub(super) base: DeviceAddr,
     pub(super) class: Class,
     pub(super) kind: MemoryKind,
-    /// A bit for each block that the program allocated itself, and so may free.
-    lent: Padded<AtomicU64>,
+    /// See [`bin`].
+    pub(super) bin: usize,
+    /// Dividing an offset by the block size is multiplying it by this, and shifting.
+    reciprocal: usize,
+    /// For each block, whether the program allocated it itself, and so may free it.
+    lent: Padded<[AtomicBool; 64]>,
 }
 
 /// A pointer to a [`Slab`]. Valid while its holder has one of the slab's blocks, or has the
 /// depot locked with the slab in it, or is pinned since finding it in the pool's table.
 #[derive(Clone, Copy)]
-pub struct SlabRef(pub(super) NonNull<Slab>);
+pub struct SlabRef(NonNull<Slab>);
 
 // SAFETY: it stands for a shared reference to a `Slab`, which is `Sync`.
 unsafe impl Send for SlabRef {}
@@ -38,7 +47,31 @@ pub(crate) struct Block {
 
 impl SlabRef {
     pub(super) fn new(base: DeviceAddr, class: Class, kind: MemoryKind) -> Self {
-        Self(Box::leak(Box::new(Slab { base, class, kind, lent: Padded::default() })).into())
+        let reciprocal = if class.blocks() > 1 { (1 << RECIPROCAL_SHIFT) / class.size() + 1 } else { 0 };
+        let lent = Padded([const { AtomicBool::new(false) }; 64]);
+        Self::of(Arc::into_raw(Arc::new(Slab { base, class, kind, bin: bin(kind, class), reciprocal, lent })))
+    }
+
+    #[inline]
+    fn of(slab: *const Slab) -> Self {
+        Self(NonNull::new(slab.cast_mut()).expect("an `Arc` is never null"))
+    }
+
+    /// Keeps the record, but not the memory, for as long as the result lives.
+    pub(super) fn share(self) -> Arc<Slab> {
+        // SAFETY: the pointer is from `Arc::into_raw`, and is valid.
+        unsafe {
+ Arc::increment_strong_count(self.0.as_ptr());
+ Arc::from_raw(self.0.as_ptr()) }
+    }
+
+    /// Gives up the pool's own reference to the record.
+    ///
+    /// # Safety
+    /// Once, when no `SlabRef` to it is valid any more.
+    pub(super) unsafe fn release(self) {
+        // SAFETY: the caller's contract.
+        drop(unsafe { Arc::from_raw(self.0.as_ptr()) });
     }
 
     /// # Safety
@@ -61,6 +94,7 @@ impl SlabRef {
         Record { span, value: self.0.as_ptr().expose_provenance() }
     }
 
+    #[inline]
     pub(super) fn block(self, index: usize) -> Block {
         Block { addr: self.get().base.offset(index * self.get().class.size()), slab: self }
     }
@@ -73,8 +107,13 @@ impl Block {
     /// The caller owns that block.
     #[inline]
     pub unsafe fn containing(addr: DeviceAddr, slab: SlabRef) -> Self {
-        let (base, size) = (slab.get().base, slab.get().class.size());
-        Self { addr: DeviceAddr(addr.0 - (addr.0 - base.0) % size), slab }
+        slab.block(slab.get().index_of(addr))
+    }
+
+    /// Takes back the block at `addr`, if it is one of `slab`'s that the program has.
+    #[inline(always)]
+    pub(super) fn reclaim(addr: DeviceAddr, slab: &Arc<Slab>) -> Option<Self> {
+        slab.reclaim(addr)?.then(|| Self { addr, slab: SlabRef::of(Arc::as_ptr(slab)) })
     }
 
     #[inline]
@@ -84,26 +123,29 @@ impl Block {
 
     #[inline]
     pub(super) fn bit(&self) -> u64 {
-        1 << ((self.addr.0 - self.base.0) / self.class.size())
+        1 << self.index_of(self.addr)
     }
 
-    /// Notes that the program has the block. `AcqRel` hands it on to whichever thread frees it.
+    /// Notes that the program has the block. `Release` hands it on to whichever thread frees it.
     #[inline]
     pub(super) fn lend(&self) {
-        self.lent.0.fetch_or(self.bit(), AcqRel);
+        self.lent.0[self.index_of(self.addr)].store(true, Release);
     }
 }
 
 impl Slab {
+    /// The number of the block that holds `addr`, if it is inside the slab.
+    #[inline]
+    pub(super) fn index_of(&self, addr: DeviceAddr) -> usize {
+        (addr.0.wrapping_sub(self.base.0).wrapping_mul(self.reciprocal) >> RECIPROCAL_SHIFT) % 64
+    }
+
     /// Takes back the block at `addr` from the program. `None` if no block starts there, and
     /// false if the program did not have it.
     #[inline]
     pub(super) fn reclaim(&self, addr: DeviceAddr) -> Option<bool> {
-        let offset = addr.0 - self.base.0;
-        let bit = 1 << (offset / self.class.size());
-        offset
-            .is_multiple_of(self.class.size())
-            .then(|| self.lent.0.fetch_and(!bit, AcqRel) & bit != 0)
+        let index = self.index_of(addr);
+        (addr == self.base.offset(index * self.class.size())).then(|| self.lent.0[index].swap(false, Acquire))
     }
 }
 

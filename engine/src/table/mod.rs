@@ -17,7 +17,7 @@
 mod node;
 mod rebuild;
 
-use crate::reclaim::{Guard, Recycler};
+use crate::reclaim::{Guard, NodeBox, Recycler};
 use node::{Child, Inner, Leaf, Link, Slot, TOP};
 use rebuild::{Change, Outcome};
 
@@ -140,7 +140,7 @@ impl<const W: usize> Table<W> {
     /// Adds `record`, or returns a record that overlaps it, in one atomic step.
     ///
     /// # Panics
-    /// If the record's span is empty.
+    /// If the record's span is empty, or ends at `usize::MAX`.
     pub fn insert(
         &self,
         record: Record,
@@ -148,7 +148,7 @@ impl<const W: usize> Table<W> {
         leaves: &mut Leaves<W>,
     ) -> Result<(), Record> {
         let span = record.span;
-        assert!(span.begin < span.end, "a record's span must not be empty");
+        assert!(span.begin < span.end && span.end < TOP, "a record's span is impossible");
         let mut rival = None;
         loop {
             let at = self.descend(span.begin, guard);
@@ -213,11 +213,11 @@ impl<const W: usize> Table<W> {
     /// The caller owns the subtree, whose top has this height (0 for a leaf).
     unsafe fn free(link: Link, height: usize) {
         if height == 0 {
-            // SAFETY: the caller owns the leaf, which came from a `Box`.
-            drop(link.pointer::<Leaf<W>>().map(|leaf| unsafe { Box::from_raw(leaf.as_ptr()) }));
+            // SAFETY: the caller owns the leaf, which came from a `NodeBox`.
+            drop(link.pointer::<Leaf<W>>().map(|leaf| unsafe { NodeBox::from_raw(leaf) }));
         } else if let Some(node) = link.pointer::<Inner<W>>() {
-            // SAFETY: the caller owns the node, which came from a `Box`.
-            for slot in unsafe { Box::from_raw(node.as_ptr()) }.slots() {
+            // SAFETY: the caller owns the node, which came from a `NodeBox`.
+            for slot in unsafe { NodeBox::from_raw(node) }.slots() {
                 // SAFETY: and so its children, which are one level lower.
                 unsafe { Self::free(slot.load(), height - 1) };
             }
@@ -238,13 +238,13 @@ impl<const W: usize> Position<'_, W> {
         let Err(winner) = self.slot.swap(self.link, new) else {
             if let Some(old) = self.link.pointer() {
                 // SAFETY: our swap unlinked it (rule 5).
-                unsafe { leaves.retire(old, guard) };
+                unsafe { leaves.retire(old) };
             }
             return Ok(());
         };
         if let Some(unused) = new.pointer() {
-            // SAFETY: it came from a `Box` and was never linked.
-            leaves.give(unsafe { Box::from_raw(unused.as_ptr()) });
+            // SAFETY: it came from a `NodeBox` and was never linked.
+            leaves.give(unsafe { NodeBox::from_raw(unused) });
         }
         // SAFETY: read from the bottom node's slot, under `guard`.
         Err(first_difference(self.leaf, unsafe { winner.leaf(guard) }))

@@ -4,10 +4,10 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::{Record, Span};
-use crate::reclaim::Guard;
-use crate::sync::{AtomicUsize, Padded, Tracked};
+use crate::reclaim::{Guard, NodeBox};
+use crate::sync::{self, AtomicUsize, Padded, Tracked};
 
-/// Fills the unused keys of a node. No span holds this address.
+/// Fills the unused keys of a node. No span reaches this address.
 pub(super) const TOP: usize = usize::MAX;
 
 /// How many of `keys`, which are sorted, are at most `addr`. The last key is not examined,
@@ -33,8 +33,8 @@ impl Link {
     /// An empty leaf.
     pub const EMPTY: Self = Self(0);
 
-    pub fn to<T>(node: Box<T>) -> Self {
-        Self(Box::into_raw(node).expose_provenance())
+    pub fn to<T>(node: NodeBox<T>) -> Self {
+        Self(node.into_raw().as_ptr().expose_provenance())
     }
 
     #[inline]
@@ -115,10 +115,10 @@ pub(super) struct Inner<const W: usize> {
 }
 
 impl<const W: usize> Inner<W> {
-    pub fn new(height: usize, children: &[Child]) -> Box<Self> {
+    pub fn new(height: usize, children: &[Child]) -> NodeBox<Self> {
         let len = children.len();
         assert!((1..=W).contains(&len));
-        Box::new(Self {
+        NodeBox::new(Self {
             fences: std::array::from_fn(|i| if i + 1 < len { children[i].fence } else { TOP }),
             slots: std::array::from_fn(|i| {
                 Slot::new(children.get(i).map_or(Link::EMPTY, |child| child.link))
@@ -150,6 +150,7 @@ impl<const W: usize> Inner<W> {
 /// Up to `W` records in address order. A linked leaf is never empty and never changes.
 #[repr(C, align(64))]
 pub struct Leaf<const W: usize> {
+    /// [`TOP`] beyond the last record, where `rest` means nothing.
     ends: [usize; W],
     /// The begin and value of each record, together because a hit needs both.
     rest: [(usize, usize); W],
@@ -163,8 +164,6 @@ impl<const W: usize> Default for Leaf<W> {
 }
 
 impl<const W: usize> Leaf<W> {
-    const UNUSED: Record = Record { span: Span { begin: TOP, end: TOP }, value: 0 };
-
     #[inline(always)]
     fn record(&self, index: usize) -> Record {
         let (begin, value) = self.rest[index];
@@ -181,46 +180,55 @@ impl<const W: usize> Leaf<W> {
     #[inline(always)]
     pub(super) fn seek(&self, addr: usize) -> Option<(usize, Record)> {
         self.tracked.read();
+        // In a large table the leaf is cold, and these misses would follow that of the keys.
+        sync::prefetch(&self.rest);
         let index = rank(&self.ends, addr);
         let record = self.record(index);
-        (addr < record.span.end && record.span.begin != TOP).then_some((index, record))
+        (addr < record.span.end && record.span.end != TOP).then_some((index, record))
     }
 
     pub(super) fn records(&self) -> impl Iterator<Item = Record> {
         self.tracked.read();
-        (0..W).map(|index| self.record(index)).take_while(|record| record.span.begin != TOP)
+        (0..W).map(|index| self.record(index)).take_while(|record| record.span.end != TOP)
     }
 
     #[inline]
     pub(super) fn has_more_than(&self, count: usize) -> bool {
-        self.rest[count].0 != TOP
+        self.ends[count] != TOP
     }
 
     pub(super) fn fill(&mut self, records: &[Record]) {
         self.tracked.write();
-        for index in 0..W {
-            self.set(index, records.get(index).copied().unwrap_or(Self::UNUSED));
-        }
+        self.ends = [TOP; W];
+        records.iter().enumerate().for_each(|(index, &record)| self.set(index, record));
     }
 
     /// Becomes `old`, which has room, with `record` added.
     #[inline]
     pub(super) fn fill_with(&mut self, old: &Self, record: Record) {
-        self.tracked.write();
-        let at = rank(&old.ends, record.span.begin);
-        for index in 0..W - 1 {
-            self.set(index + usize::from(index >= at), old.record(index));
-        }
+        let at = self.start_from(old, rank(&old.ends, record.span.begin));
         self.set(at, record);
+        (at..W - 1).take_while(|&index| old.ends[index] != TOP).for_each(|index| self.set(index + 1, old.record(index)));
     }
 
     /// Becomes `old` without its record number `at`.
     #[inline]
     pub(super) fn fill_without(&mut self, old: &Self, at: usize) {
-        self.tracked.write();
-        for index in 0..W - 1 {
-            self.set(index, old.record(index + usize::from(index >= at)));
+        let mut index = self.start_from(old, at);
+        while index + 1 < W && old.ends[index + 1] != TOP {
+            self.set(index, old.record(index + 1));
+            index += 1;
         }
-        self.set(W - 1, Self::UNUSED);
+        self.ends[index] = TOP;
+    }
+
+    /// Copies all of `old`'s keys and its first `count` records. Lines beyond the last record
+    /// are never touched, and a thread's own leaves are often nearly empty.
+    #[inline(always)]
+    fn start_from(&mut self, old: &Self, count: usize) -> usize {
+        self.tracked.write();
+        self.ends = old.ends;
+        self.rest[..count].copy_from_slice(&old.rest[..count]);
+        count
     }
 }

@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::node::{Child, Inner, Leaf, Link, TOP};
 use super::{Leaves, Record, Span, Table};
-use crate::reclaim::Guard;
+use crate::reclaim::{Guard, NodeBox};
 
 #[derive(Clone, Copy)]
 pub(super) enum Change {
@@ -250,8 +250,8 @@ impl<'a, const W: usize> Rebuild<'a, W> {
             // SAFETY: our swap unlinked these nodes (rule 5), and the height gives the type.
             unsafe {
                 match height {
-                    0 => link.pointer().map(|leaf| self.leaves.retire(leaf, self.guard)),
-                    _ => link.pointer::<Inner<W>>().map(|node| self.guard.defer_drop(node)),
+                    0 => link.pointer().map(|leaf| self.leaves.retire(leaf)),
+                    _ => link.pointer::<Inner<W>>().map(|node| self.guard.defer(move || drop(NodeBox::from_raw(node)))),
                 }
             };
         }
@@ -259,12 +259,12 @@ impl<'a, const W: usize> Rebuild<'a, W> {
 
     fn free_made(self) {
         for (link, height) in self.made {
-            // SAFETY: these came from `Box`es and were never linked, and the height gives the
+            // SAFETY: these came from `NodeBox`es and were never linked, and the height gives the
             // type. Dropping an inner node leaves its children alone.
             unsafe {
                 match height {
-                    0 => link.pointer().map(|l| self.leaves.give(Box::from_raw(l.as_ptr()))),
-                    _ => link.pointer::<Inner<W>>().map(|n| drop(Box::from_raw(n.as_ptr()))),
+                    0 => link.pointer().map(|l| self.leaves.give(NodeBox::from_raw(l))),
+                    _ => link.pointer::<Inner<W>>().map(|n| drop(NodeBox::from_raw(n))),
                 }
             };
         }

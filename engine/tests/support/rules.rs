@@ -189,7 +189,12 @@ pub fn check(steps: &[Step]) {
 
         // SAFETY: the items lie in `host`, and the kernel keeps to the first of them.
         let result =
-            Context::with(|context| unsafe { device.run(&operation, &construct, context) });
+            Context::with(|context| unsafe {
+            match &construct.items[..] {
+                [item] if *kind >= 128 && device.try_shortcut(&operation, item, context)? => Ok(()),
+                _ => device.run(&operation, &construct, context),
+            }
+        });
         let expected = model.clone().run(&operation, &clauses);
         match (result, expected) {
             (Ok(()), Some(next)) => model = next,

@@ -1,0 +1,135 @@
+//! Grace periods, by ticket, on top of crossbeam-epoch.
+//!
+//! A thread takes a ticket after it has unlinked some objects. Now and then one ticket holder
+//! defers a note that says which tickets exist, and advances the epoch. When the note has run, no
+//! thread is still pinned from before those tickets.
+//!
+//! Left alone, crossbeam has every thread scan all the others, and write the global epoch, once in
+//! 128 pins. With a thousand threads that costs more than the look-ups. So one participant, the
+//! *brake*, stays pinned, and is moved only by a thread that needs a grace period. It is kept first
+//! in crossbeam's list, where it ends every other scan at once. Only speed depends on that order.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use crossbeam_epoch::{Collector, LocalHandle};
+
+use crate::sync::{AtomicUsize, Mutex, Padded, lock, shared_static};
+
+struct Grace {
+    collector: Collector,
+    /// Tickets issued.
+    issued: Padded<AtomicUsize>,
+    /// The last ticket for which the epoch was pushed. Only a hint, like `participants`.
+    pushed: Padded<std::sync::atomic::AtomicUsize>,
+    participants: std::sync::atomic::AtomicUsize,
+    /// Every ticket up to this one is over.
+    finished: std::sync::Arc<AtomicUsize>,
+    brake: Mutex<Brake>,
+}
+
+struct Brake(crossbeam_epoch::Guard);
+
+// SAFETY: the guard is the only way to its participant, which therefore moves with it.
+unsafe impl Send for Brake {}
+
+impl Brake {
+    fn new(collector: &Collector) -> Self {
+        Self(collector.register().pin())
+    }
+
+    /// Two steps of the epoch ripen what has been deferred, if no thread lags.
+    fn advance(&mut self) {
+        for _ in 0..2 {
+            self.0.repin();
+            self.0.flush();
+        }
+    }
+}
+
+shared_static! {
+    static GRACE: Grace = {
+        let collector = Collector::new();
+        let (brake, (issued, pushed, participants, finished)) = (Mutex::new(Brake::new(&collector)), Default::default());
+        Grace { collector, issued, pushed, participants, finished, brake }
+    };
+}
+
+/// One thread's membership of the collector that every table shares.
+pub struct Participant(LocalHandle);
+
+/// While a guard lives, nothing that its thread can reach in a table is reused.
+pub struct Guard(crossbeam_epoch::Guard);
+
+impl Default for Participant {
+    fn default() -> Self {
+        let handle = GRACE.collector.register();
+        GRACE.participants.fetch_add(1, Relaxed);
+        if !cfg!(loom) && let Ok(mut brake) = GRACE.brake.try_lock() {
+            *brake = Brake::new(&GRACE.collector);
+            // Threads that only read leave garbage too: their own records, when they end.
+            brake.advance();
+        }
+        Self(handle)
+    }
+}
+
+impl Drop for Participant {
+    fn drop(&mut self) {
+        GRACE.participants.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Participant {
+    /// Starts an access to the tables. Drop the guard before any copy, kernel or wait.
+    #[inline]
+    pub fn pin(&self) -> Guard {
+        Guard(self.0.pin())
+    }
+}
+
+impl Guard {
+    /// Calls `dispose`, on any thread, once every thread that is pinned now has unpinned.
+    ///
+    /// # Safety
+    /// It is sound to call then.
+    pub(crate) unsafe fn defer(&self, dispose: impl FnOnce()) {
+        // SAFETY: the caller's contract.
+        unsafe { self.0.defer_unchecked(dispose) }
+    }
+}
+
+/// As [`Guard::defer`], for a thread that is ending. It may wait.
+///
+/// # Safety
+/// As for that.
+pub(super) unsafe fn defer_at_exit(dispose: impl FnOnce()) {
+    let mut brake = lock(&GRACE.brake);
+    // SAFETY: the caller's contract.
+    unsafe { brake.0.defer_unchecked(dispose) };
+    brake.advance();
+}
+
+pub(super) fn participants() -> usize {
+    GRACE.participants.load(Relaxed)
+}
+
+/// A ticket that is [`finished`] once the objects that the caller has unlinked are unreachable.
+pub(super) fn ticket() -> usize {
+    // Release orders the unlinking before the note of whoever reads this count.
+    let ticket = GRACE.issued.0.fetch_add(1, AcqRel) + 1;
+    // Advancing reads a cache line of every thread, so it is rarer the more there are.
+    let interval = if cfg!(loom) { 1 } else { 4 + participants() / 16 };
+    if ticket >= GRACE.pushed.0.load(Relaxed) + interval && let Ok(mut brake) = GRACE.brake.try_lock() {
+        let (issued, finished) = (GRACE.issued.0.load(Acquire), std::sync::Arc::clone(&GRACE.finished));
+        GRACE.pushed.0.store(issued, Relaxed);
+        // Release pairs with `finished`: it passes on the collector's proof that readers are done.
+        brake.0.defer(move || finished.fetch_max(issued, Release));
+        brake.advance();
+    }
+    ticket
+}
+
+/// The last ticket whose grace period is over.
+pub(super) fn finished() -> usize {
+    GRACE.finished.load(Acquire)
+}

@@ -1,0 +1,126 @@
+//! Epoch-based reclamation that hands memory back to the thread that retired it.
+//!
+//! crossbeam-epoch runs a deferred closure on whichever thread notices that its grace period is
+//! over. Freeing nodes there would pass every node between cores. So a [`Recycler`] keeps what it
+//! retires, and only asks [`grace`] when it is safe to use again.
+
+mod boxed;
+mod grace;
+
+use std::collections::VecDeque;
+use std::ptr::NonNull;
+
+pub(crate) use boxed::NodeBox;
+pub use grace::{Guard, Participant};
+
+use crate::sync::{self, thread};
+
+/// Objects retired between two tickets.
+const BATCH: usize = if cfg!(loom) { 1 } else { 64 };
+/// Objects awaiting their grace period at which a writer starts to yield.
+const BACKLOG: usize = 512;
+/// Objects kept for reuse.
+const SPARE: usize = 2 * BACKLOG;
+
+/// One thread's supply of `T`s that readers may still be looking at after they are unlinked.
+pub struct Recycler<T: Default + Send + 'static> {
+    spare: Vec<NodeBox<T>>,
+    /// Unlinked objects, oldest first.
+    retired: VecDeque<NonNull<T>>,
+    /// For runs of those: a ticket, and how many it covers.
+    tickets: VecDeque<(usize, usize)>,
+    /// The newest, which have no ticket yet.
+    unticketed: usize,
+    /// The number of those at which `relieve` has work.
+    due: usize,
+    reclaimed: usize,
+}
+
+impl<T: Default + Send + 'static> Default for Recycler<T> {
+    fn default() -> Self {
+        let (spare, retired, tickets) = Default::default();
+        Self { spare, retired, tickets, unticketed: 0, due: BATCH, reclaimed: 0 }
+    }
+}
+
+impl<T: Default + Send + 'static> Recycler<T> {
+    /// An object that holds whatever its last user left in it.
+    #[inline]
+    pub(crate) fn take(&mut self) -> NodeBox<T> {
+        let object = self.spare.pop().unwrap_or_else(Self::make);
+        // Among many threads, the next one has long left the cache.
+        self.spare.last().inspect(|next| sync::prefetch(&raw const ***next));
+        object
+    }
+
+    #[cold]
+    fn make() -> NodeBox<T> {
+        NodeBox::new(T::default())
+    }
+
+    /// Takes back an object that no other thread has seen.
+    #[inline]
+    pub(crate) fn give(&mut self, object: NodeBox<T>) {
+        if self.spare.len() < SPARE {
+            self.spare.push(object);
+        }
+    }
+
+    /// Takes back an object that pinned threads may still be reading.
+    ///
+    /// # Safety
+    /// It came from a [`NodeBox`], is unreachable for threads that pin from now on, and is
+    /// retired once.
+    #[inline]
+    pub(crate) unsafe fn retire(&mut self, object: NonNull<T>) {
+        self.retired.push_back(object);
+        self.unticketed += 1;
+    }
+
+    /// Call between operations, unpinned: nothing is reclaimed otherwise.
+    #[inline]
+    pub fn relieve(&mut self) {
+        if self.unticketed >= self.due {
+            self.collect();
+        }
+    }
+
+    #[cold]
+    fn collect(&mut self) {
+        self.tickets.push_back((grace::ticket(), std::mem::take(&mut self.unticketed)));
+        self.harvest();
+        // Garbage piles up when a pinned thread has lost its core. Offering it ours slows the
+        // pile without ever waiting for that thread: after each batch, and then at each object.
+        if self.retired.len() > BACKLOG {
+            thread::yield_now();
+            self.harvest();
+        }
+        self.due = if self.retired.len() > 2 * BACKLOG + 8 * grace::participants() { 1 } else { BATCH };
+    }
+
+    fn harvest(&mut self) {
+        let finished = grace::finished();
+        while let Some(&(_, count)) = self.tickets.front().filter(|(ticket, _)| *ticket <= finished) {
+            self.tickets.pop_front();
+            self.reclaimed += count;
+            // SAFETY: they came from `NodeBox`es and their grace period is over.
+            self.spare.extend(self.retired.drain(..count).map(|object| unsafe { NodeBox::from_raw(object) }));
+        }
+        self.spare.truncate(SPARE + 4 * grace::participants());
+    }
+
+    /// How many retired objects have been found safe to reuse so far.
+    pub fn reclaimed(&self) -> usize {
+        self.reclaimed
+    }
+}
+
+impl<T: Default + Send + 'static> Drop for Recycler<T> {
+    fn drop(&mut self) {
+        let retired = std::mem::take(&mut self.retired);
+        if !retired.is_empty() {
+            // SAFETY: as `retire` was promised, the closure is their last owner; `T` is `Send`.
+            unsafe { grace::defer_at_exit(|| retired.into_iter().for_each(|object| drop(NodeBox::from_raw(object)))) }
+        }
+    }
+}

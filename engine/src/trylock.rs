@@ -1,0 +1,30 @@
+//! A lock that nobody waits for. Unlocking is a plain store, so it costs half of a mutex.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use crate::sync::{AtomicUsize, Tracked};
+
+#[derive(Default)]
+pub(crate) struct TryLock<T> {
+    is_held: AtomicUsize,
+    value: UnsafeCell<T>,
+    tracked: Tracked,
+}
+
+// SAFETY: one thread at a time reaches the value.
+unsafe impl<T: Send> Sync for TryLock<T> {}
+
+impl<T> TryLock<T> {
+    /// Calls `body`, unless another thread is in its own.
+    #[inline(always)]
+    pub fn try_with<R>(&self, body: impl FnOnce(&mut T) -> R) -> Option<R> {
+        if self.is_held.swap(1, Acquire) != 0 {
+            return None;
+        }
+        scopeguard::defer! { self.is_held.store(0, Release) }
+        self.tracked.write();
+        // SAFETY: we hold the lock.
+        Some(body(unsafe { &mut *self.value.get() }))
+    }
+}
