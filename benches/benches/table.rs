@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use crossbeam_skiplist::SkipMap;
 use davit_engine::reclaim::Participant;
-use davit_engine::table::{Leaves, Record, Span, Table};
+use davit_engine::table::{Local, Record, Span, Table};
 
 /// Records start this far apart, and fill half of it.
 const PITCH: usize = 512;
@@ -25,20 +25,20 @@ trait Ranges: Default + Sync {
 }
 
 impl Ranges for Table {
-    type Local = (Leaves, Participant);
+    type Local = (Local, Participant);
 
     fn get(&self, addr: usize, (_, participant): &Self::Local) -> Option<usize> {
-        self.get(addr, &participant.pin()).map(|record| record.value)
+        self.get(addr, &participant.pin(), None).map(|record| record.value)
     }
 
-    fn insert(&self, record: Record, (leaves, participant): &mut Self::Local) {
-        self.insert(record, &participant.pin(), leaves).unwrap();
-        leaves.relieve();
+    fn insert(&self, record: Record, (local, participant): &mut Self::Local) {
+        self.insert(record, &participant.pin(), local).unwrap();
+        local.leaves.relieve();
     }
 
-    fn remove(&self, record: Record, (leaves, participant): &mut Self::Local) {
-        assert!(self.remove(record, &participant.pin(), leaves));
-        leaves.relieve();
+    fn remove(&self, record: Record, (local, participant): &mut Self::Local) {
+        assert!(self.remove(record, &participant.pin(), local));
+        local.leaves.relieve();
     }
 }
 

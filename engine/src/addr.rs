@@ -42,7 +42,10 @@ impl HostRange {
     /// `len` bytes from `begin`, unless that would wrap or reach the last address.
     #[inline]
     pub fn new(begin: HostAddr, len: usize) -> Option<Self> {
-        Some(Self(Span { begin: begin.0, end: begin.0.checked_add(len).filter(|&end| end < usize::MAX)? }))
+        Some(Self(Span {
+            begin: begin.0,
+            end: begin.0.checked_add(len).filter(|&end| end < usize::MAX)?,
+        }))
     }
 
     /// The empty range at `addr`.

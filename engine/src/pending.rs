@@ -59,7 +59,12 @@ impl Pending {
 
     /// Starts the work that `submit` puts on a queue of `device`. `origin` comes back with an
     /// error, to say where the work came from.
-    pub fn start(&self, device: &Arc<Device>, origin: usize, submit: impl FnOnce(&Queue)) -> Result<Handle> {
+    pub fn start(
+        &self,
+        device: &Arc<Device>,
+        origin: usize,
+        submit: impl FnOnce(&Queue),
+    ) -> Result<Handle> {
         self.start_timed(device, origin, None, submit)
     }
 
@@ -68,10 +73,24 @@ impl Pending {
     ///
     /// # Safety
     /// As for [`Device::run`], until the construct is over.
-    pub unsafe fn run(&self, device: &Arc<Device>, (operation, construct): (&Operation, &mut Construct), origin: usize, may_detain: usize, context: &mut Context) -> Result<Option<Handle>> {
-        let kernel = if let Operation::Launch(kernel, _) = *operation { Some(kernel) } else { None };
-        let is_brief = kernel.is_none_or(|kernel| self.place_of(kernel).load(Relaxed) == kernel.0) && construct.bytes() <= BRIEF_BYTES;
-        if is_brief && self.detained.fetch_update(Relaxed, Relaxed, |count| (count < may_detain).then_some(count + 1)).is_ok() {
+    pub unsafe fn run(
+        &self,
+        device: &Arc<Device>,
+        (operation, construct): (&Operation, &mut Construct),
+        origin: usize,
+        may_detain: usize,
+        context: &mut Context,
+    ) -> Result<Option<Handle>> {
+        let kernel =
+            if let Operation::Launch(kernel, _) = *operation { Some(kernel) } else { None };
+        let is_brief = kernel.is_none_or(|kernel| self.place_of(kernel).load(Relaxed) == kernel.0)
+            && construct.bytes() <= BRIEF_BYTES;
+        if is_brief
+            && self
+                .detained
+                .fetch_update(Relaxed, Relaxed, |count| (count < may_detain).then_some(count + 1))
+                .is_ok()
+        {
             let began = Instant::now();
             // SAFETY: the caller's contract.
             let result = unsafe { device.run(operation, construct, context) };
@@ -80,7 +99,8 @@ impl Pending {
             return result.map(|()| None);
         }
         // SAFETY: the caller's contract.
-        self.start_timed(device, origin, kernel, |queue| unsafe { queue.run(operation, construct) }).map(Some)
+        self.start_timed(device, origin, kernel, |queue| unsafe { queue.run(operation, construct) })
+            .map(Some)
     }
 
     fn place_of(&self, kernel: KernelId) -> &AtomicUsize {
@@ -88,16 +108,34 @@ impl Pending {
     }
 
     fn remember(&self, kernel: KernelId, took: Duration) {
-        let (place, value) = (self.place_of(kernel), if took < BRIEF_KERNEL { kernel.0 } else { 0 });
+        let (place, value) =
+            (self.place_of(kernel), if took < BRIEF_KERNEL { kernel.0 } else { 0 });
         if place.load(Relaxed) != value {
             place.store(value, Relaxed);
         }
     }
 
-    fn start_timed(&self, device: &Arc<Device>, origin: usize, kernel: Option<KernelId>, submit: impl FnOnce(&Queue)) -> Result<Handle> {
+    fn start_timed(
+        &self,
+        device: &Arc<Device>,
+        origin: usize,
+        kernel: Option<KernelId>,
+        submit: impl FnOnce(&Queue),
+    ) -> Result<Handle> {
         let spare = lock(&self.spare[device.number()]).pop();
-        let lane = spare.unwrap_or_else(|| Arc::new(Lane { queue: Queue::new(device), started: Event::default(), done: Event::default() }));
-        let handle = self.operations.insert(InFlight { lane: Arc::clone(&lane), began: Instant::now(), origin, kernel })?;
+        let lane = spare.unwrap_or_else(|| {
+            Arc::new(Lane {
+                queue: Queue::new(device),
+                started: Event::default(),
+                done: Event::default(),
+            })
+        });
+        let handle = self.operations.insert(InFlight {
+            lane: Arc::clone(&lane),
+            began: Instant::now(),
+            origin,
+            kernel,
+        })?;
         lane.queue.record(&lane.started);
         submit(&lane.queue);
         lane.queue.record(&lane.done);
@@ -112,7 +150,9 @@ impl Pending {
         let InFlight { lane, began, origin, kernel } = &*operation;
         let outcome = lane.done.wait(Some((began.elapsed() / 8).min(LONGEST_POLL)));
         if outcome != Ok(false) && self.operations.remove(handle).is_ok() && outcome.is_ok() {
-            if let (Some(kernel), Ok(started), Ok(done)) = (*kernel, lane.started.time(), lane.done.time()) {
+            if let (Some(kernel), Ok(started), Ok(done)) =
+                (*kernel, lane.started.time(), lane.done.time())
+            {
                 self.remember(kernel, done - started);
             }
             let mut spare = lock(&self.spare[lane.queue.device().number()]);

@@ -41,7 +41,8 @@ impl<T: Default> Roster<T> {
 
     #[cold]
     fn put_first(&self, seats: &mut Seats<T>) {
-        let index = seats.0.iter().position(|seat| self.has(seat)).unwrap_or_else(|| self.join(seats));
+        let index =
+            seats.0.iter().position(|seat| self.has(seat)).unwrap_or_else(|| self.join(seats));
         seats.0.swap(0, index);
     }
 
@@ -53,7 +54,11 @@ impl<T: Default> Roster<T> {
             members.all.push(Arc::clone(&value));
             value
         });
-        seats.0.push(Seat { roster: Arc::downgrade(&self.0), key: Arc::as_ptr(&self.0).addr(), value });
+        seats.0.push(Seat {
+            roster: Arc::downgrade(&self.0),
+            key: Arc::as_ptr(&self.0).addr(),
+            value,
+        });
         seats.0.len() - 1
     }
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use davit_engine::reclaim::Participant;
-use davit_engine::table::{Leaves, Record, Span, Table, WIDTH};
+use davit_engine::table::{Local, Record, Span, Table, WIDTH};
 
 const CELLS: usize = 4096;
 /// Every cell with a multiple of this for its address is in the table throughout.
@@ -14,12 +14,12 @@ fn fight<const W: usize>() {
     let table = Table::<W>::default();
     let owners: Vec<_> = (0..CELLS + 64).map(|_| AtomicUsize::new(0)).collect();
     let landmark = |begin| Record { span: Span { begin, end: begin + 1 }, value: 0 };
-    let (participant, mut leaves) = (Participant::default(), Leaves::<W>::default());
+    let (participant, mut local) = (Participant::default(), Local::<W>::default());
     for begin in (0..CELLS).step_by(LANDMARK) {
-        table.insert(landmark(begin), &participant.pin(), &mut leaves).unwrap();
+        table.insert(landmark(begin), &participant.pin(), &mut local).unwrap();
     }
     let contend = |me: usize| {
-        let (participant, mut leaves) = (Participant::default(), Leaves::<W>::default());
+        let (participant, mut local) = (Participant::default(), Local::<W>::default());
         let (mut random, mut held) = (fastrand::Rng::with_seed(me as u64), Vec::<Record>::new());
         let stamp = |span: Span, from, to| {
             owners[span.begin..span.end]
@@ -32,20 +32,20 @@ fn fight<const W: usize>() {
             let longest = if random.u8(..) < 32 { 64 } else { 4 };
             let record =
                 Record { span: Span { begin, end: begin + random.usize(1..longest) }, value: me };
-            if table.insert(record, &guard, &mut leaves).is_ok() {
+            if table.insert(record, &guard, &mut local).is_ok() {
                 stamp(record.span, 0, me);
                 held.push(record);
             }
             let fixed = begin / LANDMARK * LANDMARK;
-            assert_eq!(table.get(fixed, &guard), Some(landmark(fixed)));
+            assert_eq!(table.get(fixed, &guard, Some(&local.trails)), Some(landmark(fixed)));
             while held.len() > round % 300 {
                 let record = held.swap_remove(random.usize(..held.len()));
-                assert_eq!(table.get(record.span.end - 1, &guard), Some(record));
+                assert_eq!(table.get(record.span.end - 1, &guard, None), Some(record));
                 stamp(record.span, me, 0);
-                assert!(table.remove(record, &guard, &mut leaves));
+                assert!(table.remove(record, &guard, &mut local));
             }
             drop(guard);
-            leaves.relieve();
+            local.leaves.relieve();
         }
     };
     std::thread::scope(|scope| (1..=8).for_each(|me| drop(scope.spawn(move || contend(me)))));

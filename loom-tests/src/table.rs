@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use davit_engine::reclaim::Participant;
-use davit_engine::table::{Leaves, Record, Span, Table};
+use davit_engine::table::{Local, Record, Span, Table};
 
 use crate::{explore, race};
 
@@ -14,21 +14,21 @@ fn record(begin: usize, end: usize) -> Record {
 
 #[derive(Default)]
 struct Thread {
-    leaves: Leaves,
+    local: Local,
     participant: Participant,
 }
 
 impl Thread {
     fn insert(&mut self, table: &Table, record: Record) -> bool {
-        table.insert(record, &self.participant.pin(), &mut self.leaves).is_ok()
+        table.insert(record, &self.participant.pin(), &mut self.local).is_ok()
     }
 
     fn remove(&mut self, table: &Table, record: Record) -> bool {
-        table.remove(record, &self.participant.pin(), &mut self.leaves)
+        table.remove(record, &self.participant.pin(), &mut self.local)
     }
 
     fn get(&self, table: &Table, addr: usize) -> Option<Record> {
-        table.get(addr, &self.participant.pin())
+        table.get(addr, &self.participant.pin(), Some(&self.local.trails))
     }
 
     /// A table with the records 10..12, 20..22 and so on.
@@ -142,9 +142,9 @@ fn a_look_up_during_reclamation() {
             // The second round writes over the leaves that the first retired, if they are ripe.
             for _ in 0..2 {
                 assert!(us.insert(table, record(1, 2)) && us.remove(table, record(1, 2)));
-                us.leaves.relieve();
+                us.local.leaves.relieve();
             }
-            REUSED.fetch_or(us.leaves.reclaimed() > 0, Relaxed);
+            REUSED.fetch_or(us.local.leaves.reclaimed() > 0, Relaxed);
         };
         assert_eq!(race(&table, |t| Thread::default().get(t, 11), write).0, Some(record(10, 12)));
     });

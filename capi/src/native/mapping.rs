@@ -101,7 +101,12 @@ pub(super) unsafe fn run(
         match queue {
             Some(queue) => queue.check_device(device).map(|()| queue.run(operation, construct)),
             None => match (&construct.items[..], &construct.attaches[..]) {
-                ([item], []) if construct.args.is_empty() && device.try_shortcut(operation, item, context)? => Ok(()),
+                ([item], [])
+                    if construct.args.is_empty()
+                        && device.try_shortcut(operation, item, context)? =>
+                {
+                    Ok(())
+                }
                 _ => device.run(operation, construct, context),
             },
         }

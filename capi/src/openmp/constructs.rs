@@ -30,38 +30,58 @@ impl Call {
         let directive = Directive::ALL[usize::from(DIRECTIVE)];
         // SAFETY: the caller's contract.
         unsafe {
-            or_die(self.location, #[inline(always)] move || {
-                let Some(device) = devices::for_construct(self.device)? else { return Ok(()) };
-                let operation = directive.data_operation();
-                if let Some(item) = rows.only_item().filter(|_| !self.nowait)
-                    && Context::with(#[inline(always)] |context| device.try_shortcut(&operation, &item, context))?
-                {
-                    return Ok(());
-                }
-                self.planned_data(directive, device, &rows)
-            })
+            or_die(
+                self.location,
+                #[inline(always)]
+                || {
+                    let Some(device) = devices::for_construct(self.device)? else { return Ok(()) };
+                    let operation = directive.data_operation();
+                    if let Some(item) = rows.only_item().filter(|_| !self.nowait)
+                        && Context::with(
+                            #[inline(always)]
+                            |context| device.try_shortcut(&operation, &item, context),
+                        )?
+                    {
+                        return Ok(());
+                    }
+                    self.planned_data(directive, device, &rows)
+                },
+            )
         }
     }
 
     /// # Safety
     /// As for [`Self::data`].
     #[inline(never)]
-    unsafe fn planned_data(self, directive: Directive, device: &Arc<Device>, rows: &Rows) -> Result<()> {
-        Context::with_construct(#[inline(always)] |construct, context| {
-            let returns_addresses = rows.translate(directive, construct)? && directive == Directive::Enter;
-            let call = Self { nowait: self.nowait && !returns_addresses, ..self };
-            // SAFETY: the caller's contract.
-            unsafe { tasks::run(call, device, &directive.data_operation(), construct, context)? };
-            if returns_addresses {
-                for (index, row) in rows.iter().enumerate().filter(|(_, row)| row.has(map::RETURN_PARAM)) {
-                    // SAFETY: the caller's contract.
-                    let base = unsafe { row.pointer_value() };
-                    let translated = device.translate_pointer(base, row.begin, context);
-                    rows.set_base(index, translated.map_or(base.0, |addr| addr.0));
+    unsafe fn planned_data(
+        self,
+        directive: Directive,
+        device: &Arc<Device>,
+        rows: &Rows,
+    ) -> Result<()> {
+        Context::with_construct(
+            #[inline(always)]
+            |construct, context| {
+                let returns_addresses =
+                    rows.translate(directive, construct)? && directive == Directive::Enter;
+                let call = Self { nowait: self.nowait && !returns_addresses, ..self };
+                // SAFETY: the caller's contract.
+                unsafe {
+                    tasks::run(call, device, &directive.data_operation(), construct, context)?
+                };
+                if returns_addresses {
+                    for (index, row) in
+                        rows.iter().enumerate().filter(|(_, row)| row.has(map::RETURN_PARAM))
+                    {
+                        // SAFETY: the caller's contract.
+                        let base = unsafe { row.pointer_value() };
+                        let translated = device.translate_pointer(base, row.begin, context);
+                        rows.set_base(index, translated.map_or(base.0, |addr| addr.0));
+                    }
                 }
-            }
-            Ok(())
-        })
+                Ok(())
+            },
+        )
     }
 
     /// # Safety
@@ -75,15 +95,19 @@ impl Call {
         takes_environment: bool,
     ) -> Result<i32> {
         let Some(device) = devices::for_construct(self.device)? else { return Ok(RUN_ON_HOST) };
-        Context::with_construct(#[inline(always)] |construct, context| {
-            let operation = Operation::Launch(device.kernel(HostAddr::of(key), context)?, geometry);
-            if takes_environment {
-                construct.args.push(Arg::Value(Value::Word(0)));
-            }
-            rows.translate(Directive::Target, construct)?;
-            // SAFETY: the caller's contract.
-            unsafe { tasks::run(self, device, &operation, construct, context) }.map(|()| 0)
-        })
+        Context::with_construct(
+            #[inline(always)]
+            |construct, context| {
+                let operation =
+                    Operation::Launch(device.kernel(HostAddr::of(key), context)?, geometry);
+                if takes_environment {
+                    construct.args.push(Arg::Value(Value::Word(0)));
+                }
+                rows.translate(Directive::Target, construct)?;
+                // SAFETY: the caller's contract.
+                unsafe { tasks::run(self, device, &operation, construct, context) }.map(|()| 0)
+            },
+        )
     }
 }
 

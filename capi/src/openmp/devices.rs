@@ -46,7 +46,8 @@ pub fn visible() -> Result<&'static [Arc<Device>]> {
     static OFFERED: OnceLock<&[Arc<Device>]> = OnceLock::new();
     #[cold]
     fn offer() -> Result<&'static [Arc<Device>]> {
-        let devices = if offload_policy()? == Offload::Disabled { &[] } else { runtime()?.devices() };
+        let devices =
+            if offload_policy()? == Offload::Disabled { &[] } else { runtime()?.devices() };
         Ok(OFFERED.get_or_init(|| devices))
     }
     let devices = OFFERED.get().copied().map_or_else(offer, Ok)?;

@@ -6,8 +6,8 @@
 use std::ffi::c_void;
 
 use davit_engine::{
-    Arg, Attach, Construct, Error, HostAddr, HostRange, Item, Label, MapFlags, Operation, Private, Result,
-    Value, When,
+    Arg, Attach, Construct, Error, HostAddr, HostRange, Item, Label, MapFlags, Operation, Private,
+    Result, Value, When,
 };
 
 use super::abi::{Columns, Mapper, map};
@@ -15,7 +15,12 @@ use super::{names, sections};
 
 const POINTER: i64 = size_of::<usize>() as i64;
 /// A row without these bits is an item and nothing else.
-const SPECIAL: u64 = map::PTR_AND_OBJ | map::RETURN_PARAM | map::PRIVATE | map::LITERAL | map::ATTACH | map::NON_CONTIG;
+const SPECIAL: u64 = map::PTR_AND_OBJ
+    | map::RETURN_PARAM
+    | map::PRIVATE
+    | map::LITERAL
+    | map::ATTACH
+    | map::NON_CONTIG;
 
 /// One list item, or one part of one.
 #[derive(Clone, Copy)]
@@ -74,7 +79,8 @@ impl Row {
 /// It takes no row, so that rows can stay in registers.
 #[cold]
 fn impossible_size(label: Label, base: HostAddr, size: i64) -> Error {
-    Row { base, begin: base, size, bits: 0, label }.invalid(&format!("its size, {size} bytes, is impossible"))
+    Row { base, begin: base, size, bits: 0, label }
+        .invalid(&format!("its size, {size} bytes, is impossible"))
 }
 
 /// A construct's rows, which are the compiler's and are valid while this is.
@@ -153,7 +159,9 @@ impl Rows {
     #[inline(always)]
     pub fn only_item(&self) -> Option<Item> {
         let is_single = self.count == 1 || (self.count == 2 && self.get(1).bits == map::ATTACH);
-        let row = (is_single && self.columns.mappers.is_null()).then(|| self.get(0)).filter(|row| !row.has(SPECIAL))?;
+        let row = (is_single && self.columns.mappers.is_null())
+            .then(|| self.get(0))
+            .filter(|row| !row.has(SPECIAL))?;
         let range = HostRange::new(row.begin, row.size.try_into().ok()?)?;
         Some(Item { range, base: row.base, flags: row.flags(), label: row.label })
     }
@@ -165,7 +173,9 @@ impl Rows {
         for index in 0..self.count {
             let row = self.get(index);
             all_bits |= row.bits;
-            let arg = if self.mapper(index).is_some() || row.has(SPECIAL & !(map::ATTACH | map::LITERAL)) {
+            let arg = if self.mapper(index).is_some()
+                || row.has(SPECIAL & !(map::ATTACH | map::LITERAL))
+            {
                 let Some(arg) = self.add_special(index, directive, construct)? else { continue };
                 arg
             } else if row.has(map::LITERAL) {
@@ -185,7 +195,12 @@ impl Rows {
 
     /// Adds one of the rarer kinds of row. Returns what a kernel would be passed for it.
     #[inline(never)]
-    fn add_special(&self, index: usize, directive: Directive, construct: &mut Construct) -> Result<Option<Arg>> {
+    fn add_special(
+        &self,
+        index: usize,
+        directive: Directive,
+        construct: &mut Construct,
+    ) -> Result<Option<Arg>> {
         let (row, first) = (self.get(index), construct.items.len());
         Ok(Some(if row.has(map::LITERAL) {
             if row.has(map::PTR_AND_OBJ) && directive == Directive::Target {

@@ -73,7 +73,9 @@ pub unsafe fn run(
 ) -> Result<()> {
     // SAFETY: the caller's contract.
     unsafe {
-        if call.nowait && let Some(slot) = handle_slot() {
+        if call.nowait
+            && let Some(slot) = handle_slot()
+        {
             return run_detached(slot, call, device, (operation, construct), context);
         }
         device.run(operation, construct, context)
@@ -83,9 +85,16 @@ pub unsafe fn run(
 /// # Safety
 /// As for [`run`].
 #[inline(never)]
-unsafe fn run_detached(slot: &mut *mut c_void, call: Call, device: &Arc<Device>, work: (&Operation, &mut Construct), context: &mut Context) -> Result<()> {
+unsafe fn run_detached(
+    slot: &mut *mut c_void,
+    call: Call,
+    device: &Arc<Device>,
+    work: (&Operation, &mut Construct),
+    context: &mut Context,
+) -> Result<()> {
     // Most of the threads that run these tasks stay free to start and finish others.
-    let may_detain = libomp().map_or(0, |libomp| ((libomp.team_size)() as usize).saturating_sub(1) / 2);
+    let may_detain =
+        libomp().map_or(0, |libomp| ((libomp.team_size)() as usize).saturating_sub(1) / 2);
     let (pending, location) = (runtime()?.pending(), call.location.expose_provenance());
     // SAFETY: the caller's contract.
     if let Some(pending) = unsafe { pending.run(device, work, location, may_detain, context)? } {

@@ -63,14 +63,23 @@ impl Run<'_> {
         }
         // A pointer may refer to an entry that a later item creates.
         if has_pointers {
-            self.claim_each((0..items.len()).filter(|&index| items[index].range.is_empty()), purpose, &mut pin)?;
+            self.claim_each(
+                (0..items.len()).filter(|&index| items[index].range.is_empty()),
+                purpose,
+                &mut pin,
+            )?;
         }
         if purpose == Purpose::Enter { self.claim_attaches(&mut pin) } else { Ok(()) }
     }
 
     /// Claims items none of which can outgrow an earlier one.
     #[inline(never)]
-    fn claim_each(&mut self, mut indices: impl Iterator<Item = usize>, purpose: Purpose, pin: &mut Pin) -> Result<()> {
+    fn claim_each(
+        &mut self,
+        mut indices: impl Iterator<Item = usize>,
+        purpose: Purpose,
+        pin: &mut Pin,
+    ) -> Result<()> {
         indices.try_for_each(|index| self.claim_item(index, purpose, true, pin).map(drop))
     }
 
@@ -279,7 +288,9 @@ impl Run<'_> {
         for (index, attach) in self.construct.attaches.iter().enumerate() {
             if self.plan.has_created || attach.when != When::New {
                 let guard = pinned(pin, self.heap);
-                if let Some(holder) = self.device.mappings.containing(attach.pointer, guard) {
+                if let Some(holder) =
+                    self.device.mappings.containing(attach.pointer, guard, self.heap)
+                {
                     self.claim_attach(index, holder, guard)?;
                 }
             }

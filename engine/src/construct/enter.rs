@@ -20,7 +20,11 @@ impl Run<'_> {
             }
         }
         let Plan { has_unsettled, flags, patches, .. } = &*self.plan;
-        if *has_unsettled || flags.contains(MapFlags::ALWAYS) || !patches.is_empty() { self.settle() } else { Ok(()) }
+        if *has_unsettled || flags.contains(MapFlags::ALWAYS) || !patches.is_empty() {
+            self.settle()
+        } else {
+            Ok(())
+        }
     }
 
     /// What is left to do once every entry is filled.

@@ -197,7 +197,13 @@ impl Run<'_> {
     }
 
     #[inline(never)]
-    fn copy_pieces(&mut self, index: usize, claim: usize, range: HostRange, route: Route) -> Result<()> {
+    fn copy_pieces(
+        &mut self,
+        index: usize,
+        claim: usize,
+        range: HostRange,
+        route: Route,
+    ) -> Result<()> {
         let Plan { claims, outbox, .. } = &mut *self.plan;
         let entry = &claims[claim].user;
         // SAFETY: as in `copy`.

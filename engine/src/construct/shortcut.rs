@@ -17,10 +17,17 @@ impl Device {
     /// # Safety
     /// As for [`Self::run`].
     #[inline(always)]
-    pub unsafe fn try_shortcut(&self, operation: &Operation, item: &Item, context: &mut Context) -> Result<bool> {
+    pub unsafe fn try_shortcut(
+        &self,
+        operation: &Operation,
+        item: &Item,
+        context: &mut Context,
+    ) -> Result<bool> {
         self.load_programs(context)?;
         let guard = context.heap.pin();
-        let Some(entry) = self.mappings.containing(item.range, &guard) else { return Ok(false) };
+        let Some(entry) = self.mappings.containing(item.range, &guard, &context.heap) else {
+            return Ok(false);
+        };
         let route = match operation {
             _ if item.flags.intersects(MapFlags::ALWAYS | MapFlags::DELETE) => return Ok(false),
             Operation::Enter => return Ok(entry.count(item.counts())),
@@ -42,7 +49,8 @@ impl Device {
             let mut result = Ok(());
             if is_plain {
                 let copy = Command::Copy(transfer(&user, item.range, route));
-                result = self.emit(&mut plan.outbox, copy).and_then(|()| self.flush(&mut plan.outbox));
+                result =
+                    self.emit(&mut plan.outbox, copy).and_then(|()| self.flush(&mut plan.outbox));
             }
             self.leave(user, caches, heap);
             result.map(|()| is_plain)

@@ -13,10 +13,13 @@ impl Device {
     /// Allocates `size` bytes, aligned to at least 64.
     #[inline(always)]
     pub fn allocate(&self, kind: MemoryKind, size: usize) -> Result<DeviceAddr> {
-        Context::with(#[inline(always)] |Context { heap, caches, .. }| {
-            let block = self.pool.allocate(kind, (size, 1), caches, heap);
-            Ok(self.pool.lend(block.map_err(|error| error.on(self.number))?))
-        })
+        Context::with(
+            #[inline(always)]
+            |Context { heap, caches, .. }| {
+                let block = self.pool.allocate(kind, (size, 1), caches, heap);
+                Ok(self.pool.lend(block.map_err(|error| error.on(self.number))?))
+            },
+        )
     }
 
     /// Frees what [`Self::allocate`] returned, of any kind unless one is given. Any other
@@ -26,7 +29,11 @@ impl Device {
     /// Nothing uses the memory any more.
     #[inline(always)]
     pub unsafe fn free(&self, addr: DeviceAddr, kind: Option<MemoryKind>) -> Result<()> {
-        Context::with(#[inline(always)] |Context { heap, caches, .. }| self.pool.free_lent(addr, kind, caches, heap)).map_err(|error| error.on(self.number))
+        Context::with(
+            #[inline(always)]
+            |Context { heap, caches, .. }| self.pool.free_lent(addr, kind, caches, heap),
+        )
+        .map_err(|error| error.on(self.number))
     }
 
     /// As [`Self::free`], but the memory is not reused until the work that is now in queues is

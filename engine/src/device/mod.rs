@@ -132,7 +132,10 @@ impl Device {
     pub(crate) unsafe fn emit(&self, outbox: &mut Outbox, command: Command) -> Result<()> {
         // SAFETY: the caller's contract.
         unsafe {
-            if let Command::Copy(copy) = &command && outbox.batch.commands.is_empty() && self.backend.copy_now(copy) {
+            if let Command::Copy(copy) = &command
+                && outbox.batch.commands.is_empty()
+                && self.backend.copy_now(copy)
+            {
                 self.tallies.own(&mut outbox.tallies).count(&command);
                 return Ok(());
             }

@@ -116,31 +116,44 @@ impl Entry {
     /// Takes `counts` without becoming a user, if the entry is settled. Says whether it did.
     #[inline(always)]
     pub fn count(&self, counts: Counts) -> bool {
-        self.transition(#[inline(always)] |state| state.retained(counts, false).filter(|_| state.is_settled())).is_ok()
+        self.transition(
+            #[inline(always)]
+            |state| state.retained(counts, false).filter(|_| state.is_settled()),
+        )
+        .is_ok()
     }
 
     /// Lowers `counts`, if the entry is settled and stays mapped. Says whether it did.
     #[inline(always)]
     pub fn uncount(&self, counts: Counts) -> bool {
-        let released = |state: State| Some(state.released(counts, Counts::NONE)).filter(|new| new.is_settled() && !new.is_unreferenced());
+        let released = |state: State| {
+            Some(state.released(counts, Counts::NONE))
+                .filter(|new| new.is_settled() && !new.is_unreferenced())
+        };
         self.transition(released).is_ok()
     }
 
     /// Becomes a user, if the entry is settled.
     #[inline(always)]
     pub fn use_settled(&self) -> Option<User> {
-        let used = self.transition(#[inline(always)] |state| state.retained(Counts::NONE, true).filter(|_| state.is_settled()));
+        let used = self.transition(
+            #[inline(always)]
+            |state| state.retained(Counts::NONE, true).filter(|_| state.is_settled()),
+        );
         used.ok().map(|_| User(self.into()))
     }
 
     /// Becomes a user and takes `counts`, in one step.
     #[inline(always)]
     pub fn retain(&self, counts: Counts) -> Retained {
-        let outcome = self.transition(#[inline(always)] |state| match state.phase() {
-            Phase::Gone => None,
-            Phase::Leaving => state.retained(Counts::NONE, true),
-            _ => state.retained(counts, true),
-        });
+        let outcome = self.transition(
+            #[inline(always)]
+            |state| match state.phase() {
+                Phase::Gone => None,
+                Phase::Leaving => state.retained(Counts::NONE, true),
+                _ => state.retained(counts, true),
+            },
+        );
         match outcome.map(State::phase).map_err(State::phase) {
             Ok(Phase::Leaving) => Retained::Leaving(User(self.into())),
             Ok(phase) => Retained::Claimed(User(self.into()), phase),
@@ -173,14 +186,21 @@ impl Deref for User {
 impl User {
     /// Takes more counts of a claimed entry. Returns false if one is at its limit.
     pub fn retain_more(&self, counts: Counts) -> bool {
-        self.transition(#[inline(always)] |state| state.retained(counts, false)).is_ok()
+        self.transition(
+            #[inline(always)]
+            |state| state.retained(counts, false),
+        )
+        .is_ok()
     }
 
     /// Moves on to `phase`, unless the entry is past it, and wakes the threads that wait.
     /// Says whether it moved.
     #[inline(always)]
     pub fn advance(&self, phase: Phase) -> bool {
-        let moved = self.transition(#[inline(always)] |state| (state.phase() < phase).then(|| state.in_phase(phase)));
+        let moved = self.transition(
+            #[inline(always)]
+            |state| (state.phase() < phase).then(|| state.in_phase(phase)),
+        );
         if moved.is_ok_and(State::has_sleepers) {
             sync::wake_all(&self.word);
         }
@@ -196,22 +216,28 @@ impl User {
         let last = if copies_back { Phase::Leaving } else { Phase::Gone };
         let mut released = Released::StillMapped;
         // Nobody sleeps on a settled entry, so there is nobody to wake.
-        let _ = self.transition(#[inline(always)] |state| {
-            let new = state.released(counts, deleted);
-            let is_last = state.is_settled() && new.is_unreferenced();
-            released = if is_last { Released::LastReference } else { Released::StillMapped };
-            (is_last || new != state).then(|| if is_last { new.in_phase(last) } else { new })
-        });
+        let _ = self.transition(
+            #[inline(always)]
+            |state| {
+                let new = state.released(counts, deleted);
+                let is_last = state.is_settled() && new.is_unreferenced();
+                released = if is_last { Released::LastReference } else { Released::StillMapped };
+                (is_last || new != state).then(|| if is_last { new.in_phase(last) } else { new })
+            },
+        );
         released
     }
 
     /// Releases and leaves in one step, if the entry is settled and stays mapped.
     #[inline(always)]
     pub fn release_and_leave(self, counts: Counts, deleted: Counts) -> Result<(), Self> {
-        let left = self.transition(#[inline(always)] |state| {
-            let new = State(state.released(counts, deleted).0 - State::USER);
-            (state.is_settled() && !new.is_unreferenced()).then_some(new)
-        });
+        let left = self.transition(
+            #[inline(always)]
+            |state| {
+                let new = State(state.released(counts, deleted).0 - State::USER);
+                (state.is_settled() && !new.is_unreferenced()).then_some(new)
+            },
+        );
         if left.is_ok() { Ok(()) } else { Err(self) }
     }
 
@@ -220,7 +246,10 @@ impl User {
     pub fn wait_for(&self, phase: Phase) -> Phase {
         sync::linger(|| self.state().phase() >= phase);
         loop {
-            match self.transition(#[inline(always)] |state| (state.phase() < phase).then(|| state.with_sleepers())) {
+            match self.transition(
+                #[inline(always)]
+                |state| (state.phase() < phase).then(|| state.with_sleepers()),
+            ) {
                 Ok(state) => sync::sleep_on(&self.word, state.with_sleepers().0, None),
                 Err(state) => return state.phase(),
             }

@@ -24,13 +24,13 @@ pub use state::{Counts, Phase, State, Storage};
 
 use crate::addr::{HostAddr, HostRange};
 use crate::reclaim::{Guard, NodeBox, Participant, Recycler};
-use crate::table::{Leaves, Record, Span, Table};
+use crate::table::{Local, Record, Span, Table};
 
 /// What one thread needs to read and write any [`Mappings`].
 #[derive(Default)]
 pub struct Heap {
-    /// Its supply of leaves.
-    pub leaves: Leaves,
+    /// Its leaves and trails.
+    pub local: Local,
     /// Its supply of entries.
     pub entries: Recycler<Entry>,
     participant: Participant,
@@ -46,7 +46,7 @@ impl Heap {
     /// See [`Recycler::relieve`].
     #[inline]
     pub fn relieve(&mut self) {
-        self.leaves.relieve();
+        self.local.leaves.relieve();
         self.entries.relieve();
     }
 }
@@ -72,13 +72,21 @@ impl Mappings {
     /// Whether some entry holds `addr`. Reads no entry, so threads that count do not slow it.
     #[inline]
     pub fn holds(&self, addr: HostAddr, guard: &Guard) -> bool {
-        self.table.get(addr.0, guard).is_some()
+        self.table.get(addr.0, guard, None).is_some()
     }
 
     /// The entry that holds the first byte of `range` and all the rest. It may be `Gone`.
     #[inline(always)]
-    pub fn containing<'g>(&'g self, range: HostRange, guard: &'g Guard) -> Option<&'g Entry> {
-        let record = self.table.get(range.0.begin, guard).filter(|record| range.0.end <= record.span.end)?;
+    pub fn containing<'g>(
+        &'g self,
+        range: HostRange,
+        guard: &'g Guard,
+        heap: &Heap,
+    ) -> Option<&'g Entry> {
+        let record = self
+            .table
+            .get(range.0.begin, guard, Some(&heap.local.trails))
+            .filter(|record| range.0.end <= record.span.end)?;
         Some(self.entry(record, guard))
     }
 
@@ -92,14 +100,16 @@ impl Mappings {
     ) -> Option<&'g Entry> {
         let Span { begin, end } = range.0;
         loop {
-            let record = self
-                .table
-                .first_in(Span { begin, end: end.max(begin.saturating_add(1)) }, guard)?;
+            let record = self.table.first_in(
+                Span { begin, end: end.max(begin.saturating_add(1)) },
+                guard,
+                Some(&heap.local.trails),
+            )?;
             let entry = self.entry(record, guard);
             if entry.state().phase() != Phase::Gone {
                 return Some(entry);
             }
-            self.table.remove(record, guard, &mut heap.leaves);
+            self.table.remove(record, guard, &mut heap.local);
         }
     }
 
@@ -140,7 +150,7 @@ impl Mappings {
         entry.reset(mapping, State::new(storage, phase, counts));
         let entry = entry.into_raw();
         let record = Record { span: mapping.range.0, value: entry.as_ptr().expose_provenance() };
-        if self.table.insert(record, guard, &mut heap.leaves).is_err() {
+        if self.table.insert(record, guard, &mut heap.local).is_err() {
             // SAFETY: it came from the `NodeBox` above and was never linked.
             heap.entries.give(unsafe { NodeBox::from_raw(entry) });
             return None;
@@ -156,7 +166,7 @@ impl Mappings {
     #[inline]
     pub unsafe fn unlink(&self, user: &User, heap: &mut Heap) -> bool {
         user.advance(Phase::Gone);
-        self.table.remove(record_of(user), &heap.pin(), &mut heap.leaves)
+        self.table.remove(record_of(user), &heap.pin(), &mut heap.local)
     }
 
     /// Stops using an entry. The last user of a dead one gets its mapping, to free the memory.
@@ -185,7 +195,9 @@ impl Drop for Mappings {
             if !self.entry(record, &guard).has_users() {
                 // SAFETY: it came from a `NodeBox`, has no user, and `&mut self` excludes readers.
                 drop(unsafe {
-                    NodeBox::<Entry>::from_raw(NonNull::new_unchecked(ptr::with_exposed_provenance_mut(record.value)))
+                    NodeBox::<Entry>::from_raw(NonNull::new_unchecked(
+                        ptr::with_exposed_provenance_mut(record.value),
+                    ))
                 });
             }
         }

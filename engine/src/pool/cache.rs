@@ -45,7 +45,9 @@ impl Cache {
     #[inline(always)]
     pub(super) fn push(&mut self, block: Block) -> Result<(), Block> {
         let bytes = self.bytes + block.class.size();
-        let Some(stack) = self.stacks.get_mut(block.bin).filter(|_| bytes <= LIMIT) else { return Err(block) };
+        let Some(stack) = self.stacks.get_mut(block.bin).filter(|_| bytes <= LIMIT) else {
+            return Err(block);
+        };
         stack.push(block);
         self.bytes = bytes;
         Ok(())

@@ -65,7 +65,8 @@ impl Pool {
     ) -> Result<Block> {
         let exhausted = || Cause::OutOfMemory { kind, bytes: size, item: None }.into();
         let Some(class) = Class::of(size, align) else { return Err(exhausted()) };
-        if let Some(Some(block)) = self.caches.own(caches).try_with(|cache| cache.pop(kind, class)) {
+        if let Some(Some(block)) = self.caches.own(caches).try_with(|cache| cache.pop(kind, class))
+        {
             return Ok(block);
         }
         self.refill(kind, class, caches, heap)?.ok_or_else(exhausted)
@@ -104,7 +105,7 @@ impl Pool {
         }
         let Some(base) = self.backend.allocate(kind, class.slab_layout())? else { return Ok(None) };
         let slab = SlabRef::new(base, class, kind);
-        let inserted = self.slabs.insert(slab.record(), &heap.pin(), &mut heap.leaves);
+        let inserted = self.slabs.insert(slab.record(), &heap.pin(), &mut heap.local);
         inserted.expect("a back end's allocations do not overlap");
         heap.relieve();
         self.reserved.fetch_add(class.slab_layout().size(), Relaxed);
@@ -134,12 +135,24 @@ impl Pool {
 
     /// [`Self::reclaim`] and [`Self::free`].
     #[inline(always)]
-    pub fn free_lent(&self, addr: DeviceAddr, kind: Option<MemoryKind>, caches: &mut Caches, heap: &mut Heap) -> Result<()> {
+    pub fn free_lent(
+        &self,
+        addr: DeviceAddr,
+        kind: Option<MemoryKind>,
+        caches: &mut Caches,
+        heap: &mut Heap,
+    ) -> Result<()> {
         let cache = self.caches.own(caches);
-        let hinted = cache.try_with(#[inline(always)] |cache| {
-            let slab = cache.hint(addr).as_ref().filter(|slab| kind.is_none_or(|kind| kind == slab.kind))?;
-            Block::reclaim(addr, slab).map(|block| cache.push(block))
-        });
+        let hinted = cache.try_with(
+            #[inline(always)]
+            |cache| {
+                let slab = cache
+                    .hint(addr)
+                    .as_ref()
+                    .filter(|slab| kind.is_none_or(|kind| kind == slab.kind))?;
+                Block::reclaim(addr, slab).map(|block| cache.push(block))
+            },
+        );
         match hinted.flatten() {
             Some(Ok(())) => {}
             Some(Err(block)) => self.overflow(block, cache, heap),
@@ -149,7 +162,13 @@ impl Pool {
     }
 
     #[inline(never)]
-    fn free_unhinted(&self, addr: DeviceAddr, kind: Option<MemoryKind>, caches: &mut Caches, heap: &mut Heap) -> Result<()> {
+    fn free_unhinted(
+        &self,
+        addr: DeviceAddr,
+        kind: Option<MemoryKind>,
+        caches: &mut Caches,
+        heap: &mut Heap,
+    ) -> Result<()> {
         let block = self.reclaim(addr, kind, heap)?;
         self.caches.own(caches).try_with(|cache| *cache.hint(addr) = Some(block.slab.share()));
         self.free(block, caches, heap);
@@ -171,7 +190,7 @@ impl Pool {
         heap: &Heap,
     ) -> Result<Block> {
         let guard = heap.pin();
-        let Some(record) = self.slabs.get(addr.0, &guard) else {
+        let Some(record) = self.slabs.get(addr.0, &guard, None) else {
             return Err(Cause::ForeignFree(addr).into());
         };
         // SAFETY: the guard keeps the slab until we own one of its blocks.
@@ -191,14 +210,17 @@ impl Pool {
     pub fn room_at(&self, addr: DeviceAddr, heap: &Heap) -> Option<usize> {
         let guard = heap.pin();
         // SAFETY: used only under the guard.
-        let slab = unsafe { SlabRef::from_record(self.slabs.get(addr.0, &guard)?) };
+        let slab = unsafe { SlabRef::from_record(self.slabs.get(addr.0, &guard, None)?) };
         Some(slab.block(slab.get().index_of(addr) + 1).addr.0 - addr.0)
     }
 
     /// Returns every slab with no block in use to the back end.
     pub fn trim(&self, heap: &mut Heap) {
         self.caches.for_each(|cache| {
-            while cache.try_with(|cache| cache.shrink_to(0, |block| lock(&self.depot).put(block))).is_none() {
+            while cache
+                .try_with(|cache| cache.shrink_to(0, |block| lock(&self.depot).put(block)))
+                .is_none()
+            {
                 thread::yield_now();
             }
         });
@@ -213,7 +235,7 @@ impl Pool {
                 (slab.get().kind, slab.get().base, slab.get().class.slab_layout());
             let guard = heap.pin();
             // Out of the table first: the back end may hand the address out again at once.
-            self.slabs.remove(slab.record(), &guard, &mut heap.leaves);
+            self.slabs.remove(slab.record(), &guard, &mut heap.local);
             // SAFETY: we have just unlinked it, and none of its blocks is out.
             unsafe { guard.defer(move || slab.release()) };
             drop(guard);

@@ -5,13 +5,13 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use std::sync::Arc;
 use super::cache::bin;
 use super::class::Class;
 use crate::addr::DeviceAddr;
 use crate::backend::MemoryKind;
 use crate::sync::Padded;
 use crate::table::{Record, Span};
+use std::sync::Arc;
 
 /// Exact while the size of a slab times that of its blocks is below two to this power.
 const RECIPROCAL_SHIFT: u32 = 40;
@@ -47,9 +47,17 @@ pub(crate) struct Block {
 
 impl SlabRef {
     pub(super) fn new(base: DeviceAddr, class: Class, kind: MemoryKind) -> Self {
-        let reciprocal = if class.blocks() > 1 { (1 << RECIPROCAL_SHIFT) / class.size() + 1 } else { 0 };
+        let reciprocal =
+            if class.blocks() > 1 { (1 << RECIPROCAL_SHIFT) / class.size() + 1 } else { 0 };
         let lent = Padded([const { AtomicBool::new(false) }; 64]);
-        Self::of(Arc::into_raw(Arc::new(Slab { base, class, kind, bin: bin(kind, class), reciprocal, lent })))
+        Self::of(Arc::into_raw(Arc::new(Slab {
+            base,
+            class,
+            kind,
+            bin: bin(kind, class),
+            reciprocal,
+            lent,
+        })))
     }
 
     #[inline]
@@ -61,8 +69,9 @@ impl SlabRef {
     pub(super) fn share(self) -> Arc<Slab> {
         // SAFETY: the pointer is from `Arc::into_raw`, and is valid.
         unsafe {
- Arc::increment_strong_count(self.0.as_ptr());
- Arc::from_raw(self.0.as_ptr()) }
+            Arc::increment_strong_count(self.0.as_ptr());
+            Arc::from_raw(self.0.as_ptr())
+        }
     }
 
     /// Gives up the pool's own reference to the record.
@@ -145,7 +154,8 @@ impl Slab {
     #[inline]
     pub(super) fn reclaim(&self, addr: DeviceAddr) -> Option<bool> {
         let index = self.index_of(addr);
-        (addr == self.base.offset(index * self.class.size())).then(|| self.lent.0[index].swap(false, Acquire))
+        (addr == self.base.offset(index * self.class.size()))
+            .then(|| self.lent.0[index].swap(false, Acquire))
     }
 }
 

@@ -157,7 +157,8 @@ impl Shared {
     /// Gives more steps a moment to arrive. Finding us here saves them a dispatch.
     fn await_mail<'a>(&'a self, inbox: MutexGuard<'a, Inbox>) -> MutexGuard<'a, Inbox> {
         // Taking a stream of steps one by one would cost its submitter a cache miss for each.
-        let (is_empty, is_trickle) = (inbox.steps.is_empty(), inbox.streak > 4 && inbox.steps.len() < 64);
+        let (is_empty, is_trickle) =
+            (inbox.steps.is_empty(), inbox.streak > 4 && inbox.steps.len() < 64);
         if !is_empty && !is_trickle {
             return inbox;
         }

@@ -58,9 +58,9 @@ impl Queue {
         // could make this queue wait for it, ahead of it.
         let mut markers = lock(&event.0);
         let is_due = self.0.append(|inbox| {
-inbox.streak = 0;
-inbox.push(Step::Record(markers.fresh()));
-});
+            inbox.streak = 0;
+            inbox.push(Step::Record(markers.fresh()));
+        });
         drop(markers);
         self.0.start_if(is_due);
     }

@@ -115,7 +115,10 @@ mod lines {
     unsafe impl Send for Stock {}
 
     static CLASSES: [Class; 20] = [const {
-        Class { returned: AtomicPtr::new(null_mut()), stock: Mutex::new(Stock { free: null_mut(), rest: 0..0, chunk: 8 << 10 }) }
+        Class {
+            returned: AtomicPtr::new(null_mut()),
+            stock: Mutex::new(Stock { free: null_mut(), rest: 0..0, chunk: 8 << 10 }),
+        }
     }; 20];
 
     fn class<T>() -> &'static Class {
@@ -124,9 +127,11 @@ mod lines {
     }
 
     fn from_system(size: usize) -> NonNull<u8> {
-        let layout = Layout::from_size_align(size, if size < HUGE_PAGE { LINE } else { HUGE_PAGE }).expect("the size is small");
+        let layout = Layout::from_size_align(size, if size < HUGE_PAGE { LINE } else { HUGE_PAGE })
+            .expect("the size is small");
         // SAFETY: the size is not zero.
-        let block = NonNull::new(unsafe { alloc(layout) }).unwrap_or_else(|| handle_alloc_error(layout));
+        let block =
+            NonNull::new(unsafe { alloc(layout) }).unwrap_or_else(|| handle_alloc_error(layout));
         if size >= HUGE_PAGE {
             // SAFETY: the range is ours, and the advice, if it is taken, changes no content.
             let _ = unsafe { madvise(block.as_ptr().cast(), size, Advice::LinuxHugepage) };
@@ -137,7 +142,9 @@ mod lines {
     pub fn allocate<T>() -> NonNull<T> {
         let class = class::<T>();
         // Rather than wait for another thread, add one node to the class.
-        let Ok(mut stock) = class.stock.try_lock() else { return from_system(size_of::<T>()).cast() };
+        let Ok(mut stock) = class.stock.try_lock() else {
+            return from_system(size_of::<T>()).cast();
+        };
         if stock.free.is_null() && !class.returned.load(Relaxed).is_null() {
             // Acquire pairs with the push in `free`.
             stock.free = class.returned.swap(null_mut(), Acquire);

@@ -64,7 +64,9 @@ impl Default for Participant {
     fn default() -> Self {
         let handle = GRACE.collector.register();
         GRACE.participants.fetch_add(1, Relaxed);
-        if !cfg!(loom) && let Ok(mut brake) = GRACE.brake.try_lock() {
+        if !cfg!(loom)
+            && let Ok(mut brake) = GRACE.brake.try_lock()
+        {
             *brake = Brake::new(&GRACE.collector);
             // Threads that only read leave garbage too: their own records, when they end.
             brake.advance();
@@ -119,8 +121,11 @@ pub(super) fn ticket() -> usize {
     let ticket = GRACE.issued.0.fetch_add(1, AcqRel) + 1;
     // Advancing reads a cache line of every thread, so it is rarer the more there are.
     let interval = if cfg!(loom) { 1 } else { 4 + participants() / 16 };
-    if ticket >= GRACE.pushed.0.load(Relaxed) + interval && let Ok(mut brake) = GRACE.brake.try_lock() {
-        let (issued, finished) = (GRACE.issued.0.load(Acquire), std::sync::Arc::clone(&GRACE.finished));
+    if ticket >= GRACE.pushed.0.load(Relaxed) + interval
+        && let Ok(mut brake) = GRACE.brake.try_lock()
+    {
+        let (issued, finished) =
+            (GRACE.issued.0.load(Acquire), std::sync::Arc::clone(&GRACE.finished));
         GRACE.pushed.0.store(issued, Relaxed);
         // Release pairs with `finished`: it passes on the collector's proof that readers are done.
         brake.0.defer(move || finished.fetch_max(issued, Release));

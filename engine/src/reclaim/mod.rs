@@ -95,16 +95,20 @@ impl<T: Default + Send + 'static> Recycler<T> {
             thread::yield_now();
             self.harvest();
         }
-        self.due = if self.retired.len() > 2 * BACKLOG + 8 * grace::participants() { 1 } else { BATCH };
+        self.due =
+            if self.retired.len() > 2 * BACKLOG + 8 * grace::participants() { 1 } else { BATCH };
     }
 
     fn harvest(&mut self) {
         let finished = grace::finished();
-        while let Some(&(_, count)) = self.tickets.front().filter(|(ticket, _)| *ticket <= finished) {
+        while let Some(&(_, count)) = self.tickets.front().filter(|(ticket, _)| *ticket <= finished)
+        {
             self.tickets.pop_front();
             self.reclaimed += count;
             // SAFETY: they came from `NodeBox`es and their grace period is over.
-            self.spare.extend(self.retired.drain(..count).map(|object| unsafe { NodeBox::from_raw(object) }));
+            self.spare.extend(
+                self.retired.drain(..count).map(|object| unsafe { NodeBox::from_raw(object) }),
+            );
         }
         self.spare.truncate(SPARE + 4 * grace::participants());
     }
@@ -120,7 +124,11 @@ impl<T: Default + Send + 'static> Drop for Recycler<T> {
         let retired = std::mem::take(&mut self.retired);
         if !retired.is_empty() {
             // SAFETY: as `retire` was promised, the closure is their last owner; `T` is `Send`.
-            unsafe { grace::defer_at_exit(|| retired.into_iter().for_each(|object| drop(NodeBox::from_raw(object)))) }
+            unsafe {
+                grace::defer_at_exit(|| {
+                    retired.into_iter().for_each(|object| drop(NodeBox::from_raw(object)))
+                })
+            }
         }
     }
 }

@@ -14,10 +14,14 @@
 //! 5. The thread whose swap unlinks a node retires it. It is not reused while a thread that
 //!    might have reached it stays pinned, which also rules out ABA.
 
+mod descent;
 mod node;
 mod rebuild;
+mod search;
 
 use crate::reclaim::{Guard, NodeBox, Recycler};
+use descent::Position;
+pub use descent::Trails;
 use node::{Child, Inner, Leaf, Link, Slot, TOP};
 use rebuild::{Change, Outcome};
 
@@ -50,65 +54,37 @@ pub struct Record {
     pub value: usize,
 }
 
-/// One thread's supply of leaves, which it may use with any table.
-pub type Leaves<const W: usize = WIDTH> = Recycler<Leaf<W>>;
+/// What one thread keeps for its work on tables, whichever they are.
+#[derive(Default)]
+pub struct Local<const W: usize = WIDTH> {
+    /// Its supply of leaves.
+    pub leaves: Recycler<Leaf<W>>,
+    /// The ways that it has gone before.
+    pub trails: Trails,
+}
 
 /// A set of [`Record`]s whose spans do not overlap. No operation takes a lock or waits.
 pub struct Table<const W: usize = WIDTH> {
     root: Slot,
 }
 
-/// Where a descent ended.
-struct Position<'g, const W: usize> {
-    bottom: &'g Inner<W>,
-    slot: &'g Slot,
-    link: Link,
-    leaf: Option<&'g Leaf<W>>,
-    /// The leaf's territory reaches at least this far.
-    fence: usize,
-}
-
 impl<const W: usize> Default for Table<W> {
     fn default() -> Self {
         const { assert!(W >= 3) };
+        search::choose();
         Self { root: Slot::new(Self::empty_root()) }
     }
 }
 
 impl<const W: usize> Table<W> {
     fn empty_root() -> Link {
-        Link::to(Inner::<W>::new(1, &[Child { fence: TOP, link: Link::EMPTY }]))
+        Inner::<W>::link(1, true, &[Child { fence: TOP, link: Link::EMPTY }])
     }
 
+    /// The record that holds `addr`. Give `trails` if the address is likely to come again.
     #[inline(always)]
-    fn descend<'g>(&'g self, addr: usize, guard: &'g Guard) -> Position<'g, W> {
-        let addr = addr.min(TOP - 1);
-        // SAFETY: read from the root slot, under `guard`.
-        let mut node = unsafe { self.root.load().inner::<W>(guard) };
-        let mut fence = TOP;
-        // Counting down spares each lower node the cache line that holds its height.
-        let mut height = node.height;
-        loop {
-            let index = node.index_of(addr);
-            let slot = node.slot(index);
-            let link = slot.load();
-            fence = fence.min(node.fences[index]);
-            height -= 1;
-            if height == 0 {
-                // SAFETY: `node` is a bottom node, read under `guard`.
-                let leaf = unsafe { link.leaf(guard) };
-                return Position { bottom: node, slot, link, leaf, fence };
-            }
-            // SAFETY: `node` is above the bottom, read under `guard`.
-            node = unsafe { link.inner(guard) };
-        }
-    }
-
-    /// The record that holds `addr`.
-    #[inline(always)]
-    pub fn get(&self, addr: usize, guard: &Guard) -> Option<Record> {
-        let (_, record) = self.descend(addr, guard).leaf?.seek(addr)?;
-        (record.span.begin <= addr).then_some(record)
+    pub fn get(&self, addr: usize, guard: &Guard, trails: Option<&Trails>) -> Option<Record> {
+        self.descend(addr, guard, trails).next(addr).filter(|record| record.span.begin <= addr)
     }
 
     /// The lowest record that overlaps `span`, which must not be empty.
@@ -117,11 +93,11 @@ impl<const W: usize> Table<W> {
     /// The answer was in the table during the call, and no record that was there throughout
     /// is passed over.
     #[inline(always)]
-    pub fn first_in(&self, span: Span, guard: &Guard) -> Option<Record> {
+    pub fn first_in(&self, span: Span, guard: &Guard, trails: Option<&Trails>) -> Option<Record> {
         let mut addr = span.begin;
         loop {
-            let at = self.descend(addr, guard);
-            if let Some((_, record)) = at.leaf.and_then(|leaf| leaf.seek(addr)) {
+            let at = self.descend(addr, guard, trails);
+            if let Some(record) = at.next(addr) {
                 return (record.span.begin < span.end).then_some(record);
             }
             if at.fence >= span.end {
@@ -133,7 +109,7 @@ impl<const W: usize> Table<W> {
 
     /// The records in address order, each found as by [`Self::first_in`].
     pub fn iter(&self, guard: &Guard) -> impl Iterator<Item = Record> {
-        let from = |begin| self.first_in(Span { begin, end: TOP }, guard);
+        let from = |begin| self.first_in(Span { begin, end: TOP }, guard, None);
         std::iter::successors(from(0), move |last| from(last.span.end))
     }
 
@@ -145,22 +121,21 @@ impl<const W: usize> Table<W> {
         &self,
         record: Record,
         guard: &Guard,
-        leaves: &mut Leaves<W>,
+        Local { leaves, trails }: &mut Local<W>,
     ) -> Result<(), Record> {
         let span = record.span;
         assert!(span.begin < span.end && span.end < TOP, "a record's span is impossible");
         let mut rival = None;
         loop {
-            let at = self.descend(span.begin, guard);
-            let next = at.leaf.and_then(|leaf| leaf.seek(span.begin));
-            if let Some((_, next)) = next.filter(|(_, next)| next.span.begin < span.end) {
+            let at = self.descend(span.begin, guard, Some(trails));
+            if let Some(next) = at.next(span.begin).filter(|next| next.span.begin < span.end) {
                 return Err(next);
             }
             let fits = span.end <= at.fence && !at.leaf.is_some_and(|l| l.has_more_than(W - 1));
             if fits && rival.is_none() && !at.link.is_frozen() {
                 let mut leaf = leaves.take();
                 match at.leaf {
-                    Some(old) => leaf.fill_with(old, record),
+                    Some(old) => leaf.fill_with(old, at.index, record),
                     None => leaf.fill(&[record]),
                 }
                 match at.replace(Link::to(leaf), guard, leaves) {
@@ -178,21 +153,26 @@ impl<const W: usize> Table<W> {
     }
 
     /// Removes `record`, and says whether it was there.
-    pub fn remove(&self, record: Record, guard: &Guard, leaves: &mut Leaves<W>) -> bool {
+    pub fn remove(
+        &self,
+        record: Record,
+        guard: &Guard,
+        Local { leaves, trails }: &mut Local<W>,
+    ) -> bool {
         let begin = record.span.begin;
         let mut rival = None;
         loop {
-            let at = self.descend(begin, guard);
-            let Some(old) = at.leaf else { return false };
-            let Some((index, _)) = old.seek(begin).filter(|&(_, found)| found == record) else {
+            let at = self.descend(begin, guard, Some(trails));
+            let Some(old) = at.leaf.filter(|_| at.next(begin) == Some(record)) else {
                 return false;
             };
             let is_last = !old.has_more_than(1);
-            if rival.is_none() && !at.link.is_frozen() && !(is_last && at.empties_bottom(self)) {
+            let is_ordinary = rival.is_none() && !at.link.is_frozen() && at.bottom.is_spread();
+            if is_ordinary && !(is_last && at.empties_bottom(self)) {
                 let mut link = Link::EMPTY;
                 if !is_last {
                     let mut leaf = leaves.take();
-                    leaf.fill_without(old, index);
+                    leaf.fill_without(old, at.index);
                     link = Link::to(leaf);
                 }
                 match at.replace(link, guard, leaves) {
@@ -233,7 +213,7 @@ impl<const W: usize> Position<'_, W> {
         &self,
         new: Link,
         guard: &Guard,
-        leaves: &mut Leaves<W>,
+        leaves: &mut Recycler<Leaf<W>>,
     ) -> Result<(), Option<Span>> {
         let Err(winner) = self.slot.swap(self.link, new) else {
             if let Some(old) = self.link.pointer() {
@@ -254,7 +234,7 @@ impl<const W: usize> Position<'_, W> {
     fn empties_bottom(&self, table: &Table<W>) -> bool {
         let is_root = table.root.load().pointer() == Some(self.bottom.into());
         let is_spent = |slot: &Slot| std::ptr::eq(slot, self.slot) || slot.load() == Link::EMPTY;
-        !is_root && self.bottom.slots().iter().all(is_spent)
+        !is_root && self.bottom.slots().all(is_spent)
     }
 }
 

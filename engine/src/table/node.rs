@@ -3,26 +3,13 @@
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::SeqCst;
 
+use super::search::rank;
 use super::{Record, Span};
 use crate::reclaim::{Guard, NodeBox};
-use crate::sync::{self, AtomicUsize, Padded, Tracked};
+use crate::sync::{self, AtomicUsize, Tracked};
 
 /// Fills the unused keys of a node. No span reaches this address.
 pub(super) const TOP: usize = usize::MAX;
-
-/// How many of `keys`, which are sorted, are at most `addr`. The last key is not examined,
-/// so the answer is always an index.
-#[inline(always)]
-fn rank<const W: usize>(keys: &[usize; W], addr: usize) -> usize {
-    let below = |i: usize| usize::from(keys[i] <= addr);
-    if W == 16 {
-        // Two rounds of three independent comparisons, and no branch to mispredict.
-        let group = 4 * (below(3) + below(7) + below(11));
-        group + below(group) + below(group + 1) + below(group + 2)
-    } else {
-        (0..W - 1).map(below).sum()
-    }
-}
 
 /// The content of a slot: a child or nothing, and the frozen mark.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,6 +17,8 @@ pub(super) struct Link(usize);
 
 impl Link {
     const FROZEN: usize = 1;
+    /// The child is a spread node. Saying so here spares a descent a dependent load.
+    const SPREAD: usize = 2;
     /// An empty leaf.
     pub const EMPTY: Self = Self(0);
 
@@ -49,7 +38,7 @@ impl Link {
 
     #[inline]
     pub fn pointer<T>(self) -> Option<NonNull<T>> {
-        NonNull::new(ptr::with_exposed_provenance_mut(self.thawed().0))
+        NonNull::new(ptr::with_exposed_provenance_mut(self.0 & !(Self::FROZEN | Self::SPREAD)))
     }
 
     /// # Safety
@@ -69,30 +58,29 @@ impl Link {
     }
 }
 
-/// An atomic [`Link`], alone on its cache line so that writers to different leaves do not
-/// disturb each other. Every access is `SeqCst`: the linearization argument orders accesses
+/// An atomic [`Link`]. Every access is `SeqCst`: the linearization argument orders accesses
 /// to different slots, and on x86-64 and AArch64 these loads and swaps cost nothing extra.
-pub(super) struct Slot(Padded<AtomicUsize>);
+pub(super) struct Slot(AtomicUsize);
 
 impl Slot {
     pub fn new(link: Link) -> Self {
-        Self(Padded(AtomicUsize::new(link.0)))
+        Self(AtomicUsize::new(link.0))
     }
 
     #[inline]
     pub fn load(&self) -> Link {
-        Link(self.0.0.load(SeqCst))
+        Link(self.0.load(SeqCst))
     }
 
     /// Replaces `old`, unless the slot is frozen or holds something else.
     #[inline]
     pub fn swap(&self, old: Link, new: Link) -> Result<(), Link> {
-        self.0.0.compare_exchange(old.thawed().0, new.0, SeqCst, SeqCst).map(drop).map_err(Link)
+        self.0.compare_exchange(old.thawed().0, new.0, SeqCst, SeqCst).map(drop).map_err(Link)
     }
 
     /// Fixes the slot's child for good, and returns it.
     pub fn freeze(&self) -> Link {
-        Link(self.0.0.fetch_or(Link::FROZEN, SeqCst)).thawed()
+        Link(self.0.fetch_or(Link::FROZEN, SeqCst)).thawed()
     }
 }
 
@@ -103,47 +91,80 @@ pub(super) struct Child {
     pub link: Link,
 }
 
+/// Words from one slot of a spread node to the next.
+const PITCH: usize = if cfg!(loom) { 1 } else { 8 };
+
 /// A node whose children are leaves if its height is 1, and inner nodes otherwise.
-#[repr(C)]
+///
+/// Its slots lie side by side, so that a look-up fetches them along with the fences. Once records
+/// are removed below it, writers are likely to keep coming, and its replacement is *spread*: each
+/// slot has a cache line, so that writers to different leaves do not disturb each other.
+#[repr(C, align(64))]
 pub(super) struct Inner<const W: usize> {
     /// The last child's fence is [`TOP`]: the ancestors know where it ends.
     pub fences: [usize; W],
-    slots: [Slot; W],
+    slots: [[Slot; W]; PITCH],
     len: usize,
     pub height: usize,
+    is_spread: bool,
     tracked: Tracked,
 }
 
 impl<const W: usize> Inner<W> {
-    pub fn new(height: usize, children: &[Child]) -> NodeBox<Self> {
+    /// Makes a node.
+    pub fn link(height: usize, is_spread: bool, children: &[Child]) -> Link {
         let len = children.len();
         assert!((1..=W).contains(&len));
-        NodeBox::new(Self {
+        let mut node = NodeBox::new(Self {
             fences: std::array::from_fn(|i| if i + 1 < len { children[i].fence } else { TOP }),
-            slots: std::array::from_fn(|i| {
-                Slot::new(children.get(i).map_or(Link::EMPTY, |child| child.link))
-            }),
+            slots: std::array::from_fn(|_| std::array::from_fn(|_| Slot::new(Link::EMPTY))),
             len,
             height,
+            is_spread,
             tracked: Tracked::default(),
-        })
+        });
+        let slots =
+            node.slots.as_flattened_mut().iter_mut().step_by(if is_spread { PITCH } else { 1 });
+        slots.zip(children).for_each(|(slot, child)| *slot = Slot::new(child.link));
+        Link(Link::to(node).0 | if is_spread { Link::SPREAD } else { 0 })
+    }
+
+    #[inline(always)]
+    pub fn keys(&self) -> &[usize; W] {
+        self.tracked.read();
+        &self.fences
+    }
+
+    /// In a large table the node is cold, and the miss on a slot would follow that on the keys.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        sync::prefetch(&self.slots[0]);
     }
 
     /// The index of the child whose territory holds `addr`, which is below [`TOP`].
     #[inline(always)]
     pub fn index_of(&self, addr: usize) -> usize {
-        self.tracked.read();
-        rank(&self.fences, addr)
+        rank(self.keys(), addr)
     }
 
     #[inline(always)]
-    pub fn slot(&self, index: usize) -> &Slot {
-        &self.slots[index]
+    pub fn is_spread(&self) -> bool {
+        self.is_spread
     }
 
-    pub fn slots(&self) -> &[Slot] {
+    /// `link` is the one that led to this node.
+    #[inline(always)]
+    pub fn slot(&self, link: Link, index: usize) -> &Slot {
+        &self.slots.as_flattened()[if link.0 & Link::SPREAD == 0 { index } else { index * PITCH }]
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
         self.tracked.read();
-        &self.slots[..self.len]
+        self.slots
+            .as_flattened()
+            .iter()
+            .step_by(if self.is_spread { PITCH } else { 1 })
+            .take(self.len)
     }
 }
 
@@ -165,7 +186,7 @@ impl<const W: usize> Default for Leaf<W> {
 
 impl<const W: usize> Leaf<W> {
     #[inline(always)]
-    fn record(&self, index: usize) -> Record {
+    pub(super) fn record(&self, index: usize) -> Record {
         let (begin, value) = self.rest[index];
         Record { span: Span { begin, end: self.ends[index] }, value }
     }
@@ -176,15 +197,16 @@ impl<const W: usize> Leaf<W> {
         self.rest[index] = (record.span.begin, record.value);
     }
 
-    /// The first record that ends after `addr`, and its index.
     #[inline(always)]
-    pub(super) fn seek(&self, addr: usize) -> Option<(usize, Record)> {
+    pub(super) fn keys(&self) -> &[usize; W] {
         self.tracked.read();
-        // In a large table the leaf is cold, and these misses would follow that of the keys.
+        &self.ends
+    }
+
+    /// As [`Inner::prefetch`].
+    #[inline(always)]
+    pub(super) fn prefetch(&self) {
         sync::prefetch(&self.rest);
-        let index = rank(&self.ends, addr);
-        let record = self.record(index);
-        (addr < record.span.end && record.span.end != TOP).then_some((index, record))
     }
 
     pub(super) fn records(&self) -> impl Iterator<Item = Record> {
@@ -203,18 +225,21 @@ impl<const W: usize> Leaf<W> {
         records.iter().enumerate().for_each(|(index, &record)| self.set(index, record));
     }
 
-    /// Becomes `old`, which has room, with `record` added.
+    /// Becomes `old`, which has room, with `record` added as number `at`.
     #[inline]
-    pub(super) fn fill_with(&mut self, old: &Self, record: Record) {
-        let at = self.start_from(old, rank(&old.ends, record.span.begin));
+    pub(super) fn fill_with(&mut self, old: &Self, at: usize, record: Record) {
+        self.start_from(old, at);
         self.set(at, record);
-        (at..W - 1).take_while(|&index| old.ends[index] != TOP).for_each(|index| self.set(index + 1, old.record(index)));
+        (at..W - 1)
+            .take_while(|&index| old.ends[index] != TOP)
+            .for_each(|index| self.set(index + 1, old.record(index)));
     }
 
     /// Becomes `old` without its record number `at`.
     #[inline]
     pub(super) fn fill_without(&mut self, old: &Self, at: usize) {
-        let mut index = self.start_from(old, at);
+        self.start_from(old, at);
+        let mut index = at;
         while index + 1 < W && old.ends[index + 1] != TOP {
             self.set(index, old.record(index + 1));
             index += 1;
@@ -225,10 +250,9 @@ impl<const W: usize> Leaf<W> {
     /// Copies all of `old`'s keys and its first `count` records. Lines beyond the last record
     /// are never touched, and a thread's own leaves are often nearly empty.
     #[inline(always)]
-    fn start_from(&mut self, old: &Self, count: usize) -> usize {
+    fn start_from(&mut self, old: &Self, count: usize) {
         self.tracked.write();
         self.ends = old.ends;
         self.rest[..count].copy_from_slice(&old.rest[..count]);
-        count
     }
 }

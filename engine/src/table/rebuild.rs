@@ -7,8 +7,8 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::node::{Child, Inner, Leaf, Link, TOP};
-use super::{Leaves, Record, Span, Table};
-use crate::reclaim::{Guard, NodeBox};
+use super::{Record, Span, Table};
+use crate::reclaim::{Guard, NodeBox, Recycler};
 
 #[derive(Clone, Copy)]
 pub(super) enum Change {
@@ -37,8 +37,10 @@ struct Rebuild<'a, const W: usize> {
     span: Span,
     /// Where the writer that we last lost to was working.
     rival: Option<Span>,
+    /// Whether the bottom nodes that we make are spread.
+    spreads: bool,
     guard: &'a Guard,
-    leaves: &'a mut Leaves<W>,
+    leaves: &'a mut Recycler<Leaf<W>>,
     /// The nodes that we made, to free if the attempt fails.
     made: SmallVec<[Node; 8]>,
     /// The nodes that they replace, to retire if it succeeds.
@@ -52,15 +54,16 @@ impl<const W: usize> Table<W> {
         change: Change,
         rival: Option<Span>,
         guard: &Guard,
-        leaves: &mut Leaves<W>,
+        leaves: &mut Recycler<Leaf<W>>,
     ) -> Outcome {
         let (Change::Insert(Record { span, .. }) | Change::Remove(Record { span, .. })) = change;
         // Do not freeze a wide part of the tree only to refuse.
-        if let (Change::Insert(_), Some(other)) = (change, self.first_in(span, guard)) {
+        if let (Change::Insert(_), Some(other)) = (change, self.first_in(span, guard, None)) {
             return Outcome::Overlaps(other);
         }
+        let spreads = rival.is_some() || matches!(change, Change::Remove(_));
         let (made, replaced) = (SmallVec::new(), SmallVec::new());
-        let mut rebuild = Rebuild { change, span, rival, guard, leaves, made, replaced };
+        let mut rebuild = Rebuild { change, span, rival, spreads, guard, leaves, made, replaced };
         match rebuild.attempt(self) {
             Ok(()) => {
                 rebuild.retire_replaced();
@@ -91,7 +94,7 @@ impl<'a, const W: usize> Rebuild<'a, W> {
                 break;
             }
             path.push((link, index));
-            link = node.slot(index).load().thawed();
+            link = node.slot(link, index).load().thawed();
         }
         let mut children = self.rewrite(link, true)?;
 
@@ -100,7 +103,7 @@ impl<'a, const W: usize> Rebuild<'a, W> {
             let parent = self.inner(parent_link);
             let pieces = self.pack(parent.height - 1, &children);
             if let [only] = pieces[..] {
-                match parent.slot(index).swap(link, only.link) {
+                match parent.slot(parent_link, index).swap(link, only.link) {
                     Ok(()) => return Ok(()),
                     Err(found) if found.thawed() != link => return Err(Outcome::Stale),
                     Err(_frozen) => {}
@@ -128,7 +131,9 @@ impl<'a, const W: usize> Rebuild<'a, W> {
     fn freeze(&mut self, link: Link) -> Children {
         let node = self.inner(link);
         self.replaced.push((link, node.height));
-        let slots = node.slots().iter();
+        // Ranges that are only ever added, in order, leave dense nodes behind them.
+        self.spreads |= node.is_spread() && node.slots().count() < W;
+        let slots = node.slots();
         slots.zip(node.fences).map(|(slot, fence)| Child { fence, link: slot.freeze() }).collect()
     }
 
@@ -227,7 +232,7 @@ impl<'a, const W: usize> Rebuild<'a, W> {
         let (low, high) = children.split_at(cut);
         let node = |children: &[Child]| {
             let fence = children.last()?.fence;
-            let link = Link::to(Inner::<W>::new(height, children));
+            let link = Inner::<W>::link(height, height == 1 && self.spreads, children);
             self.made.push((link, height));
             Some(Child { fence, link })
         };
@@ -251,7 +256,9 @@ impl<'a, const W: usize> Rebuild<'a, W> {
             unsafe {
                 match height {
                     0 => link.pointer().map(|leaf| self.leaves.retire(leaf)),
-                    _ => link.pointer::<Inner<W>>().map(|node| self.guard.defer(move || drop(NodeBox::from_raw(node)))),
+                    _ => link
+                        .pointer::<Inner<W>>()
+                        .map(|node| self.guard.defer(move || drop(NodeBox::from_raw(node)))),
                 }
             };
         }

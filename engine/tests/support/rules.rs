@@ -188,8 +188,7 @@ pub fn check(steps: &[Step]) {
         mock.ledger().fails_after = sabotaged.then_some(usize::from(failure % 2));
 
         // SAFETY: the items lie in `host`, and the kernel keeps to the first of them.
-        let result =
-            Context::with(|context| unsafe {
+        let result = Context::with(|context| unsafe {
             match &construct.items[..] {
                 [item] if *kind >= 128 && device.try_shortcut(&operation, item, context)? => Ok(()),
                 _ => device.run(&operation, &construct, context),

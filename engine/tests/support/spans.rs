@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use davit_engine::reclaim::Participant;
-use davit_engine::table::{Leaves, Record, Span, Table};
+use davit_engine::table::{Local, Record, Span, Table};
 
 /// What to do, where, and for how many addresses.
 pub type Step = (u8, u16, u8);
@@ -20,19 +20,22 @@ impl Model {
 
 /// Panics if a table with nodes of width `W` ever disagrees with the model.
 pub fn check<const W: usize>(steps: &[Step]) {
-    let (table, mut leaves) = (Table::<W>::default(), Leaves::<W>::default());
+    let (table, mut local) = (Table::<W>::default(), Local::<W>::default());
     let (participant, mut model) = (Participant::default(), Model::default());
     for (value, &(action, at, len)) in steps.iter().enumerate() {
-        leaves.relieve();
+        local.leaves.relieve();
         let guard = participant.pin();
         // Mostly short spans, so that the tree grows; some long, so that they cross fences.
         let len = 1 + usize::from(len) * if action >= 224 { 32 } else { 1 } / 16;
         let span = Span { begin: at.into(), end: usize::from(at) + len };
         let overlapped = model.first_in(span);
-        assert_eq!(table.first_in(span, &guard), overlapped);
-        assert_eq!(table.get(span.begin, &guard), overlapped.filter(|r| r.span.holds(span.begin)));
+        assert_eq!(table.first_in(span, &guard, Some(&local.trails)), overlapped);
+        assert_eq!(
+            table.get(span.begin, &guard, None),
+            overlapped.filter(|r| r.span.holds(span.begin))
+        );
         match action % 16 {
-            0..11 => match table.insert(Record { span, value }, &guard, &mut leaves) {
+            0..11 => match table.insert(Record { span, value }, &guard, &mut local) {
                 Ok(()) => {
                     assert_eq!(overlapped, None);
                     model.0.insert(span.end, Record { span, value });
@@ -41,7 +44,7 @@ pub fn check<const W: usize>(steps: &[Step]) {
             },
             11 => {
                 let stranger = Record { span: overlapped.map_or(span, |other| other.span), value };
-                assert!(!table.remove(stranger, &guard, &mut leaves));
+                assert!(!table.remove(stranger, &guard, &mut local));
             }
             // One record, or a run of them that empties whole nodes.
             _ => {
@@ -49,7 +52,7 @@ pub fn check<const W: usize>(steps: &[Step]) {
                     let Some(next) = model.first_in(Span { end: usize::MAX, ..span }) else {
                         break;
                     };
-                    assert!(table.remove(next, &guard, &mut leaves));
+                    assert!(table.remove(next, &guard, &mut local));
                     model.0.remove(&next.span.end);
                 }
             }
