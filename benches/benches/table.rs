@@ -33,12 +33,12 @@ impl Ranges for Table {
 
     fn insert(&self, record: Record, (local, participant): &mut Self::Local) {
         self.insert(record, &participant.pin(), local).unwrap();
-        local.leaves.relieve();
+        local.relieve();
     }
 
     fn remove(&self, record: Record, (local, participant): &mut Self::Local) {
         assert!(self.remove(record, &participant.pin(), local));
-        local.leaves.relieve();
+        local.relieve();
     }
 }
 

@@ -41,7 +41,7 @@ pub(crate) use shared_static;
 
 #[cfg(not(loom))]
 mod imp {
-    pub(crate) use std::sync::atomic::{AtomicU64, AtomicUsize};
+    pub(crate) use std::sync::atomic::{AtomicU64, AtomicUsize, fence};
     pub(crate) use std::sync::{Condvar, Mutex, MutexGuard};
     pub(crate) use std::thread;
 
@@ -60,6 +60,19 @@ mod imp {
         pub(crate) fn read(&self) {}
         #[inline]
         pub(crate) fn write(&self) {}
+    }
+
+    /// Stands for the relaxed atomics beside it, so that loom reports reading a stale mix of them.
+    #[derive(Default)]
+    pub(crate) struct Witness(());
+
+    impl Witness {
+        #[inline]
+        pub(crate) fn read(&self) -> Option<usize> {
+            None
+        }
+        #[inline]
+        pub(crate) fn write(&self, _version: usize) {}
     }
 
     /// A number that no other running thread has.
@@ -129,7 +142,7 @@ mod imp {
 
 #[cfg(loom)]
 mod imp {
-    pub(crate) use loom::sync::atomic::{AtomicU64, AtomicUsize};
+    pub(crate) use loom::sync::atomic::{AtomicU64, AtomicUsize, fence};
     pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard};
     pub(crate) use loom::thread;
 
@@ -155,6 +168,20 @@ mod imp {
             if !std::thread::panicking() {
                 self.write();
             }
+        }
+    }
+
+    /// Freeing it under a reader is reported too.
+    #[derive(Default)]
+    pub(crate) struct Witness(AtomicUsize, Tracked);
+
+    impl Witness {
+        pub(crate) fn read(&self) -> Option<usize> {
+            self.1.read();
+            Some(self.0.load(Relaxed))
+        }
+        pub(crate) fn write(&self, version: usize) {
+            self.0.store(version, Relaxed);
         }
     }
 

@@ -45,7 +45,7 @@ fn fight<const W: usize>() {
                 assert!(table.remove(record, &guard, &mut local));
             }
             drop(guard);
-            local.leaves.relieve();
+            local.relieve();
         }
     };
     std::thread::scope(|scope| (1..=8).for_each(|me| drop(scope.spawn(move || contend(me)))));

@@ -142,9 +142,9 @@ fn a_look_up_during_reclamation() {
             // The second round writes over the leaves that the first retired, if they are ripe.
             for _ in 0..2 {
                 assert!(us.insert(table, record(1, 2)) && us.remove(table, record(1, 2)));
-                us.local.leaves.relieve();
+                us.local.relieve();
             }
-            REUSED.fetch_or(us.local.leaves.reclaimed() > 0, Relaxed);
+            REUSED.fetch_or(us.local.reclaimed() > 0, Relaxed);
         };
         assert_eq!(race(&table, |t| Thread::default().get(t, 11), write).0, Some(record(10, 12)));
     });

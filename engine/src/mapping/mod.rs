@@ -44,9 +44,9 @@ impl Heap {
     }
 
     /// See [`Recycler::relieve`].
-    #[inline]
+    #[inline(always)]
     pub fn relieve(&mut self) {
-        self.local.leaves.relieve();
+        self.local.relieve();
         self.entries.relieve();
     }
 }

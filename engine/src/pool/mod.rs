@@ -239,6 +239,7 @@ impl Pool {
             // SAFETY: we have just unlinked it, and none of its blocks is out.
             unsafe { guard.defer(move || slab.release()) };
             drop(guard);
+            crate::reclaim::ticket();
             heap.relieve();
             // SAFETY: these are the allocation's arguments, and all its blocks are free.
             unsafe { self.backend.free(kind, base, layout) };

@@ -111,17 +111,18 @@ pub(super) unsafe fn defer_at_exit(dispose: impl FnOnce()) {
     brake.advance();
 }
 
-pub(super) fn participants() -> usize {
-    GRACE.participants.load(Relaxed)
+/// Tickets from one push of the epoch to the next. A push reads a cache line of every thread, so
+/// it is rarer the more there are.
+pub(super) fn interval() -> usize {
+    if cfg!(loom) { 1 } else { 2 + GRACE.participants.load(Relaxed) / 32 }
 }
 
 /// A ticket that is [`finished`] once the objects that the caller has unlinked are unreachable.
-pub(super) fn ticket() -> usize {
+/// Taking tickets is also what makes [`Guard::defer`] come true.
+pub(crate) fn ticket() -> usize {
     // Release orders the unlinking before the note of whoever reads this count.
     let ticket = GRACE.issued.0.fetch_add(1, AcqRel) + 1;
-    // Advancing reads a cache line of every thread, so it is rarer the more there are.
-    let interval = if cfg!(loom) { 1 } else { 4 + participants() / 16 };
-    if ticket >= GRACE.pushed.0.load(Relaxed) + interval
+    if ticket >= GRACE.pushed.0.load(Relaxed) + interval()
         && let Ok(mut brake) = GRACE.brake.try_lock()
     {
         let (issued, finished) =

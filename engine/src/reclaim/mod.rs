@@ -11,18 +11,13 @@ use std::collections::VecDeque;
 use std::ptr::NonNull;
 
 pub(crate) use boxed::NodeBox;
+pub(crate) use grace::ticket;
 pub use grace::{Guard, Participant};
 
 use crate::sync::{self, thread};
 
-/// Objects retired between two tickets.
-const BATCH: usize = if cfg!(loom) { 1 } else { 64 };
-/// Objects awaiting their grace period at which a writer starts to yield.
-const BACKLOG: usize = 512;
-/// Objects kept for reuse.
-const SPARE: usize = 2 * BACKLOG;
-
 /// One thread's supply of `T`s that readers may still be looking at after they are unlinked.
+/// None is freed before a grace period.
 pub struct Recycler<T: Default + Send + 'static> {
     spare: Vec<NodeBox<T>>,
     /// Unlinked objects, oldest first.
@@ -39,17 +34,24 @@ pub struct Recycler<T: Default + Send + 'static> {
 impl<T: Default + Send + 'static> Default for Recycler<T> {
     fn default() -> Self {
         let (spare, retired, tickets) = Default::default();
-        Self { spare, retired, tickets, unticketed: 0, due: BATCH, reclaimed: 0 }
+        Self { spare, retired, tickets, unticketed: 0, due: Self::BATCH, reclaimed: 0 }
     }
 }
 
 impl<T: Default + Send + 'static> Recycler<T> {
+    /// Objects retired between two tickets.
+    const BATCH: usize = if cfg!(loom) { 1 } else { (8 << 10) / size_of::<T>() };
+    /// Objects awaiting their grace period at which a writer starts to yield.
+    const BACKLOG: usize = if cfg!(loom) { 64 } else { 4 * Self::BATCH };
+    /// Objects kept for reuse.
+    const SPARE: usize = 4 * Self::BACKLOG;
+
     /// An object that holds whatever its last user left in it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self) -> NodeBox<T> {
         let object = self.spare.pop().unwrap_or_else(Self::make);
         // Among many threads, the next one has long left the cache.
-        self.spare.last().inspect(|next| sync::prefetch(&raw const ***next));
+        self.spare.last().inspect(|next| sync::prefetch((&raw const ***next).cast::<u8>()));
         object
     }
 
@@ -58,11 +60,14 @@ impl<T: Default + Send + 'static> Recycler<T> {
         NodeBox::new(T::default())
     }
 
-    /// Takes back an object that no other thread has seen.
-    #[inline]
+    /// Takes back an unlinked object that can be used again at once.
+    #[inline(always)]
     pub(crate) fn give(&mut self, object: NodeBox<T>) {
-        if self.spare.len() < SPARE {
+        if self.spare.len() < Self::SPARE {
             self.spare.push(object);
+        } else {
+            // SAFETY: we owned it.
+            unsafe { self.retire(object.into_raw()) }
         }
     }
 
@@ -78,7 +83,7 @@ impl<T: Default + Send + 'static> Recycler<T> {
     }
 
     /// Call between operations, unpinned: nothing is reclaimed otherwise.
-    #[inline]
+    #[inline(always)]
     pub fn relieve(&mut self) {
         if self.unticketed >= self.due {
             self.collect();
@@ -91,26 +96,27 @@ impl<T: Default + Send + 'static> Recycler<T> {
         self.harvest();
         // Garbage piles up when a pinned thread has lost its core. Offering it ours slows the
         // pile without ever waiting for that thread: after each batch, and then at each object.
-        if self.retired.len() > BACKLOG {
+        if self.retired.len() > Self::BACKLOG {
             thread::yield_now();
             self.harvest();
         }
-        self.due =
-            if self.retired.len() > 2 * BACKLOG + 8 * grace::participants() { 1 } else { BATCH };
+        // Grace periods are rarer among many threads, even if this one alone is running.
+        let limit = Self::SPARE + 2 * Self::BATCH * grace::interval();
+        self.due = if self.retired.len() > limit { 1 } else { Self::BATCH };
     }
 
     fn harvest(&mut self) {
-        let finished = grace::finished();
-        while let Some(&(_, count)) = self.tickets.front().filter(|(ticket, _)| *ticket <= finished)
-        {
+        let (finished, room) = (grace::finished(), Self::SPARE + Self::BATCH * grace::interval());
+        while let Some(&(_, count)) = self.tickets.front().filter(|(ticket, _)| *ticket <= finished) {
             self.tickets.pop_front();
             self.reclaimed += count;
             // SAFETY: they came from `NodeBox`es and their grace period is over.
-            self.spare.extend(
-                self.retired.drain(..count).map(|object| unsafe { NodeBox::from_raw(object) }),
-            );
+            for object in self.retired.drain(..count).map(|object| unsafe { NodeBox::from_raw(object) }) {
+                if self.spare.len() < room {
+                    self.spare.push(object);
+                }
+            }
         }
-        self.spare.truncate(SPARE + 4 * grace::participants());
     }
 
     /// How many retired objects have been found safe to reuse so far.
@@ -121,14 +127,11 @@ impl<T: Default + Send + 'static> Recycler<T> {
 
 impl<T: Default + Send + 'static> Drop for Recycler<T> {
     fn drop(&mut self) {
-        let retired = std::mem::take(&mut self.retired);
-        if !retired.is_empty() {
+        let mut all = std::mem::take(&mut self.retired);
+        all.extend(self.spare.drain(..).map(NodeBox::into_raw));
+        if !all.is_empty() {
             // SAFETY: as `retire` was promised, the closure is their last owner; `T` is `Send`.
-            unsafe {
-                grace::defer_at_exit(|| {
-                    retired.into_iter().for_each(|object| drop(NodeBox::from_raw(object)))
-                })
-            }
+            unsafe { grace::defer_at_exit(|| all.into_iter().for_each(|object| drop(NodeBox::from_raw(object)))) }
         }
     }
 }

@@ -7,8 +7,9 @@
 
 use std::cell::Cell;
 
-use super::node::{Inner, Leaf, Link, Slot, TOP};
-use super::search::{is_rank, rank};
+use super::leaf::Glimpse;
+use super::node::{Inner, Link, Slot, TOP};
+use super::search::Keys;
 use super::{Record, Table};
 use crate::reclaim::Guard;
 
@@ -28,30 +29,25 @@ pub(super) struct Position<'g, const W: usize> {
     pub bottom: &'g Inner<W>,
     pub slot: &'g Slot,
     pub link: Link,
-    pub leaf: Option<&'g Leaf<W>>,
+    pub leaf: Option<Glimpse<'g, W>>,
     /// The place in the leaf of the first record that ends after the address.
     pub index: usize,
+    /// That record, which was in the table during the descent.
+    pub next: Option<Record>,
     /// The leaf's territory reaches at least this far.
     pub fence: usize,
 }
 
-impl<const W: usize> Position<'_, W> {
-    /// The first record in the leaf that ends after `addr`, which the descent was for.
-    #[inline(always)]
-    pub fn next(&self, addr: usize) -> Option<Record> {
-        Some(self.leaf?.record(self.index))
-            .filter(|record| addr < record.span.end && record.span.end != TOP)
-    }
-}
-
 impl<const W: usize> Table<W> {
-    /// Descends by the indices that `choose` gives for each node's keys, unless it gives up.
+    /// Descends by the indices that `choose` gives for each node's keys, unless it gives up or
+    /// the leaf is reused under us.
     #[inline(always)]
     fn walk<'g>(
         &'g self,
+        addr: usize,
         guard: &'g Guard,
         is_cold: bool,
-        mut choose: impl FnMut(&[usize; W]) -> Option<usize>,
+        mut choose: impl FnMut(&Keys<W>) -> Option<usize>,
     ) -> Option<Position<'g, W>> {
         let mut link = self.root.load();
         // SAFETY: read from the root slot, under `guard`.
@@ -66,67 +62,51 @@ impl<const W: usize> Table<W> {
             let index = choose(node.keys())?;
             let slot = node.slot(link, index);
             link = slot.load();
-            fence = fence.min(node.fences[index]);
+            fence = fence.min(node.fences.get(index));
             height -= 1;
             if height == 0 {
                 // SAFETY: `node` is a bottom node, read under `guard`.
-                let leaf = unsafe { link.leaf(guard) };
-                leaf.filter(|_| is_cold).inspect(|leaf| leaf.prefetch());
-                let index = leaf.map_or(Some(0), |leaf| choose(leaf.keys()))?;
-                return Some(Position { bottom: node, slot, link, leaf, index, fence });
+                let leaf = unsafe { Glimpse::of(link, guard) };
+                let mut found = Position { bottom: node, slot, link, leaf, index: 0, next: None, fence };
+                let Some(leaf) = leaf else { return Some(found) };
+                if is_cold {
+                    leaf.prefetch();
+                }
+                found.index = choose(leaf.keys())?;
+                found.next = Some(leaf.record(found.index)).filter(|next| addr < next.span.end && next.span.end != TOP);
+                return leaf.is_valid().then_some(found);
             }
             // SAFETY: `node` is above the bottom, read under `guard`.
             node = unsafe { link.inner(guard) };
         }
     }
 
-    /// Descends to `addr` by searching, and shows `note` each index.
     #[inline(always)]
-    fn search<'g>(
-        &'g self,
-        addr: usize,
-        guard: &'g Guard,
-        mut note: impl FnMut(usize),
-    ) -> Position<'g, W> {
+    pub(super) fn descend<'g>(&'g self, addr: usize, guard: &'g Guard, trails: Option<&Trails>) -> Position<'g, W> {
         let addr = addr.min(TOP - 1);
-        let found = self.walk(
-            guard,
-            true,
-            #[inline(always)]
-            |keys| Some(rank(keys, addr)).inspect(|&index| note(index)),
-        );
-        found.expect("a search never gives up")
-    }
-
-    #[inline(always)]
-    pub(super) fn descend<'g>(
-        &'g self,
-        addr: usize,
-        guard: &'g Guard,
-        trails: Option<&Trails>,
-    ) -> Position<'g, W> {
-        let Some(trails) = trails else { return self.search(addr, guard, |_| ()) };
-        let trail = &trails.0[addr.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TRAILS.ilog2())];
-        let mut rest = trail.get();
-        let followed = self.walk(
-            guard,
-            false,
-            #[inline(always)]
-            |keys| {
+        let trail = trails.map(|trails| &trails.0[addr.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TRAILS.ilog2())]);
+        if let Some(mut rest) = trail.map(Cell::get)
+            && let Some(position) = self.walk(addr, guard, false, #[inline(always)] |keys| {
                 let index = (rest % 16) as usize % W;
                 rest /= 16;
-                is_rank(keys, addr, index).then_some(index)
-            },
-        );
-        if let Some(position) = followed {
+                keys.is_rank(addr, index).then_some(index)
+            })
+        {
             return position;
         }
-        let (mut taken, mut weight) = (0u32, 1u32);
-        let position = self.search(addr, guard, |index| {
-            taken |= weight.wrapping_mul(index as u32);
-            weight = weight.wrapping_mul(16);
-        });
-        trail.set(taken);
-        position
+        loop {
+            let (mut taken, mut weight) = (0u32, 1u32);
+            let found = self.walk(addr, guard, true, #[inline(always)] |keys| {
+                let index = keys.rank(addr);
+                taken |= weight.wrapping_mul(index as u32);
+                weight = weight.wrapping_mul(16);
+                Some(index)
+            });
+            // Otherwise a write has taken effect since we began.
+            if let Some(position) = found {
+                trail.inspect(|trail| trail.set(taken));
+                return position;
+            }
+        }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! `docs/table.md` argues that it is lock-free and linearizable. The rules:
 //!
-//! 1. Leaves never change once linked. In an inner node only the slots do.
+//! 1. Leaves never change while linked. In an inner node only the slots do.
 //! 2. A node's *territory* is the addresses whose descent leads to it. Every record lies
 //!    inside its leaf's territory, so one leaf decides whether a range within it is free.
 //! 3. A slot may be *frozen*, for good. Every slot of a node is frozen before the node is
@@ -11,10 +11,12 @@
 //! 4. Every write takes effect at one compare-and-swap of an unfrozen slot. Most replace one
 //!    leaf. The others ([`rebuild`]) freeze the nodes that they must replace, copy them with
 //!    the change applied, and swap the nearest unfrozen slot above. Readers ignore the marks.
-//! 5. The thread whose swap unlinks a node retires it. It is not reused while a thread that
-//!    might have reached it stays pinned, which also rules out ABA.
+//! 5. The thread whose swap unlinks a node takes it back. While a thread that might have reached
+//!    it stays pinned, the node is not freed and no equal link is made, which rules out ABA. An
+//!    inner node waits that long; a [`leaf`] is used again at once, under another link.
 
 mod descent;
+mod leaf;
 mod node;
 mod rebuild;
 mod search;
@@ -22,7 +24,8 @@ mod search;
 use crate::reclaim::{Guard, NodeBox, Recycler};
 use descent::Position;
 pub use descent::Trails;
-use node::{Child, Inner, Leaf, Link, Slot, TOP};
+use leaf::{Draft, Glimpse, Leaf};
+use node::{Child, Inner, Link, Slot, TOP};
 use rebuild::{Change, Outcome};
 
 /// Records in a leaf, and children of an inner node. Tiny under loom, so that models split.
@@ -57,10 +60,24 @@ pub struct Record {
 /// What one thread keeps for its work on tables, whichever they are.
 #[derive(Default)]
 pub struct Local<const W: usize = WIDTH> {
-    /// Its supply of leaves.
-    pub leaves: Recycler<Leaf<W>>,
+    leaves: Recycler<Leaf<W>>,
+    inners: Recycler<Inner<W>>,
     /// The ways that it has gone before.
     pub trails: Trails,
+}
+
+impl<const W: usize> Local<W> {
+    /// See [`Recycler::relieve`].
+    #[inline(always)]
+    pub fn relieve(&mut self) {
+        self.leaves.relieve();
+        self.inners.relieve();
+    }
+
+    /// How many nodes have been through a grace period so far.
+    pub fn reclaimed(&self) -> usize {
+        self.leaves.reclaimed() + self.inners.reclaimed()
+    }
 }
 
 /// A set of [`Record`]s whose spans do not overlap. No operation takes a lock or waits.
@@ -78,13 +95,13 @@ impl<const W: usize> Default for Table<W> {
 
 impl<const W: usize> Table<W> {
     fn empty_root() -> Link {
-        Inner::<W>::link(1, true, &[Child { fence: TOP, link: Link::EMPTY }])
+        Inner::<W>::link(1, true, &[Child { fence: TOP, link: Link::EMPTY }], &mut Recycler::default())
     }
 
     /// The record that holds `addr`. Give `trails` if the address is likely to come again.
     #[inline(always)]
     pub fn get(&self, addr: usize, guard: &Guard, trails: Option<&Trails>) -> Option<Record> {
-        self.descend(addr, guard, trails).next(addr).filter(|record| record.span.begin <= addr)
+        self.descend(addr, guard, trails).next.filter(|record| record.span.begin <= addr)
     }
 
     /// The lowest record that overlaps `span`, which must not be empty.
@@ -97,7 +114,7 @@ impl<const W: usize> Table<W> {
         let mut addr = span.begin;
         loop {
             let at = self.descend(addr, guard, trails);
-            if let Some(record) = at.next(addr) {
+            if let Some(record) = at.next {
                 return (record.span.begin < span.end).then_some(record);
             }
             if at.fence >= span.end {
@@ -121,29 +138,27 @@ impl<const W: usize> Table<W> {
         &self,
         record: Record,
         guard: &Guard,
-        Local { leaves, trails }: &mut Local<W>,
+        local: &mut Local<W>,
     ) -> Result<(), Record> {
         let span = record.span;
         assert!(span.begin < span.end && span.end < TOP, "a record's span is impossible");
         let mut rival = None;
         loop {
-            let at = self.descend(span.begin, guard, Some(trails));
-            if let Some(next) = at.next(span.begin).filter(|next| next.span.begin < span.end) {
+            let at = self.descend(span.begin, guard, Some(&local.trails));
+            if let Some(next) = at.next.filter(|next| next.span.begin < span.end) {
                 return Err(next);
             }
             let fits = span.end <= at.fence && !at.leaf.is_some_and(|l| l.has_more_than(W - 1));
             if fits && rival.is_none() && !at.link.is_frozen() {
-                let mut leaf = leaves.take();
-                match at.leaf {
-                    Some(old) => leaf.fill_with(old, at.index, record),
-                    None => leaf.fill(&[record]),
-                }
-                match at.replace(Link::to(leaf), guard, leaves) {
+                let draft = Draft::new(&mut local.leaves);
+                at.leaf.inspect(|&old| draft.copy(old, at.index, true));
+                draft.set(at.index, record);
+                match at.replace(draft.into_link(), span, guard, local) {
                     Ok(()) => return Ok(()),
-                    Err(other) => rival = other.filter(|other| other.begin != span.begin),
+                    Err(other) => rival = other,
                 }
             } else {
-                match self.rebuild(Change::Insert(record), rival.take(), guard, leaves) {
+                match self.rebuild(Change::Insert(record), rival.take(), guard, local) {
                     Outcome::Done => return Ok(()),
                     Outcome::Overlaps(other) => return Err(other),
                     Outcome::Stale => {}
@@ -157,13 +172,13 @@ impl<const W: usize> Table<W> {
         &self,
         record: Record,
         guard: &Guard,
-        Local { leaves, trails }: &mut Local<W>,
+        local: &mut Local<W>,
     ) -> bool {
         let begin = record.span.begin;
         let mut rival = None;
         loop {
-            let at = self.descend(begin, guard, Some(trails));
-            let Some(old) = at.leaf.filter(|_| at.next(begin) == Some(record)) else {
+            let at = self.descend(begin, guard, Some(&local.trails));
+            let Some(old) = at.leaf.filter(|_| at.next == Some(record)) else {
                 return false;
             };
             let is_last = !old.has_more_than(1);
@@ -171,16 +186,16 @@ impl<const W: usize> Table<W> {
             if is_ordinary && !(is_last && at.empties_bottom(self)) {
                 let mut link = Link::EMPTY;
                 if !is_last {
-                    let mut leaf = leaves.take();
-                    leaf.fill_without(old, at.index);
-                    link = Link::to(leaf);
+                    let draft = Draft::new(&mut local.leaves);
+                    draft.copy(old, at.index, false);
+                    link = draft.into_link();
                 }
-                match at.replace(link, guard, leaves) {
+                match at.replace(link, record.span, guard, local) {
                     Ok(()) => return true,
-                    Err(other) => rival = other.filter(|other| other.begin != begin),
+                    Err(other) => rival = other,
                 }
             } else if let Outcome::Done =
-                self.rebuild(Change::Remove(record), rival.take(), guard, leaves)
+                self.rebuild(Change::Remove(record), rival.take(), guard, local)
             {
                 return true;
             }
@@ -206,28 +221,20 @@ impl<const W: usize> Table<W> {
 }
 
 impl<const W: usize> Position<'_, W> {
-    /// Swaps the leaf for `new`, which nobody has seen. If another writer got there first,
-    /// the error is the span that it changed, where that is known.
-    #[inline]
-    fn replace(
-        &self,
-        new: Link,
-        guard: &Guard,
-        leaves: &mut Recycler<Leaf<W>>,
-    ) -> Result<(), Option<Span>> {
-        let Err(winner) = self.slot.swap(self.link, new) else {
-            if let Some(old) = self.link.pointer() {
-                // SAFETY: our swap unlinked it (rule 5).
-                unsafe { leaves.retire(old) };
-            }
-            return Ok(());
+    /// Swaps the leaf for `new`, which nobody has seen and which changes `ours`. The old leaf may
+    /// have been reused while it was copied, but then it is no longer in the slot. If another
+    /// writer got there first, the error is the span that it changed, where that is known.
+    #[inline(always)]
+    fn replace(&self, new: Link, ours: Span, guard: &Guard, local: &mut Local<W>) -> Result<(), Option<Span>> {
+        let is_copy_whole = self.leaf.is_none_or(Glimpse::is_valid);
+        let (unused, result) = match self.slot.swap(self.link, new) {
+            Ok(()) => (self.link, Ok(())),
+            // SAFETY: one is our own, and the other is from the bottom node's slot, under `guard`.
+            Err(winner) => (new, Err(unsafe { rival::<W>(Glimpse::of(new, guard), Glimpse::of(winner, guard), ours) }.filter(|_| is_copy_whole))),
         };
-        if let Some(unused) = new.pointer() {
-            // SAFETY: it came from a `NodeBox` and was never linked.
-            leaves.give(unsafe { NodeBox::from_raw(unused) });
-        }
-        // SAFETY: read from the bottom node's slot, under `guard`.
-        Err(first_difference(self.leaf, unsafe { winner.leaf(guard) }))
+        // SAFETY: our swap unlinked it, or failed to link it.
+        unsafe { Leaf::recycle(unused, &mut local.leaves) };
+        result
     }
 
     /// Whether the bottom node would be worth unlinking if this leaf were empty.
@@ -238,12 +245,12 @@ impl<const W: usize> Position<'_, W> {
     }
 }
 
+/// A span other than `ours` that only one of two leaves has.
 #[cold]
-fn first_difference<const W: usize>(a: Option<&Leaf<W>>, b: Option<&Leaf<W>>) -> Option<Span> {
-    let mut a = a.into_iter().flat_map(Leaf::records);
-    let mut b = b.into_iter().flat_map(Leaf::records);
-    let (a, b) = (0..W).map(|_| (a.next(), b.next())).find(|(a, b)| a != b)?;
-    a.into_iter().chain(b).map(|record| record.span).min_by_key(|span| span.begin)
+fn rival<const W: usize>(a: Option<Glimpse<'_, W>>, b: Option<Glimpse<'_, W>>, ours: Span) -> Option<Span> {
+    let (a, b) = (Glimpse::records(a)?, Glimpse::records(b)?);
+    let differing = a.iter().chain(&b).filter(|record| a.contains(record) != b.contains(record));
+    differing.map(|record| record.span).find(|span| span.begin != ours.begin)
 }
 
 impl<const W: usize> Drop for Table<W> {

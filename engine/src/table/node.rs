@@ -1,17 +1,16 @@
-//! The tree's nodes and the tagged words that link them. The rules cited are in [`super`].
+//! The tree's inner nodes and the tagged words that link them. The rules cited are in [`super`].
 
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::search::rank;
-use super::{Record, Span};
-use crate::reclaim::{Guard, NodeBox};
+use super::search::Keys;
+use crate::reclaim::{Guard, NodeBox, Recycler};
 use crate::sync::{self, AtomicUsize, Tracked};
 
 /// Fills the unused keys of a node. No span reaches this address.
 pub(super) const TOP: usize = usize::MAX;
 
-/// The content of a slot: a child or nothing, and the frozen mark.
+/// The content of a slot: a child or nothing, the frozen mark, and a leaf's generation.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Link(usize);
 
@@ -19,11 +18,27 @@ impl Link {
     const FROZEN: usize = 1;
     /// The child is a spread node. Saying so here spares a descent a dependent load.
     const SPREAD: usize = 2;
+    const TAG_SHIFT: u32 = 48;
+    pub const TAGS: usize = 1 << (usize::BITS - Self::TAG_SHIFT);
+    const ADDRESS: usize = (1 << Self::TAG_SHIFT) - 64;
     /// An empty leaf.
     pub const EMPTY: Self = Self(0);
 
+    #[inline]
     pub fn to<T>(node: NodeBox<T>) -> Self {
-        Self(node.into_raw().as_ptr().expose_provenance())
+        let addr = node.into_raw().as_ptr().expose_provenance();
+        assert!(addr & !Self::ADDRESS == 0, "the system gave a node an address of over 48 bits");
+        Self(addr)
+    }
+
+    #[inline]
+    pub fn tagged(self, tag: usize) -> Self {
+        Self(self.0 | tag << Self::TAG_SHIFT)
+    }
+
+    #[inline]
+    pub fn tag(self) -> usize {
+        self.0 >> Self::TAG_SHIFT
     }
 
     #[inline]
@@ -38,15 +53,7 @@ impl Link {
 
     #[inline]
     pub fn pointer<T>(self) -> Option<NonNull<T>> {
-        NonNull::new(ptr::with_exposed_provenance_mut(self.0 & !(Self::FROZEN | Self::SPREAD)))
-    }
-
-    /// # Safety
-    /// The link was read from a bottom node under `guard`.
-    #[inline]
-    pub unsafe fn leaf<const W: usize>(self, _guard: &Guard) -> Option<&Leaf<W>> {
-        // SAFETY: rule 5 keeps the leaf alive, and rule 1 immutable.
-        self.pointer().map(|leaf| unsafe { leaf.as_ref() })
+        NonNull::new(ptr::with_exposed_provenance_mut(self.0 & Self::ADDRESS))
     }
 
     /// # Safety
@@ -102,7 +109,7 @@ const PITCH: usize = if cfg!(loom) { 1 } else { 8 };
 #[repr(C, align(64))]
 pub(super) struct Inner<const W: usize> {
     /// The last child's fence is [`TOP`]: the ancestors know where it ends.
-    pub fences: [usize; W],
+    pub fences: Keys<W>,
     slots: [[Slot; W]; PITCH],
     len: usize,
     pub height: usize,
@@ -110,27 +117,28 @@ pub(super) struct Inner<const W: usize> {
     tracked: Tracked,
 }
 
+impl<const W: usize> Default for Inner<W> {
+    fn default() -> Self {
+        let slots = std::array::from_fn(|_| std::array::from_fn(|_| Slot::new(Link::EMPTY)));
+        Self { fences: Keys::new(|_| TOP), slots, len: 1, height: 1, is_spread: false, tracked: Tracked::default() }
+    }
+}
+
 impl<const W: usize> Inner<W> {
     /// Makes a node.
-    pub fn link(height: usize, is_spread: bool, children: &[Child]) -> Link {
-        let len = children.len();
+    pub fn link(height: usize, is_spread: bool, children: &[Child], supply: &mut Recycler<Self>) -> Link {
+        let (mut node, len) = (supply.take(), children.len());
         assert!((1..=W).contains(&len));
-        let mut node = NodeBox::new(Self {
-            fences: std::array::from_fn(|i| if i + 1 < len { children[i].fence } else { TOP }),
-            slots: std::array::from_fn(|_| std::array::from_fn(|_| Slot::new(Link::EMPTY))),
-            len,
-            height,
-            is_spread,
-            tracked: Tracked::default(),
-        });
-        let slots =
-            node.slots.as_flattened_mut().iter_mut().step_by(if is_spread { PITCH } else { 1 });
+        node.tracked.write();
+        node.fences = Keys::new(|i| if i + 1 < len { children[i].fence } else { TOP });
+        (node.len, node.height, node.is_spread) = (len, height, is_spread);
+        let slots = node.slots.as_flattened_mut().iter_mut().step_by(if is_spread { PITCH } else { 1 });
         slots.zip(children).for_each(|(slot, child)| *slot = Slot::new(child.link));
         Link(Link::to(node).0 | if is_spread { Link::SPREAD } else { 0 })
     }
 
     #[inline(always)]
-    pub fn keys(&self) -> &[usize; W] {
+    pub fn keys(&self) -> &Keys<W> {
         self.tracked.read();
         &self.fences
     }
@@ -144,7 +152,7 @@ impl<const W: usize> Inner<W> {
     /// The index of the child whose territory holds `addr`, which is below [`TOP`].
     #[inline(always)]
     pub fn index_of(&self, addr: usize) -> usize {
-        rank(self.keys(), addr)
+        self.keys().rank(addr)
     }
 
     #[inline(always)]
@@ -168,91 +176,3 @@ impl<const W: usize> Inner<W> {
     }
 }
 
-/// Up to `W` records in address order. A linked leaf is never empty and never changes.
-#[repr(C, align(64))]
-pub struct Leaf<const W: usize> {
-    /// [`TOP`] beyond the last record, where `rest` means nothing.
-    ends: [usize; W],
-    /// The begin and value of each record, together because a hit needs both.
-    rest: [(usize, usize); W],
-    tracked: Tracked,
-}
-
-impl<const W: usize> Default for Leaf<W> {
-    fn default() -> Self {
-        Self { ends: [TOP; W], rest: [(TOP, 0); W], tracked: Tracked::default() }
-    }
-}
-
-impl<const W: usize> Leaf<W> {
-    #[inline(always)]
-    pub(super) fn record(&self, index: usize) -> Record {
-        let (begin, value) = self.rest[index];
-        Record { span: Span { begin, end: self.ends[index] }, value }
-    }
-
-    #[inline(always)]
-    fn set(&mut self, index: usize, record: Record) {
-        self.ends[index] = record.span.end;
-        self.rest[index] = (record.span.begin, record.value);
-    }
-
-    #[inline(always)]
-    pub(super) fn keys(&self) -> &[usize; W] {
-        self.tracked.read();
-        &self.ends
-    }
-
-    /// As [`Inner::prefetch`].
-    #[inline(always)]
-    pub(super) fn prefetch(&self) {
-        sync::prefetch(&self.rest);
-    }
-
-    pub(super) fn records(&self) -> impl Iterator<Item = Record> {
-        self.tracked.read();
-        (0..W).map(|index| self.record(index)).take_while(|record| record.span.end != TOP)
-    }
-
-    #[inline]
-    pub(super) fn has_more_than(&self, count: usize) -> bool {
-        self.ends[count] != TOP
-    }
-
-    pub(super) fn fill(&mut self, records: &[Record]) {
-        self.tracked.write();
-        self.ends = [TOP; W];
-        records.iter().enumerate().for_each(|(index, &record)| self.set(index, record));
-    }
-
-    /// Becomes `old`, which has room, with `record` added as number `at`.
-    #[inline]
-    pub(super) fn fill_with(&mut self, old: &Self, at: usize, record: Record) {
-        self.start_from(old, at);
-        self.set(at, record);
-        (at..W - 1)
-            .take_while(|&index| old.ends[index] != TOP)
-            .for_each(|index| self.set(index + 1, old.record(index)));
-    }
-
-    /// Becomes `old` without its record number `at`.
-    #[inline]
-    pub(super) fn fill_without(&mut self, old: &Self, at: usize) {
-        self.start_from(old, at);
-        let mut index = at;
-        while index + 1 < W && old.ends[index + 1] != TOP {
-            self.set(index, old.record(index + 1));
-            index += 1;
-        }
-        self.ends[index] = TOP;
-    }
-
-    /// Copies all of `old`'s keys and its first `count` records. Lines beyond the last record
-    /// are never touched, and a thread's own leaves are often nearly empty.
-    #[inline(always)]
-    fn start_from(&mut self, old: &Self, count: usize) {
-        self.tracked.write();
-        self.ends = old.ends;
-        self.rest[..count].copy_from_slice(&old.rest[..count]);
-    }
-}

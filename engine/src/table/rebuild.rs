@@ -6,9 +6,10 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::node::{Child, Inner, Leaf, Link, TOP};
-use super::{Record, Span, Table};
-use crate::reclaim::{Guard, NodeBox, Recycler};
+use super::leaf::{Draft, Glimpse, Leaf};
+use super::node::{Child, Inner, Link, TOP};
+use super::{Local, Record, Span, Table};
+use crate::reclaim::{Guard, NodeBox};
 
 #[derive(Clone, Copy)]
 pub(super) enum Change {
@@ -40,7 +41,7 @@ struct Rebuild<'a, const W: usize> {
     /// Whether the bottom nodes that we make are spread.
     spreads: bool,
     guard: &'a Guard,
-    leaves: &'a mut Recycler<Leaf<W>>,
+    local: &'a mut Local<W>,
     /// The nodes that we made, to free if the attempt fails.
     made: SmallVec<[Node; 8]>,
     /// The nodes that they replace, to retire if it succeeds.
@@ -54,7 +55,7 @@ impl<const W: usize> Table<W> {
         change: Change,
         rival: Option<Span>,
         guard: &Guard,
-        leaves: &mut Recycler<Leaf<W>>,
+        local: &mut Local<W>,
     ) -> Outcome {
         let (Change::Insert(Record { span, .. }) | Change::Remove(Record { span, .. })) = change;
         // Do not freeze a wide part of the tree only to refuse.
@@ -63,17 +64,10 @@ impl<const W: usize> Table<W> {
         }
         let spreads = rival.is_some() || matches!(change, Change::Remove(_));
         let (made, replaced) = (SmallVec::new(), SmallVec::new());
-        let mut rebuild = Rebuild { change, span, rival, spreads, guard, leaves, made, replaced };
-        match rebuild.attempt(self) {
-            Ok(()) => {
-                rebuild.retire_replaced();
-                Outcome::Done
-            }
-            Err(outcome) => {
-                rebuild.free_made();
-                outcome
-            }
-        }
+        let mut rebuild = Rebuild { change, span, rival, spreads, guard, local, made, replaced };
+        let result = rebuild.attempt(self);
+        rebuild.finish(result.is_ok());
+        result.err().unwrap_or(Outcome::Done)
     }
 }
 
@@ -88,9 +82,9 @@ impl<'a, const W: usize> Rebuild<'a, W> {
             // A fence between the rival and us has to fall inside the leaf's territory.
             self.rival = self.rival.filter(|rival| {
                 node.index_of(rival.begin) == index
-                    && rival.end.max(self.span.end) <= node.fences[index]
+                    && rival.end.max(self.span.end) <= node.fences.get(index)
             });
-            if node.height == 1 || node.fences[index] < self.span.end {
+            if node.height == 1 || node.fences.get(index) < self.span.end {
                 break;
             }
             path.push((link, index));
@@ -133,8 +127,8 @@ impl<'a, const W: usize> Rebuild<'a, W> {
         self.replaced.push((link, node.height));
         // Ranges that are only ever added, in order, leave dense nodes behind them.
         self.spreads |= node.is_spread() && node.slots().count() < W;
-        let slots = node.slots();
-        slots.zip(node.fences).map(|(slot, fence)| Child { fence, link: slot.freeze() }).collect()
+        let child = |(index, slot): (usize, &super::Slot)| Child { fence: node.fences.get(index), link: slot.freeze() };
+        node.slots().enumerate().map(child).collect()
     }
 
     /// The node's children with the change applied. An inserted record goes to the leaf that
@@ -171,9 +165,9 @@ impl<'a, const W: usize> Rebuild<'a, W> {
 
     fn rewrite_leaf(&mut self, child: Child, holds_begin: bool) -> Result<Pieces, Outcome> {
         // SAFETY: read from a bottom node, under the guard.
-        let leaf = unsafe { child.link.leaf::<W>(self.guard) };
-        let mut records: SmallVec<[Record; 17]> =
-            leaf.into_iter().flat_map(Leaf::records).collect();
+        let leaf = unsafe { Glimpse::<W>::of(child.link, self.guard) };
+        // If it has been reused, the node that we froze was replaced before that.
+        let mut records = Glimpse::records(leaf).ok_or(Outcome::Stale)?;
         let at = records.partition_point(|record| record.span.end <= self.span.begin);
         match (self.change, records.get(at)) {
             (Change::Insert(_), Some(&next)) if next.span.begin < self.span.end => {
@@ -212,9 +206,9 @@ impl<'a, const W: usize> Rebuild<'a, W> {
     fn new_leaf(&mut self, records: &[Record], fence: usize) -> Child {
         let mut link = Link::EMPTY;
         if !records.is_empty() {
-            let mut leaf = self.leaves.take();
-            leaf.fill(records);
-            link = Link::to(leaf);
+            let draft = Draft::new(&mut self.local.leaves);
+            records.iter().enumerate().for_each(|(index, &record)| draft.set(index, record));
+            link = draft.into_link();
             self.made.push((link, 0));
         }
         Child { fence, link }
@@ -232,7 +226,7 @@ impl<'a, const W: usize> Rebuild<'a, W> {
         let (low, high) = children.split_at(cut);
         let node = |children: &[Child]| {
             let fence = children.last()?.fence;
-            let link = Inner::<W>::link(height, height == 1 && self.spreads, children);
+            let link = Inner::<W>::link(height, height == 1 && self.spreads, children, &mut self.local.inners);
             self.made.push((link, height));
             Some(Child { fence, link })
         };
@@ -250,30 +244,19 @@ impl<'a, const W: usize> Rebuild<'a, W> {
         }
     }
 
-    fn retire_replaced(self) {
-        for (link, height) in self.replaced {
-            // SAFETY: our swap unlinked these nodes (rule 5), and the height gives the type.
+    /// Takes back the nodes that our swap has unlinked, or else those that it did not link.
+    fn finish(self, has_succeeded: bool) {
+        let Local { leaves, inners, .. } = self.local;
+        for (link, height) in if has_succeeded { self.replaced } else { self.made } {
+            // SAFETY: they are ours (rule 5), came from `NodeBox`es, and the height gives the type.
+            // An inner node does not own its children.
             unsafe {
-                match height {
-                    0 => link.pointer().map(|leaf| self.leaves.retire(leaf)),
-                    _ => link
-                        .pointer::<Inner<W>>()
-                        .map(|node| self.guard.defer(move || drop(NodeBox::from_raw(node)))),
+                match link.pointer().filter(|_| height > 0) {
+                    None => Leaf::recycle(link, leaves),
+                    Some(node) if has_succeeded => inners.retire(node),
+                    Some(node) => inners.give(NodeBox::from_raw(node)),
                 }
-            };
-        }
-    }
-
-    fn free_made(self) {
-        for (link, height) in self.made {
-            // SAFETY: these came from `NodeBox`es and were never linked, and the height gives the
-            // type. Dropping an inner node leaves its children alone.
-            unsafe {
-                match height {
-                    0 => link.pointer().map(|l| self.leaves.give(NodeBox::from_raw(l))),
-                    _ => link.pointer::<Inner<W>>().map(|n| drop(NodeBox::from_raw(n))),
-                }
-            };
+            }
         }
     }
 }

@@ -1,34 +1,53 @@
 //! Searching a node's keys.
 
-/// How many of `keys`, which are sorted, are at most `addr`. The last key is not examined,
-/// so the answer is always an index.
-#[inline(always)]
-pub(super) fn rank<const W: usize>(keys: &[usize; W], addr: usize) -> usize {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(keys) = keys.first_chunk().filter(|_| W == 16)
-        && vector::is_available()
-    {
-        // SAFETY: the processor has the instructions.
-        return unsafe { vector::rank(keys, addr) };
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// Addresses in order. They are atomic because a leaf may be refilled under a reader.
+#[repr(transparent)]
+pub(super) struct Keys<const W: usize>([AtomicUsize; W]);
+
+impl<const W: usize> Keys<W> {
+    pub fn new(key: impl Fn(usize) -> usize) -> Self {
+        Self(std::array::from_fn(|index| key(index).into()))
     }
-    portable(keys, addr)
-}
 
-/// Whether `index` is the [`rank`]. It may say no although it is, if `addr` is past every key.
-#[inline(always)]
-pub(super) fn is_rank<const W: usize>(keys: &[usize; W], addr: usize, index: usize) -> bool {
-    (addr < keys[index]) & ((index == 0) | (keys[(index + W - 1) % W] <= addr))
-}
+    #[inline(always)]
+    pub fn get(&self, index: usize) -> usize {
+        self.0[index].load(Relaxed)
+    }
 
-#[inline(always)]
-fn portable<const W: usize>(keys: &[usize; W], addr: usize) -> usize {
-    let below = |i: usize| usize::from(keys[i] <= addr);
-    if W == 16 {
-        // Two rounds of three independent comparisons, and no branch to mispredict.
-        let group = 4 * (below(3) + below(7) + below(11));
-        group + below(group) + below(group + 1) + below(group + 2)
-    } else {
-        (0..W - 1).map(below).sum()
+    #[inline(always)]
+    pub fn set(&self, index: usize, key: usize) {
+        self.0[index].store(key, Relaxed);
+    }
+
+    /// How many are at most `addr`. The last is not examined, so the answer is always an index.
+    #[inline(always)]
+    pub fn rank(&self, addr: usize) -> usize {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(keys) = self.0.first_chunk().filter(|_| W == 16 && vector::is_available()) {
+            // SAFETY: the processor has the instructions.
+            return unsafe { vector::rank(keys, addr) };
+        }
+        self.portable_rank(addr)
+    }
+
+    #[inline(always)]
+    fn portable_rank(&self, addr: usize) -> usize {
+        let below = |index: usize| usize::from(self.get(index) <= addr);
+        if W == 16 {
+            // Two rounds of three independent comparisons, and no branch to mispredict.
+            let group = 4 * (below(3) + below(7) + below(11));
+            group + below(group) + below(group + 1) + below(group + 2)
+        } else {
+            (0..W - 1).map(below).sum()
+        }
+    }
+
+    /// Whether `index` is the rank. It may say no although it is, if `addr` is past every key.
+    #[inline(always)]
+    pub fn is_rank(&self, addr: usize, index: usize) -> bool {
+        addr < self.get(index) && (index == 0 || self.get(index - 1) <= addr)
     }
 }
 
@@ -40,7 +59,7 @@ pub(super) fn choose() {
 
 #[cfg(target_arch = "x86_64")]
 mod vector {
-    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
     static AVAILABLE: AtomicBool = AtomicBool::new(false);
 
@@ -63,7 +82,7 @@ mod vector {
     /// # Safety
     /// [`is_available`].
     #[inline(always)]
-    pub unsafe fn rank(keys: &[usize; 16], addr: usize) -> usize {
+    pub unsafe fn rank(keys: &[AtomicUsize; 16], addr: usize) -> usize {
         let rank: usize;
         // SAFETY: the caller's contract. It reads only the keys, and counts 15 bits at most.
         unsafe {
@@ -79,7 +98,7 @@ mod vector {
                 keys = in(reg) keys,
                 rank = lateout(reg) rank,
                 out("zmm16") _, out("k1") _, out("k2") _,
-                options(pure, readonly, nostack),
+                options(readonly, nostack),
             );
             std::hint::assert_unchecked(rank < 16);
         }
@@ -95,9 +114,10 @@ mod tests {
     fn both_searches_count_alike() {
         choose();
         let keys: [usize; 16] = std::array::from_fn(|i| (i << 60) + 1);
+        let node = Keys::<16>::new(|i| keys[i]);
         for addr in keys.iter().flat_map(|&key| [key - 1, key, key + 1]).chain([usize::MAX]) {
             let expected = keys[..15].iter().filter(|&&key| key <= addr).count();
-            assert_eq!((rank(&keys, addr), portable(&keys, addr)), (expected, expected));
+            assert_eq!((node.rank(addr), node.portable_rank(addr)), (expected, expected));
         }
     }
 }

@@ -23,7 +23,7 @@ pub fn check<const W: usize>(steps: &[Step]) {
     let (table, mut local) = (Table::<W>::default(), Local::<W>::default());
     let (participant, mut model) = (Participant::default(), Model::default());
     for (value, &(action, at, len)) in steps.iter().enumerate() {
-        local.leaves.relieve();
+        local.relieve();
         let guard = participant.pin();
         // Mostly short spans, so that the tree grows; some long, so that they cross fences.
         let len = 1 + usize::from(len) * if action >= 224 { 32 } else { 1 } / 16;
