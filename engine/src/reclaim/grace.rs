@@ -113,7 +113,7 @@ pub(super) unsafe fn defer_at_exit(dispose: impl FnOnce()) {
 
 /// Tickets from one push of the epoch to the next. A push reads a cache line of every thread, so
 /// it is rarer the more there are.
-pub(super) fn interval() -> usize {
+fn interval() -> usize {
     if cfg!(loom) { 1 } else { 2 + GRACE.participants.load(Relaxed) / 32 }
 }
 

@@ -100,19 +100,17 @@ impl<T: Default + Send + 'static> Recycler<T> {
             thread::yield_now();
             self.harvest();
         }
-        // Grace periods are rarer among many threads, even if this one alone is running.
-        let limit = Self::SPARE + 2 * Self::BATCH * grace::interval();
-        self.due = if self.retired.len() > limit { 1 } else { Self::BATCH };
+        self.due = if self.retired.len() > 2 * Self::BACKLOG { 1 } else { Self::BATCH };
     }
 
     fn harvest(&mut self) {
-        let (finished, room) = (grace::finished(), Self::SPARE + Self::BATCH * grace::interval());
+        let finished = grace::finished();
         while let Some(&(_, count)) = self.tickets.front().filter(|(ticket, _)| *ticket <= finished) {
             self.tickets.pop_front();
             self.reclaimed += count;
             // SAFETY: they came from `NodeBox`es and their grace period is over.
             for object in self.retired.drain(..count).map(|object| unsafe { NodeBox::from_raw(object) }) {
-                if self.spare.len() < room {
+                if self.spare.len() < Self::SPARE {
                     self.spare.push(object);
                 }
             }
