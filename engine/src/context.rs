@@ -14,6 +14,7 @@ use crate::construct::{Construct, Plan};
 use crate::interop::Implicit;
 use crate::mapping::Heap;
 use crate::pool::Caches;
+use crate::program::loaded::RecentKernels;
 use crate::queue::Queue;
 
 /// The calling thread's caches and scratch space.
@@ -22,6 +23,7 @@ pub struct Context {
     pub(crate) heap: Heap,
     pub(crate) caches: Caches,
     pub(crate) plan: Plan,
+    pub(crate) kernels: RecentKernels,
     /// The thread's own queues, by device number.
     pub(crate) queues: Vec<(usize, Owned<Queue>)>,
     pub(crate) implicit: Vec<Implicit>,

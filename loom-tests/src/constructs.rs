@@ -29,7 +29,17 @@ impl Shadows {
     }
 }
 
+type RunConstruct = unsafe fn(&Device, &Operation, &Construct, &mut Context) -> Result<()>;
+
+/// Checks `model` on the route that one item takes, and on the planner's.
+fn on_both_routes(model: fn(Arc<World>, Context)) {
+    for route in [Device::run, Device::run_planned] {
+        explore(2, move || model(World::new(route), Context::default()));
+    }
+}
+
 struct World {
+    route: RunConstruct,
     mock: Arc<Mock>,
     runtime: Runtime,
     shadows: Arc<Shadows>,
@@ -39,11 +49,12 @@ struct World {
 
 impl World {
     /// The range holds the number 7.
-    fn new() -> Arc<Self> {
+    fn new(route: RunConstruct) -> Arc<Self> {
         let (shadows, data) = (Arc::<Shadows>::default(), Box::new(7.into()));
         let observer = Arc::clone(&shadows);
         let mock = Mock::observed(move |command| observer.observe(command));
         Arc::new(Self {
+            route,
             runtime: mock.runtime(),
             mock,
             shadows,
@@ -56,11 +67,7 @@ impl World {
         let mut construct = Construct::default();
         construct.items.push(Item::new(self.range, flags));
         // SAFETY: the range is ours, and loom runs one thread at a time.
-        unsafe {
-            let device = &self.runtime.devices()[0];
-            let is_done = device.try_shortcut(&operation, &construct.items[0], context)?;
-            if is_done { Ok(()) } else { device.run(&operation, &construct, context) }
-        }
+        unsafe { (self.route)(&self.runtime.devices()[0], &operation, &construct, context) }
     }
 
     /// The device copy, as a kernel would reach it.
@@ -90,8 +97,7 @@ impl World {
 
 #[test]
 fn two_first_maps_share_one_filled_entry() {
-    explore(2, || {
-        let (world, mut us) = (World::new(), Context::default());
+    on_both_routes(|world, mut us| {
         let seen =
             race(&world, |w| w.map_and_read(&mut Context::default()), |w| w.map_and_read(&mut us));
         assert_eq!(seen, (Ok(7), Ok(7)));
@@ -101,8 +107,7 @@ fn two_first_maps_share_one_filled_entry() {
 
 #[test]
 fn a_map_against_an_unmap_never_sees_stale_data() {
-    explore(2, || {
-        let (world, mut us) = (World::new(), Context::default());
+    on_both_routes(|world, mut us| {
         world.map_and_read(&mut us).unwrap();
         // SAFETY: our reference keeps the copy.
         unsafe { *world.copy(&mut us).unwrap() = 8 };
@@ -119,8 +124,7 @@ fn a_map_against_an_unmap_never_sees_stale_data() {
 
 #[test]
 fn an_update_keeps_an_entry_that_is_deleted_under_it() {
-    explore(2, || {
-        let (world, mut us) = (World::new(), Context::default());
+    on_both_routes(|world, mut us| {
         world.map_and_read(&mut us).unwrap();
         let update = |w: &World| w.run(Operation::Update, MapFlags::FROM, &mut Context::default());
         // The second map would get the same block, if the delete had freed it too soon.
@@ -134,8 +138,7 @@ fn an_update_keeps_an_entry_that_is_deleted_under_it() {
 
 #[test]
 fn a_map_that_waits_for_a_failed_fill_fills_for_itself() {
-    explore(2, || {
-        let (world, mut us) = (World::new(), Context::default());
+    on_both_routes(|world, mut us| {
         world.mock.ledger().fails_after = Some(0);
         let (a, b) =
             race(&world, |w| w.map_and_read(&mut Context::default()), |w| w.map_and_read(&mut us));

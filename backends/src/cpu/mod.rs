@@ -106,7 +106,7 @@ unsafe impl Backend for Cpu {
 
     unsafe fn copy_now(&self, copy: &Transfer) -> bool {
         // SAFETY: the caller says that the memory is valid.
-        unsafe { memory::copy(*copy) };
+        unsafe { memory::copy_with_help(*copy, &self.workers) };
         true
     }
 
@@ -116,7 +116,7 @@ unsafe impl Backend for Cpu {
             // and sound to call.
             unsafe {
                 match *command {
-                    Command::Copy(transfer) => memory::copy(transfer),
+                    Command::Copy(transfer) => memory::copy_with_help(transfer, &self.workers),
                     Command::CopyStrided(transfer, axes) => memory::copy_strided(transfer, axes),
                     Command::Fill { to, len, byte } => memory::fill(to, byte, len),
                     Command::Attach { to, value } => memory::store_pointer(to, value),

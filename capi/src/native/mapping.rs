@@ -100,15 +100,7 @@ pub(super) unsafe fn run(
     unsafe {
         match queue {
             Some(queue) => queue.check_device(device).map(|()| queue.run(operation, construct)),
-            None => match (&construct.items[..], &construct.attaches[..]) {
-                ([item], [])
-                    if construct.args.is_empty()
-                        && device.try_shortcut(operation, item, context)? =>
-                {
-                    Ok(())
-                }
-                _ => device.run(operation, construct, context),
-            },
+            None => device.run(operation, construct, context),
         }
     }
 }

@@ -21,7 +21,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// The directive is a constant so that each entry point has its own copy of the shortcut.
+    /// The directive is a constant so that each entry point has its own copy of the one-item route.
     ///
     /// # Safety
     /// The location and the rows are the compiler's, so the memory is the program's to map.
@@ -36,10 +36,10 @@ impl Call {
                 || {
                     let Some(device) = devices::for_construct(self.device)? else { return Ok(()) };
                     let operation = directive.data_operation();
-                    if let Some(item) = rows.only_item().filter(|_| !self.nowait)
+                    if let Some((item, pointer)) = rows.only_item().filter(|_| !self.nowait)
                         && Context::with(
                             #[inline(always)]
-                            |context| device.try_shortcut(&operation, &item, context),
+                            |context| device.try_single(&operation, &item, pointer, context),
                         )?
                     {
                         return Ok(());

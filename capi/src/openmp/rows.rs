@@ -155,15 +155,30 @@ impl Rows {
         (!self.columns.mappers.is_null()).then(|| unsafe { *self.columns.mappers.add(index) })?
     }
 
-    /// The item, if the rows are just one ordinary one, as for `map(x)` or `map(p[2:4])`.
+    /// The item, if the rows are just one ordinary one, as for `map(x)`; or with the pointer to
+    /// attach if it is new, as for `map(p[2:4])`.
     #[inline(always)]
-    pub fn only_item(&self) -> Option<Item> {
-        let is_single = self.count == 1 || (self.count == 2 && self.get(1).bits == map::ATTACH);
-        let row = (is_single && self.columns.mappers.is_null())
-            .then(|| self.get(0))
-            .filter(|row| !row.has(SPECIAL))?;
-        let range = HostRange::new(row.begin, row.size.try_into().ok()?)?;
-        Some(Item { range, base: row.base, flags: row.flags(), label: row.label })
+    pub fn only_item(&self) -> Option<(Item, Option<HostRange>)> {
+        let range = |begin, row: Row| HostRange::new(begin, row.size.try_into().ok()?);
+        let pointer = match self.count {
+            1 => None,
+            2 => Some(self.get(1))
+                .filter(|row| row.bits == map::ATTACH)
+                .map(|row| range(row.base, row))?
+                .map(Some)?,
+            _ => return None,
+        };
+        let row =
+            Some(self.get(0)).filter(|row| !row.has(SPECIAL) && self.columns.mappers.is_null())?;
+        Some((
+            Item {
+                range: range(row.begin, row)?,
+                base: row.base,
+                flags: row.flags(),
+                label: row.label,
+            },
+            pointer,
+        ))
     }
 
     /// Adds the rows to `construct`. Says whether any wants its device address back.

@@ -25,6 +25,22 @@ static void copies_reach_every_kind_of_memory(void) {
   OK(davit_free(0, a) || davit_free(1, b) || davit_free(2, c) || davit_free(2, NULL));
 }
 
+// Copies of these sizes are shared among threads, and the larger bypass the cache.
+static void large_copies_keep_every_byte(void) {
+  for (size_t size = 9000001; size < 50000000; size += 31000000) {
+    unsigned char *sent = malloc(size), *back = calloc(size + 8, 1), *there;
+    for (size_t i = 0; i < size; i++) sent[i] = i % 251 + 1;
+    OK(davit_alloc(0, DAVIT_MEMORY_DEVICE, size + 9, (void **)&there));
+    OK(davit_copy(0, there + 3, DAVIT_HOST, sent, size, queue));
+    OK(davit_copy(0, there + 9, 0, there + 3, size, queue));
+    OK(davit_copy(DAVIT_HOST, back + 7, 0, there + 9, size, queue));
+    finish();
+    CHECK(!memcmp(sent, back + 7, size) && !back[6] && !back[size + 7]);
+    OK(davit_free(0, there));
+    free(sent), free(back);
+  }
+}
+
 static void add_references(const davit_mapping *mapping, void *total) {
   *(size_t *)total += mapping->size * mapping->references;
 }
@@ -124,6 +140,7 @@ int main(int argc, char **argv) {
   for (int pass = 0; pass < 2; pass++) {
     if (pass) OK(davit_queue_of_thread(0, &queue));
     copies_reach_every_kind_of_memory();
+    large_copies_keep_every_byte();
     pointers_are_attached_singly_or_in_a_batch();
     arguments_follow_the_calling_convention();
     an_image_from_memory_has_its_own_globals(argv[1]);

@@ -2,12 +2,10 @@
 
 use super::Run;
 use super::describe::{Item, MapFlags, When};
-use super::plan::{Claim, Patch, placement};
-use crate::addr::{DeviceAddr, HostAddr};
-use crate::backend::MemoryKind;
+use super::plan::{Claim, Patch};
+use crate::addr::HostAddr;
 use crate::error::{Cause, Error, Result};
-use crate::mapping::{Counts, Entry, Heap, Mapping, POINTER, Phase, Retained, Storage, User};
-use crate::pool::Block;
+use crate::mapping::{Counts, Entry, Heap, POINTER, Phase, Retained, Storage, User};
 use crate::reclaim::Guard;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -242,43 +240,9 @@ impl Run<'_> {
 
     /// Makes an entry for `item`. `None` if another thread's got there first.
     fn create(&mut self, item: &Item, pin: &mut Pin) -> Result<Option<usize>> {
-        let (range, device) = (item.range, self.device);
-        let in_place = DeviceAddr(range.begin().0);
-        let mut mapping =
-            Mapping { range, base: item.base, device: in_place, label: item.label, slab: None };
-        let mut storage = Storage::InPlace;
         *pin = None;
-        self.heap.relieve();
-        if !device.maps_in_place() || item.flags.contains(MapFlags::CLOSE) {
-            let (block, addr) = self.allocate(item)?;
-            (storage, mapping.device, mapping.slab) = (Storage::Pooled, addr, Some(block.slab()));
-        }
-        let guard = pin.insert(self.heap.pin());
-        let state = (storage, Phase::Filling, item.counts());
-        let Some(user) = device.mappings.insert(mapping, state, guard, self.heap) else {
-            *pin = None;
-            // SAFETY: the mapping was never linked, so its block is still ours.
-            unsafe { device.free_copy(&mapping, self.caches, self.heap) };
-            return Ok(None);
-        };
-        Ok(Some(self.plan.add(Claim::new(user, item.counts(), Phase::Filling, true))))
-    }
-
-    /// A block for a device copy of `item`, and where in it the copy starts.
-    #[inline(always)]
-    pub(super) fn allocate(&mut self, item: &Item) -> Result<(Block, DeviceAddr)> {
-        if item.range.begin() == HostAddr(0) && item.flags.intersects(MapFlags::TO | MapFlags::FROM)
-        {
-            let item = self.subject(item.range, item.label);
-            return Err(Error::invalid(format!("cannot map {item}: its pointer is null")));
-        }
-        let (align, padding) = placement(item);
-        let shape = (item.range.len().saturating_add(padding), align);
-        let block = self.device.pool.allocate(MemoryKind::Device, shape, self.caches, self.heap);
-        let block =
-            block.map_err(|error| error.wanted_for(self.subject(item.range, item.label)))?;
-        let addr = block.addr.offset(padding);
-        Ok((block, addr))
+        let user = self.device.create(item, self.caches, self.heap)?;
+        Ok(user.map(|user| self.plan.add(Claim::new(user, item.counts(), Phase::Filling, true))))
     }
 
     /// Works out which pointers may need attaching, and keeps their entries alive.

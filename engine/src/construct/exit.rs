@@ -81,12 +81,11 @@ impl Run<'_> {
     pub(super) fn finish(&mut self) {
         while let Some(claim) = self.plan.claims.pop() {
             if claim.is_last {
-                // SAFETY: the entry is this device's.
-                unsafe { self.device.mappings.unlink(&claim.user, self.heap) };
-                self.device.backend.host_unmapped(claim.user.range);
-                self.heap.relieve();
+                // SAFETY: the entry is this device's, we ended it, and our commands are done.
+                unsafe { self.device.end(claim.user, self.caches, self.heap) };
+            } else {
+                self.leave(claim.user);
             }
-            self.leave(claim.user);
         }
         while let Some((block, _)) = self.plan.buffers.pop() {
             self.device.pool.free(block, self.caches, self.heap);

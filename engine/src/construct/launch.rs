@@ -39,7 +39,7 @@ impl Run<'_> {
 
     /// Allocates and fills a private buffer.
     fn prepare(&mut self, Private { item, pointers }: &Private) -> Result<()> {
-        let (block, buffer) = self.allocate(item)?;
+        let (block, buffer) = self.device.allocate_copy(item, self.caches, self.heap)?;
         self.plan.buffers.push((block, buffer));
         let (from, len) = (item.range.begin().0, item.range.len());
         let fill = Command::Copy(Transfer { route: Route::ToDevice, to: buffer.0, from, len });

@@ -19,7 +19,8 @@ mod enter;
 mod exit;
 mod launch;
 mod plan;
-mod shortcut;
+mod single;
+mod steps;
 
 pub use describe::{Arg, Attach, Construct, Item, Label, MapFlags, Operation, Private, When};
 pub(crate) use plan::Plan;
@@ -57,6 +58,28 @@ impl Device {
         context: &mut Context,
     ) -> Result<()> {
         self.load_programs(context)?;
+        // SAFETY: the caller's contract.
+        unsafe {
+            if self.try_without_plan(operation, construct, context)? {
+                Ok(())
+            } else {
+                self.run_planned(operation, construct, context)
+            }
+        }
+    }
+
+    /// As [`Self::run`], but by way of the planner even for one item. For tests of the planner.
+    ///
+    /// # Safety
+    /// As for that.
+    #[doc(hidden)]
+    #[inline(never)]
+    pub unsafe fn run_planned(
+        &self,
+        operation: &Operation,
+        construct: &Construct,
+        context: &mut Context,
+    ) -> Result<()> {
         let Context { heap, caches, plan, .. } = context;
         let mut run = Run { device: self, construct, plan, heap, caches };
         let result = match operation {

@@ -5,14 +5,13 @@ use std::ptr;
 use rustc_hash::FxHashMap;
 
 use super::Run;
-use super::describe::{Item, MapFlags};
-use crate::addr::{DeviceAddr, HostRange};
-use crate::command::{Command, Route, Transfer};
+use super::describe::MapFlags;
+use crate::addr::DeviceAddr;
+use crate::command::Route;
 use crate::device::Outbox;
 use crate::error::Result;
-use crate::mapping::{Counts, Entry, Phase, Storage, User};
-use crate::pool::{Block, MAX_ALIGN};
-use crate::strided;
+use crate::mapping::{Counts, Entry, Phase, User};
+use crate::pool::Block;
 
 /// Claims are searched one by one up to this many, and hashed beyond.
 const FEW: usize = 16;
@@ -96,28 +95,6 @@ pub(super) fn reuse<T>(buffer: &mut Vec<T>) {
     }
 }
 
-/// How a device copy of `item` sits in its block: the block's alignment, and the padding in
-/// front. The copy keeps the alignment of its first byte. It also keeps that of its base, as
-/// far as an object small enough to fit in it could need: `s.b` in `map(s.a, s.b)` may be
-/// more aligned than `s.a`.
-#[inline(always)]
-pub(super) fn placement(item: &Item) -> (usize, usize) {
-    let align_of = |addr: usize| 1 << (addr | MAX_ALIGN).trailing_zeros();
-    let begin = item.range.begin().0;
-    let largest_object = 1 << item.range.len().max(1).ilog2();
-    let align: usize =
-        usize::max(align_of(begin), usize::min(align_of(item.base.0), largest_object));
-    (align, begin & (align - 1))
-}
-
-/// The copy of some of an entry's bytes.
-#[inline(always)]
-pub(super) fn transfer(entry: &Entry, range: HostRange, route: Route) -> Transfer {
-    let (host, device) = (range.begin().0, entry.translate(range.begin()).0);
-    let (to, from) = if route == Route::ToDevice { (device, host) } else { (host, device) };
-    Transfer { route, to, from, len: range.len() }
-}
-
 impl Plan {
     #[inline(always)]
     pub(super) fn claim_on(&self, entry: &Entry) -> Option<usize> {
@@ -177,55 +154,19 @@ impl Plan {
 }
 
 impl Run<'_> {
-    /// Queues the copy of an item, or of as much of it as its entry covers, around any attached
-    /// pointers.
+    /// Queues the copy of an item, if it has an entry.
     #[inline(always)]
     pub(super) fn copy(&mut self, index: usize, route: Route) -> Result<()> {
         let Plan { claims, targets, outbox, .. } = &mut *self.plan;
         let Some(claim) = targets[index] else { return Ok(()) };
-        let entry = &claims[claim as usize].user;
-        let range = self.construct.items[index].range.intersection(entry.range);
-        if range.is_empty() || entry.state().storage() == Storage::InPlace {
-            return Ok(());
+        let (range, sections) = (self.construct.items[index].range, &self.construct.sections);
+        let section =
+            sections.binary_search_by_key(&index, |(item, _)| *item).ok().map(|at| &sections[at].1);
+        // SAFETY: the host bytes are an item's, which `Device::run`'s caller vouches for, and we
+        // use the entry until after the flush.
+        unsafe {
+            self.device.copy_item(&claims[claim as usize].user, range, section, route, outbox)
         }
-        if !entry.attachments().is_empty() || !self.construct.sections.is_empty() {
-            return self.copy_pieces(index, claim as usize, range, route);
-        }
-        // SAFETY: the host bytes are an item's, which `Device::run`'s caller vouches for, and
-        // the device bytes are those of an entry that we use until after the flush.
-        unsafe { self.device.emit(outbox, Command::Copy(transfer(entry, range, route))) }
-    }
-
-    #[inline(never)]
-    fn copy_pieces(
-        &mut self,
-        index: usize,
-        claim: usize,
-        range: HostRange,
-        route: Route,
-    ) -> Result<()> {
-        let Plan { claims, outbox, .. } = &mut *self.plan;
-        let entry = &claims[claim].user;
-        // SAFETY: as in `copy`.
-        let mut emit = |command| unsafe { self.device.emit(outbox, command) };
-        let transfer = |range| transfer(entry, range, route);
-        let sections = &self.construct.sections;
-        let section = sections.binary_search_by_key(&index, |(item, _)| *item).ok();
-        let (first, axes) = match section.map(|at| &sections[at].1) {
-            Some(section) => (Transfer { len: section.run, ..transfer(range) }, &section.axes[..]),
-            None => (transfer(range), &[][..]),
-        };
-        if entry.attachments().is_empty() {
-            return strided::commands(first, axes, emit);
-        }
-        let start = transfer(entry.range);
-        strided::for_each_run(first, axes, &mut |run| {
-            let offset = run.to - start.to;
-            entry.attachments().around(offset..offset + run.len).try_for_each(|part| {
-                let (to, from) = (start.to + part.start, start.from + part.start);
-                emit(Command::Copy(Transfer { route, to, from, len: part.len() }))
-            })
-        })
     }
 
     /// Runs the queued commands and waits for them.

@@ -133,12 +133,12 @@ impl Entry {
         self.transition(released).is_ok()
     }
 
-    /// Becomes a user, if the entry is settled.
+    /// Becomes a user and takes `counts`, if the entry is settled.
     #[inline(always)]
-    pub fn use_settled(&self) -> Option<User> {
+    pub fn use_settled(&self, counts: Counts) -> Option<User> {
         let used = self.transition(
             #[inline(always)]
-            |state| state.retained(Counts::NONE, true).filter(|_| state.is_settled()),
+            |state| state.retained(counts, true).filter(|_| state.is_settled()),
         );
         used.ok().map(|_| User(self.into()))
     }

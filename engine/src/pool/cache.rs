@@ -9,7 +9,7 @@ use crate::backend::MemoryKind;
 
 /// The most that a cache holds, in bytes.
 const LIMIT: usize = 4 << 20;
-const HINTS: usize = 128;
+const HINTS: usize = 256;
 
 #[repr(align(64))]
 pub(crate) struct Cache {

@@ -9,58 +9,65 @@ const LINE: usize = 64;
 /// The largest block that a thread caches.
 const LARGEST_CACHED: usize = 1 << 20;
 /// The number of classes that threads cache.
-pub(super) const CACHED_CLASSES: usize = Class(LARGEST_CACHED).index() + 1;
+pub(super) const CACHED_CLASSES: usize = Class::cached(LARGEST_CACHED).index + 1;
 /// A slab is no larger than this, unless its one block is.
 const SLAB: usize = 256 << 10;
 
 /// A block size. There are four to each doubling, and sixteen above [`LARGEST_CACHED`].
 /// Blocks are aligned to the largest power of two that divides their size, up to a page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Class(usize);
+pub(super) struct Class {
+    size: usize,
+    index: usize,
+}
 
 impl Class {
     /// The smallest class with this size and alignment, if the address space has room for it.
-    #[inline]
+    #[inline(always)]
     pub fn of(size: usize, align: usize) -> Option<Self> {
         debug_assert!(align.is_power_of_two() && align <= MAX_ALIGN);
         if size > isize::MAX as usize / 2 {
             return None;
         }
-        let size = size.max(LINE);
-        let finer = if size > LARGEST_CACHED { 4 } else { 2 };
-        let step = (1 << (size.ilog2() - finer)).max(LINE).max(align);
-        Some(Self((size + step - 1) & !(step - 1)))
+        let size = (size.saturating_sub(1) | (align - 1)) + 1;
+        if size <= LARGEST_CACHED {
+            return Some(Self::cached(size));
+        }
+        Some(Self { size: size.next_multiple_of(1 << (size.ilog2() - 4)), index: CACHED_CLASSES })
+    }
+
+    #[inline(always)]
+    const fn cached(size: usize) -> Self {
+        let step = ((size - 1) | (4 * LINE)).ilog2() - 2;
+        let steps = (size - 1) >> step;
+        Self { size: (steps + 1) << step, index: 4 * (step - LINE.ilog2()) as usize + steps }
     }
 
     #[inline]
     pub fn size(self) -> usize {
-        self.0
+        self.size
     }
 
     #[inline]
     pub fn is_cached(self) -> bool {
-        self.0 <= LARGEST_CACHED
+        self.index < CACHED_CLASSES
     }
 
     /// A small number that no other cached class has; a larger one if it is not cached.
     #[inline]
-    pub const fn index(self) -> usize {
-        if self.0 > LARGEST_CACHED {
-            return u16::MAX as usize;
-        }
-        let doubling = (self.0 | LINE).ilog2();
-        4 * (doubling - LINE.ilog2()) as usize + (self.0 >> (doubling - 2) & 3)
+    pub fn index(self) -> usize {
+        self.index
     }
 
     /// Blocks in a slab.
     #[inline]
     pub fn blocks(self) -> usize {
-        (SLAB / self.0).clamp(1, 64)
+        (SLAB / self.size).clamp(1, 64)
     }
 
     pub fn slab_layout(self) -> Layout {
-        let align = (1 << self.0.trailing_zeros()).min(MAX_ALIGN);
-        Layout::from_size_align(self.0 * self.blocks(), align).expect("`of` bounds the size")
+        let align = (1 << self.size.trailing_zeros()).min(MAX_ALIGN);
+        Layout::from_size_align(self.size * self.blocks(), align).expect("`of` bounds the size")
     }
 }
 

@@ -32,6 +32,8 @@ pub(crate) struct Loaded {
     /// The registry's generation when every program with globals was last known to be loaded.
     generation: AtomicU64,
     kernels: ArcSwap<FxHashMap<HostAddr, KernelId>>,
+    /// Changes after `kernels` does, to a number that no device has had.
+    edition: AtomicU64,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -56,7 +58,20 @@ fn key(program: &Arc<Program>) -> usize {
     Arc::as_ptr(program).addr()
 }
 
+/// A prime, since the compiler's keys are adjacent bytes and other callers' may be aligned.
+const RECENT: usize = 31;
+
+/// The kernels that one thread has launched lately, each with the edition that it was found in.
+#[derive(Default)]
+pub(crate) struct RecentKernels([Option<(u64, HostAddr, KernelId)>; RECENT]);
+
 impl Loaded {
+    fn set_kernels(&self, kernels: FxHashMap<HostAddr, KernelId>) {
+        static EDITIONS: AtomicU64 = AtomicU64::new(1);
+        self.kernels.store(Arc::new(kernels));
+        self.edition.store(EDITIONS.fetch_add(1, Relaxed), Release);
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -93,10 +108,18 @@ impl Device {
     /// The kernel that a registered program knows by `key`. Loads the program if need be.
     #[inline]
     pub fn kernel(&self, key: HostAddr, context: &mut Context) -> Result<KernelId> {
-        if let Some(&kernel) = self.loaded.kernels.load().get(&key) {
+        let (edition, place) = (self.loaded.edition.load(Acquire), key.0 % RECENT);
+        if let Some((_, _, kernel)) =
+            context.kernels.0[place].filter(|recent| (recent.0, recent.1) == (edition, key))
+        {
             return Ok(kernel);
         }
-        self.load_kernel(key, context).map_err(|error| error.on(self.number()))
+        let known = self.loaded.kernels.load().get(&key).copied();
+        let Some(kernel) = known else {
+            return self.load_kernel(key, context).map_err(|error| error.on(self.number()));
+        };
+        context.kernels.0[place] = Some((edition, key, kernel)).filter(|_| edition != 0);
+        Ok(kernel)
     }
 
     #[cold]
@@ -190,7 +213,7 @@ impl Device {
         for &(key, kernel) in &instance.kernels {
             kernels.entry(key).or_insert(kernel);
         }
-        self.loaded.kernels.store(Arc::new(kernels));
+        self.loaded.set_kernels(kernels);
     }
 
     /// Unloads a program that is no longer registered.
@@ -205,7 +228,7 @@ impl Device {
         instance.kernels.iter().for_each(|(key, _)| _ = kernels.remove(key));
         let others = state.instances.values().flat_map(|other| &other.kernels);
         others.for_each(|&(key, kernel)| _ = kernels.entry(key).or_insert(kernel));
-        self.loaded.kernels.store(Arc::new(kernels));
+        self.loaded.set_kernels(kernels);
         drop(state);
         drop(instance);
     }

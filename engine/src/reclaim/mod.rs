@@ -105,11 +105,17 @@ impl<T: Default + Send + 'static> Recycler<T> {
 
     fn harvest(&mut self) {
         let finished = grace::finished();
-        while let Some(&(_, count)) = self.tickets.front().filter(|(ticket, _)| *ticket <= finished) {
+        while let Some(&(_, count)) = self.tickets.front().filter(|(ticket, _)| *ticket <= finished)
+        {
             self.tickets.pop_front();
             self.reclaimed += count;
-            // SAFETY: they came from `NodeBox`es and their grace period is over.
-            for object in self.retired.drain(..count).map(|object| unsafe { NodeBox::from_raw(object) }) {
+            for object in
+                // SAFETY: they came from `NodeBox`es and their grace period is over.
+                self
+                    .retired
+                    .drain(..count)
+                    .map(|object| unsafe { NodeBox::from_raw(object) })
+            {
                 if self.spare.len() < Self::SPARE {
                     self.spare.push(object);
                 }
@@ -129,7 +135,11 @@ impl<T: Default + Send + 'static> Drop for Recycler<T> {
         all.extend(self.spare.drain(..).map(NodeBox::into_raw));
         if !all.is_empty() {
             // SAFETY: as `retire` was promised, the closure is their last owner; `T` is `Send`.
-            unsafe { grace::defer_at_exit(|| all.into_iter().for_each(|object| drop(NodeBox::from_raw(object)))) }
+            unsafe {
+                grace::defer_at_exit(|| {
+                    all.into_iter().for_each(|object| drop(NodeBox::from_raw(object)))
+                })
+            }
         }
     }
 }

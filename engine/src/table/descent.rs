@@ -67,13 +67,15 @@ impl<const W: usize> Table<W> {
             if height == 0 {
                 // SAFETY: `node` is a bottom node, read under `guard`.
                 let leaf = unsafe { Glimpse::of(link, guard) };
-                let mut found = Position { bottom: node, slot, link, leaf, index: 0, next: None, fence };
+                let mut found =
+                    Position { bottom: node, slot, link, leaf, index: 0, next: None, fence };
                 let Some(leaf) = leaf else { return Some(found) };
                 if is_cold {
                     leaf.prefetch();
                 }
                 found.index = choose(leaf.keys())?;
-                found.next = Some(leaf.record(found.index)).filter(|next| addr < next.span.end && next.span.end != TOP);
+                found.next = Some(leaf.record(found.index))
+                    .filter(|next| addr < next.span.end && next.span.end != TOP);
                 return leaf.is_valid().then_some(found);
             }
             // SAFETY: `node` is above the bottom, read under `guard`.
@@ -82,26 +84,45 @@ impl<const W: usize> Table<W> {
     }
 
     #[inline(always)]
-    pub(super) fn descend<'g>(&'g self, addr: usize, guard: &'g Guard, trails: Option<&Trails>) -> Position<'g, W> {
+    pub(super) fn descend<'g>(
+        &'g self,
+        addr: usize,
+        guard: &'g Guard,
+        trails: Option<&Trails>,
+    ) -> Position<'g, W> {
         let addr = addr.min(TOP - 1);
-        let trail = trails.map(|trails| &trails.0[addr.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TRAILS.ilog2())]);
+        let trail = trails.map(|trails| {
+            &trails.0[addr.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TRAILS.ilog2())]
+        });
         if let Some(mut rest) = trail.map(Cell::get)
-            && let Some(position) = self.walk(addr, guard, false, #[inline(always)] |keys| {
-                let index = (rest % 16) as usize % W;
-                rest /= 16;
-                keys.is_rank(addr, index).then_some(index)
-            })
+            && let Some(position) = self.walk(
+                addr,
+                guard,
+                false,
+                #[inline(always)]
+                |keys| {
+                    let index = (rest % 16) as usize % W;
+                    rest /= 16;
+                    keys.is_rank(addr, index).then_some(index)
+                },
+            )
         {
             return position;
         }
         loop {
             let (mut taken, mut weight) = (0u32, 1u32);
-            let found = self.walk(addr, guard, true, #[inline(always)] |keys| {
-                let index = keys.rank(addr);
-                taken |= weight.wrapping_mul(index as u32);
-                weight = weight.wrapping_mul(16);
-                Some(index)
-            });
+            let found = self.walk(
+                addr,
+                guard,
+                true,
+                #[inline(always)]
+                |keys| {
+                    let index = keys.rank(addr);
+                    taken |= weight.wrapping_mul(index as u32);
+                    weight = weight.wrapping_mul(16);
+                    Some(index)
+                },
+            );
             // Otherwise a write has taken effect since we began.
             if let Some(position) = found {
                 trail.inspect(|trail| trail.set(taken));

@@ -18,7 +18,13 @@ use crate::reclaim::{Guard, NodeBox, Recycler};
 use crate::sync::{self, AtomicUsize, Witness, fence};
 
 /// A leaf's last generation before a grace period. Small in tests, so that they reach it.
-const LAST: usize = if cfg!(loom) { 1 } else if cfg!(debug_assertions) { 0xf } else { Link::TAGS - 1 };
+const LAST: usize = if cfg!(loom) {
+    1
+} else if cfg!(debug_assertions) {
+    0xf
+} else {
+    Link::TAGS - 1
+};
 
 /// Loom would take too long over every field. The witness stands for them.
 type Field = std::sync::atomic::AtomicUsize;
@@ -49,7 +55,12 @@ pub(super) type Records = SmallVec<[Record; 17]>;
 impl<const W: usize> Default for Leaf<W> {
     fn default() -> Self {
         let (generation, witness) = (AtomicUsize::new(LAST), Witness::default());
-        Self { ends: Keys::new(|_| TOP), generation, rest: std::array::from_fn(|_| Default::default()), witness }
+        Self {
+            ends: Keys::new(|_| TOP),
+            generation,
+            rest: std::array::from_fn(|_| Default::default()),
+            witness,
+        }
     }
 }
 
@@ -57,7 +68,10 @@ impl<const W: usize> Leaf<W> {
     #[inline(always)]
     fn record(&self, index: usize) -> Record {
         let [begin, value] = &self.rest[index];
-        Record { span: Span { begin: begin.load(Relaxed), end: self.ends.get(index) }, value: value.load(Relaxed) }
+        Record {
+            span: Span { begin: begin.load(Relaxed), end: self.ends.get(index) },
+            value: value.load(Relaxed),
+        }
     }
 
     fn records(&self) -> Records {
@@ -73,7 +87,13 @@ impl<const W: usize> Leaf<W> {
         let Some(leaf) = link.pointer() else { return };
         // SAFETY: the caller's contract. A spare leaf is written only through atomics, and is not
         // freed without a grace period.
-        unsafe { if link.tag() == LAST { leaves.retire(leaf) } else { leaves.give(NodeBox::from_raw(leaf)) } }
+        unsafe {
+            if link.tag() == LAST {
+                leaves.retire(leaf)
+            } else {
+                leaves.give(NodeBox::from_raw(leaf))
+            }
+        }
     }
 }
 
@@ -120,7 +140,9 @@ impl<'g, const W: usize> Glimpse<'g, W> {
 
     /// The records of a leaf, which may be empty; `None` if it has been reused.
     pub fn records(leaf: Option<Self>) -> Option<Records> {
-        leaf.map_or(Some(Records::new()), |seen| Some(seen.leaf.records()).filter(|_| seen.is_valid()))
+        leaf.map_or(Some(Records::new()), |seen| {
+            Some(seen.leaf.records()).filter(|_| seen.is_valid())
+        })
     }
 }
 

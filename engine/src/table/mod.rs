@@ -95,7 +95,12 @@ impl<const W: usize> Default for Table<W> {
 
 impl<const W: usize> Table<W> {
     fn empty_root() -> Link {
-        Inner::<W>::link(1, true, &[Child { fence: TOP, link: Link::EMPTY }], &mut Recycler::default())
+        Inner::<W>::link(
+            1,
+            true,
+            &[Child { fence: TOP, link: Link::EMPTY }],
+            &mut Recycler::default(),
+        )
     }
 
     /// The record that holds `addr`. Give `trails` if the address is likely to come again.
@@ -168,12 +173,7 @@ impl<const W: usize> Table<W> {
     }
 
     /// Removes `record`, and says whether it was there.
-    pub fn remove(
-        &self,
-        record: Record,
-        guard: &Guard,
-        local: &mut Local<W>,
-    ) -> bool {
+    pub fn remove(&self, record: Record, guard: &Guard, local: &mut Local<W>) -> bool {
         let begin = record.span.begin;
         let mut rival = None;
         loop {
@@ -225,12 +225,24 @@ impl<const W: usize> Position<'_, W> {
     /// have been reused while it was copied, but then it is no longer in the slot. If another
     /// writer got there first, the error is the span that it changed, where that is known.
     #[inline(always)]
-    fn replace(&self, new: Link, ours: Span, guard: &Guard, local: &mut Local<W>) -> Result<(), Option<Span>> {
+    fn replace(
+        &self,
+        new: Link,
+        ours: Span,
+        guard: &Guard,
+        local: &mut Local<W>,
+    ) -> Result<(), Option<Span>> {
         let is_copy_whole = self.leaf.is_none_or(Glimpse::is_valid);
         let (unused, result) = match self.slot.swap(self.link, new) {
             Ok(()) => (self.link, Ok(())),
             // SAFETY: one is our own, and the other is from the bottom node's slot, under `guard`.
-            Err(winner) => (new, Err(unsafe { rival::<W>(Glimpse::of(new, guard), Glimpse::of(winner, guard), ours) }.filter(|_| is_copy_whole))),
+            Err(winner) => (
+                new,
+                Err(unsafe {
+                    rival::<W>(Glimpse::of(new, guard), Glimpse::of(winner, guard), ours)
+                }
+                .filter(|_| is_copy_whole)),
+            ),
         };
         // SAFETY: our swap unlinked it, or failed to link it.
         unsafe { Leaf::recycle(unused, &mut local.leaves) };
@@ -247,7 +259,11 @@ impl<const W: usize> Position<'_, W> {
 
 /// A span other than `ours` that only one of two leaves has.
 #[cold]
-fn rival<const W: usize>(a: Option<Glimpse<'_, W>>, b: Option<Glimpse<'_, W>>, ours: Span) -> Option<Span> {
+fn rival<const W: usize>(
+    a: Option<Glimpse<'_, W>>,
+    b: Option<Glimpse<'_, W>>,
+    ours: Span,
+) -> Option<Span> {
     let (a, b) = (Glimpse::records(a)?, Glimpse::records(b)?);
     let differing = a.iter().chain(&b).filter(|record| a.contains(record) != b.contains(record));
     differing.map(|record| record.span).find(|span| span.begin != ours.begin)

@@ -120,19 +120,32 @@ pub(super) struct Inner<const W: usize> {
 impl<const W: usize> Default for Inner<W> {
     fn default() -> Self {
         let slots = std::array::from_fn(|_| std::array::from_fn(|_| Slot::new(Link::EMPTY)));
-        Self { fences: Keys::new(|_| TOP), slots, len: 1, height: 1, is_spread: false, tracked: Tracked::default() }
+        Self {
+            fences: Keys::new(|_| TOP),
+            slots,
+            len: 1,
+            height: 1,
+            is_spread: false,
+            tracked: Tracked::default(),
+        }
     }
 }
 
 impl<const W: usize> Inner<W> {
     /// Makes a node.
-    pub fn link(height: usize, is_spread: bool, children: &[Child], supply: &mut Recycler<Self>) -> Link {
+    pub fn link(
+        height: usize,
+        is_spread: bool,
+        children: &[Child],
+        supply: &mut Recycler<Self>,
+    ) -> Link {
         let (mut node, len) = (supply.take(), children.len());
         assert!((1..=W).contains(&len));
         node.tracked.write();
         node.fences = Keys::new(|i| if i + 1 < len { children[i].fence } else { TOP });
         (node.len, node.height, node.is_spread) = (len, height, is_spread);
-        let slots = node.slots.as_flattened_mut().iter_mut().step_by(if is_spread { PITCH } else { 1 });
+        let slots =
+            node.slots.as_flattened_mut().iter_mut().step_by(if is_spread { PITCH } else { 1 });
         slots.zip(children).for_each(|(slot, child)| *slot = Slot::new(child.link));
         Link(Link::to(node).0 | if is_spread { Link::SPREAD } else { 0 })
     }
@@ -175,4 +188,3 @@ impl<const W: usize> Inner<W> {
             .take(self.len)
     }
 }
-

@@ -127,7 +127,10 @@ impl<'a, const W: usize> Rebuild<'a, W> {
         self.replaced.push((link, node.height));
         // Ranges that are only ever added, in order, leave dense nodes behind them.
         self.spreads |= node.is_spread() && node.slots().count() < W;
-        let child = |(index, slot): (usize, &super::Slot)| Child { fence: node.fences.get(index), link: slot.freeze() };
+        let child = |(index, slot): (usize, &super::Slot)| Child {
+            fence: node.fences.get(index),
+            link: slot.freeze(),
+        };
         node.slots().enumerate().map(child).collect()
     }
 
@@ -226,7 +229,12 @@ impl<'a, const W: usize> Rebuild<'a, W> {
         let (low, high) = children.split_at(cut);
         let node = |children: &[Child]| {
             let fence = children.last()?.fence;
-            let link = Inner::<W>::link(height, height == 1 && self.spreads, children, &mut self.local.inners);
+            let link = Inner::<W>::link(
+                height,
+                height == 1 && self.spreads,
+                children,
+                &mut self.local.inners,
+            );
             self.made.push((link, height));
             Some(Child { fence, link })
         };

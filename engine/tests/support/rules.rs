@@ -189,10 +189,8 @@ pub fn check(steps: &[Step]) {
 
         // SAFETY: the items lie in `host`, and the kernel keeps to the first of them.
         let result = Context::with(|context| unsafe {
-            match &construct.items[..] {
-                [item] if *kind >= 128 && device.try_shortcut(&operation, item, context)? => Ok(()),
-                _ => device.run(&operation, &construct, context),
-            }
+            let run = if *kind >= 128 { Device::run } else { Device::run_planned };
+            run(device, &operation, &construct, context)
         });
         let expected = model.clone().run(&operation, &clauses);
         match (result, expected) {

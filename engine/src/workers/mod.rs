@@ -8,8 +8,9 @@
 //! Everything is decided under one mutex. The invariant: each job in the backlog has a
 //! searching worker to take it, or else the watcher is awake.
 
+mod borrowed;
+
 use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
@@ -17,7 +18,6 @@ use std::time::Duration;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::error::{Error, Result};
-use crate::latch::Latch;
 use crate::sync::{self, Condvar, Mutex, MutexGuard, lock, thread};
 
 /// How long the backlog may stand still before another thread is added.
@@ -127,47 +127,6 @@ impl Workers {
             sleeper.notify_one();
         }
         Ok(())
-    }
-
-    /// Calls `work` on a worker, and waits for it.
-    pub fn run(&self, work: &mut (dyn FnMut() + Send)) -> Result<()> {
-        // SAFETY: the worker has finished with `work` before it opens the latch, and we do not
-        // return before that unless the errand was never queued.
-        let work = unsafe { std::mem::transmute::<&mut (dyn FnMut() + Send), Work>(work) };
-        let errand =
-            Arc::new(Errand { step: Mutex::new(Step::Todo(work)), done: Latch::default() });
-        self.dispatch(Arc::clone(&errand) as _)?;
-        errand.done.wait(None);
-        if let Step::Panicked(panic) = std::mem::replace(&mut *lock(&errand.step), Step::Done) {
-            resume_unwind(panic);
-        }
-        Ok(())
-    }
-}
-
-type Work = &'static mut (dyn FnMut() + Send);
-
-/// The job behind [`Workers::run`].
-struct Errand {
-    step: Mutex<Step>,
-    done: Latch,
-}
-
-enum Step {
-    Todo(Work),
-    Panicked(Box<dyn std::any::Any + Send>),
-    Done,
-}
-
-impl Job for Errand {
-    fn run(self: Arc<Self>) {
-        let step = std::mem::replace(&mut *lock(&self.step), Step::Done);
-        if let Step::Todo(work) = step
-            && let Err(panic) = catch_unwind(AssertUnwindSafe(work))
-        {
-            *lock(&self.step) = Step::Panicked(panic);
-        }
-        self.done.open();
     }
 }
 
