@@ -105,17 +105,12 @@ impl<T: Default + Send + 'static> Recycler<T> {
 
     fn harvest(&mut self) {
         let finished = grace::finished();
-        while let Some(&(_, count)) = self.tickets.front().filter(|(ticket, _)| *ticket <= finished)
-        {
+        while let Some(&(ticket, count)) = self.tickets.front() && ticket <= finished {
             self.tickets.pop_front();
             self.reclaimed += count;
-            for object in
-                // SAFETY: they came from `NodeBox`es and their grace period is over.
-                self
-                    .retired
-                    .drain(..count)
-                    .map(|object| unsafe { NodeBox::from_raw(object) })
-            {
+            for object in self.retired.drain(..count) {
+                // SAFETY: it came from a `NodeBox` and its grace period is over.
+                let object = unsafe { NodeBox::from_raw(object) };
                 if self.spare.len() < Self::SPARE {
                     self.spare.push(object);
                 }

@@ -31,6 +31,10 @@ use rebuild::{Change, Outcome};
 /// Records in a leaf, and children of an inner node. Tiny under loom, so that models split.
 pub const WIDTH: usize = if cfg!(loom) { 3 } else { 16 };
 
+/// One removal in this many looks for a neighbour this far away. Small in tests.
+const SAMPLE: usize = if cfg!(debug_assertions) { 17 } else { 251 };
+const FAR: usize = if cfg!(debug_assertions) { 1 << 8 } else { 1 << 20 };
+
 /// The addresses from `begin` up to, but excluding, `end`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
@@ -62,6 +66,7 @@ pub struct Record {
 pub struct Local<const W: usize = WIDTH> {
     leaves: Recycler<Leaf<W>>,
     inners: Recycler<Inner<W>>,
+    removals: usize,
     /// The ways that it has gone before.
     pub trails: Trails,
 }
@@ -175,7 +180,8 @@ impl<const W: usize> Table<W> {
     /// Removes `record`, and says whether it was there.
     pub fn remove(&self, record: Record, guard: &Guard, local: &mut Local<W>) -> bool {
         let begin = record.span.begin;
-        let mut rival = None;
+        local.removals += 1;
+        let mut rival = if local.removals.is_multiple_of(SAMPLE) { self.far_neighbour(record.span, guard) } else { None };
         loop {
             let at = self.descend(begin, guard, Some(&local.trails));
             let Some(old) = at.leaf.filter(|_| at.next == Some(record)) else {
@@ -200,6 +206,17 @@ impl<const W: usize> Table<W> {
                 return true;
             }
         }
+    }
+
+    /// An address far from `span` that shares its leaf. Threads that only look there, as each does
+    /// for the pointers on its stack, never lose a swap, yet miss the cache after each write. So a
+    /// writer now and then splits its leaf as if it had met a rival there.
+    #[cold]
+    fn far_neighbour(&self, span: Span, guard: &Guard) -> Option<Span> {
+        let slot = |addr| std::ptr::from_ref(self.descend(addr, guard, None).slot);
+        let probes = [span.end.checked_add(FAR).filter(|&addr| addr < TOP - 1), span.begin.checked_sub(FAR)];
+        let begin = probes.into_iter().flatten().find(|&addr| slot(addr) == slot(span.begin))?;
+        Some(Span { begin, end: begin + 1 })
     }
 
     /// Frees the subtree at `link`.
