@@ -21,32 +21,24 @@ pub struct Call {
 }
 
 impl Call {
-    /// The directive is a constant so that each entry point has its own copy of the one-item route.
-    ///
     /// # Safety
     /// The location and the rows are the compiler's, so the memory is the program's to map.
     #[inline(always)]
-    pub unsafe fn data<const DIRECTIVE: u8>(self, rows: Rows) {
-        let directive = Directive::ALL[usize::from(DIRECTIVE)];
+    pub unsafe fn data(self, directive: Directive, rows: Rows) -> Result<()> {
+        let Some(device) = devices::for_construct(self.device)? else { return Ok(()) };
+        let operation = directive.data_operation();
         // SAFETY: the caller's contract.
         unsafe {
-            or_die(
-                self.location,
-                #[inline(always)]
-                || {
-                    let Some(device) = devices::for_construct(self.device)? else { return Ok(()) };
-                    let operation = directive.data_operation();
-                    if let Some((item, pointer)) = rows.only_item().filter(|_| !self.nowait)
-                        && Context::with(
-                            #[inline(always)]
-                            |context| device.try_single(&operation, &item, pointer, context),
-                        )?
-                    {
-                        return Ok(());
-                    }
-                    self.planned_data(directive, device, &rows)
-                },
-            )
+            if let Some((item, pointer)) = rows.only_item().filter(|_| !self.nowait)
+                && Context::with(
+                    #[inline(always)]
+                    |context| device.try_single(&operation, &item, pointer, context),
+                )?
+            {
+                return Ok(());
+            }
+            // A copy, so that the route above can keep its own in registers.
+            self.planned_data(directive, device, &{ rows })
         }
     }
 
@@ -171,7 +163,7 @@ macro_rules! data_calls {
         ) {
             let columns = Columns { bases, begins, sizes, types, names, mappers };
             // SAFETY: the compiler emits this call.
-            unsafe { Call { location, device, nowait: $nowait }.data::<{ Directive::$directive as u8 }>(Rows::new(columns, count)) }
+            unsafe { or_die(location, || Call { location, device, nowait: $nowait }.data(Directive::$directive, Rows::new(columns, count))) }
         }
     )*}};
 }

@@ -37,12 +37,22 @@ unsafe fn target(
     unsafe { or_die(location, || call.target(key, Rows::new(columns, count), geometry, false)) }
 }
 
+/// # Safety
+/// The arguments are the compiler's.
+#[inline(never)]
+unsafe fn data(device: i64, directive: Directive, rows: Rows) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        or_die(null(), || Call { location: null(), device, nowait: false }.data(directive, rows))
+    }
+}
+
 macro_rules! data_calls {
     ($($($name:ident)|+: $directive:ident;)*) => {versioned! {$($(
         fn $name(device: i64, count: i32, bases: *mut usize, begins: *const usize, sizes: *const i64, types: *const u64) {
             let columns = Columns { bases, begins, sizes, types, names: null(), mappers: null() };
             // SAFETY: a compiler emits this call.
-            unsafe { Call { location: null(), device, nowait: false }.data::<{ Directive::$directive as u8 }>(Rows::new(columns, count)) }
+            unsafe { data(device, Directive::$directive, Rows::new(columns, count)) }
         }
     )+)*}};
 }

@@ -17,8 +17,8 @@ const FAILURE: i32 = -1;
 type Dependences = *const *const Dependence;
 
 #[inline(always)]
-fn allocate(routine: &str, size: usize, device: i32, kind: MemoryKind) -> *mut c_void {
-    or_report(routine, null_mut(), || match named(device)? {
+fn allocate(size: usize, device: i32, kind: MemoryKind) -> Result<*mut c_void> {
+    match named(device)? {
         _ if size == 0 => Ok(null_mut()),
         Some(device) => Ok(HostAddr(device.allocate(kind, size)?.0).as_ptr()),
         None => {
@@ -27,7 +27,7 @@ fn allocate(routine: &str, size: usize, device: i32, kind: MemoryKind) -> *mut c
                 Cause::OutOfMemory { kind: MemoryKind::Host, bytes: size, item: None }.into()
             })
         }
-    })
+    }
 }
 
 /// A bad free is refused and reported, and the program goes on with its memory intact.
@@ -35,9 +35,9 @@ fn allocate(routine: &str, size: usize, device: i32, kind: MemoryKind) -> *mut c
 /// # Safety
 /// The program has finished with the memory.
 #[inline(always)]
-unsafe fn free(routine: &str, block: *mut c_void, device: i32, kind: MemoryKind) {
+unsafe fn free(block: *mut c_void, device: i32, kind: MemoryKind) -> Result<()> {
     let addr = DeviceAddr(HostAddr::of(block).0);
-    or_report(routine, (), || match named(device)? {
+    match named(device)? {
         _ if block.is_null() => Ok(()),
         // SAFETY: the caller's contract.
         Some(device) => unsafe { device.free(addr, Some(kind)) },
@@ -52,7 +52,7 @@ unsafe fn free(routine: &str, block: *mut c_void, device: i32, kind: MemoryKind)
                 Ok(())
             }
         },
-    });
+    }
 }
 
 fn place(pointer: *const c_void, offset: usize, device: i32) -> Result<Place<'static>> {
@@ -187,12 +187,12 @@ fn real_device(number: i32) -> Result<&'static davit_engine::Device> {
 macro_rules! allocators {
     ($($allocate:ident, $free:ident: $kind:ident;)*) => {versioned! {$(
         fn $allocate(size: usize, device: i32) -> *mut c_void {
-            allocate(stringify!($allocate), size, device, MemoryKind::$kind)
+            or_report(stringify!($allocate), null_mut(), || allocate(size, device, MemoryKind::$kind))
         }
 
         fn $free(block: *mut c_void, device: i32) {
             // SAFETY: the program has finished with what it frees.
-            unsafe { free(stringify!($free), block, device, MemoryKind::$kind) }
+            or_report(stringify!($free), (), || unsafe { free(block, device, MemoryKind::$kind) });
         }
     )*}};
 }

@@ -100,8 +100,6 @@ pub enum Directive {
 }
 
 impl Directive {
-    pub const ALL: [Self; 4] = [Self::Enter, Self::Exit, Self::Update, Self::Target];
-
     /// What it does to its data, before any kernel.
     #[inline(always)]
     pub fn data_operation(self) -> Operation {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::class::{CACHED_CLASSES, Class};
-use super::slab::{Block, Slab};
+use super::slab::{Block, Slab, SlabRef};
 use crate::addr::DeviceAddr;
 use crate::backend::MemoryKind;
 
@@ -16,9 +16,23 @@ pub(crate) struct Cache {
     /// By [`bin`]. The block used last is on top, since it may still be in a CPU cache.
     stacks: [Vec<Block>; 3 * CACHED_CLASSES],
     bytes: usize,
-    /// The slabs of addresses that were freed here, to spare the next free its look-up. A slab
-    /// may be gone, and then has no block to take back.
-    hints: [Option<Arc<Slab>>; HINTS],
+    hints: [Option<Hint>; HINTS],
+}
+
+/// A block that the program has freed here before, to spare the next free its look-up. Its slab
+/// may be gone, and then has no block to take back.
+struct Hint {
+    addr: DeviceAddr,
+    slab: Arc<Slab>,
+    index: u8,
+    kind: MemoryKind,
+    bin: u8,
+    size: u32,
+}
+
+#[inline(always)]
+fn place_of(addr: DeviceAddr) -> usize {
+    addr.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HINTS.ilog2())
 }
 
 /// Which stack blocks go on; out of range if they are not cached.
@@ -44,8 +58,13 @@ impl Cache {
     /// Adds a block, unless there is no room for it.
     #[inline(always)]
     pub(super) fn push(&mut self, block: Block) -> Result<(), Block> {
-        let bytes = self.bytes + block.class.size();
-        let Some(stack) = self.stacks.get_mut(block.bin).filter(|_| bytes <= LIMIT) else {
+        self.push_on(block.bin, block.class.size(), block)
+    }
+
+    #[inline(always)]
+    fn push_on(&mut self, bin: usize, size: usize, block: Block) -> Result<(), Block> {
+        let bytes = self.bytes + size;
+        let Some(stack) = self.stacks.get_mut(bin).filter(|_| bytes <= LIMIT) else {
             return Err(block);
         };
         stack.push(block);
@@ -53,9 +72,28 @@ impl Cache {
         Ok(())
     }
 
+    pub(super) fn remember(&mut self, block: &Block) {
+        if let (Ok(bin), Ok(size)) = (block.bin.try_into(), block.class.size().try_into()) {
+            let (addr, slab, index, kind) =
+                (block.addr, block.slab.share(), block.index, block.kind);
+            self.hints[place_of(addr)] = Some(Hint { addr, slab, index, kind, bin, size });
+        }
+    }
+
+    /// Takes back a block that is remembered, of that kind, and lent; then as [`Self::push`].
     #[inline(always)]
-    pub(super) fn hint(&mut self, addr: DeviceAddr) -> &mut Option<Arc<Slab>> {
-        &mut self.hints[addr.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HINTS.ilog2())]
+    pub(super) fn free_again(
+        &mut self,
+        addr: DeviceAddr,
+        kind: Option<MemoryKind>,
+    ) -> Option<Result<(), Block>> {
+        let is_it = |hint: &&Hint| hint.addr == addr && kind.is_none_or(|kind| kind == hint.kind);
+        let hint = self.hints[place_of(addr)]
+            .as_ref()
+            .filter(is_it)
+            .filter(|hint| hint.slab.reclaim(hint.index))?;
+        let block = Block { addr, slab: SlabRef::of(Arc::as_ptr(&hint.slab)), index: hint.index };
+        Some(self.push_on(hint.bin.into(), hint.size as usize, block))
     }
 
     /// Gives up the older half of every stack, as often as it takes to be half empty.

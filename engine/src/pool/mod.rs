@@ -145,13 +145,7 @@ impl Pool {
         let cache = self.caches.own(caches);
         let hinted = cache.try_with(
             #[inline(always)]
-            |cache| {
-                let slab = cache
-                    .hint(addr)
-                    .as_ref()
-                    .filter(|slab| kind.is_none_or(|kind| kind == slab.kind))?;
-                Block::reclaim(addr, slab).map(|block| cache.push(block))
-            },
+            |cache| cache.free_again(addr, kind),
         );
         match hinted.flatten() {
             Some(Ok(())) => {}
@@ -170,7 +164,7 @@ impl Pool {
         heap: &mut Heap,
     ) -> Result<()> {
         let block = self.reclaim(addr, kind, heap)?;
-        self.caches.own(caches).try_with(|cache| *cache.hint(addr) = Some(block.slab.share()));
+        self.caches.own(caches).try_with(|cache| cache.remember(&block));
         self.free(block, caches, heap);
         Ok(())
     }
@@ -199,10 +193,10 @@ impl Pool {
         if let Some(given) = kind.filter(|&given| given != actual) {
             return Err(Cause::WrongKind { addr, given, actual }.into());
         }
-        match slab.get().reclaim(addr) {
-            Some(true) => Ok(Block { addr, slab }),
-            Some(false) => Err(Cause::DoubleFree(addr).into()),
-            None => Err(Cause::ForeignFree(addr).into()),
+        match slab.block(slab.get().index_of(addr)) {
+            block if block.addr != addr => Err(Cause::ForeignFree(addr).into()),
+            block if block.reclaim(block.index) => Ok(block),
+            _ => Err(Cause::DoubleFree(addr).into()),
         }
     }
 

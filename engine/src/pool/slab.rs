@@ -43,6 +43,8 @@ unsafe impl Sync for SlabRef {}
 pub(crate) struct Block {
     pub addr: DeviceAddr,
     pub(super) slab: SlabRef,
+    /// Its place in the slab.
+    pub(super) index: u8,
 }
 
 impl SlabRef {
@@ -61,7 +63,7 @@ impl SlabRef {
     }
 
     #[inline]
-    fn of(slab: *const Slab) -> Self {
+    pub(super) fn of(slab: *const Slab) -> Self {
         Self(NonNull::new(slab.cast_mut()).expect("an `Arc` is never null"))
     }
 
@@ -105,7 +107,11 @@ impl SlabRef {
 
     #[inline]
     pub(super) fn block(self, index: usize) -> Block {
-        Block { addr: self.get().base.offset(index * self.get().class.size()), slab: self }
+        Block {
+            addr: self.get().base.offset(index * self.get().class.size()),
+            slab: self,
+            index: index as u8,
+        }
     }
 }
 
@@ -119,12 +125,6 @@ impl Block {
         slab.block(slab.get().index_of(addr))
     }
 
-    /// Takes back the block at `addr`, if it is one of `slab`'s that the program has.
-    #[inline(always)]
-    pub(super) fn reclaim(addr: DeviceAddr, slab: &Arc<Slab>) -> Option<Self> {
-        slab.reclaim(addr)?.then(|| Self { addr, slab: SlabRef::of(Arc::as_ptr(slab)) })
-    }
-
     #[inline]
     pub fn slab(&self) -> SlabRef {
         self.slab
@@ -132,13 +132,13 @@ impl Block {
 
     #[inline]
     pub(super) fn bit(&self) -> u64 {
-        1 << self.index_of(self.addr)
+        1 << self.index
     }
 
     /// Notes that the program has the block. `Release` hands it on to whichever thread frees it.
     #[inline]
     pub(super) fn lend(&self) {
-        self.lent.0[self.index_of(self.addr)].store(true, Release);
+        self.lent.0[usize::from(self.index % 64)].store(true, Release);
     }
 }
 
@@ -149,13 +149,10 @@ impl Slab {
         (addr.0.wrapping_sub(self.base.0).wrapping_mul(self.reciprocal) >> RECIPROCAL_SHIFT) % 64
     }
 
-    /// Takes back the block at `addr` from the program. `None` if no block starts there, and
-    /// false if the program did not have it.
-    #[inline]
-    pub(super) fn reclaim(&self, addr: DeviceAddr) -> Option<bool> {
-        let index = self.index_of(addr);
-        (addr == self.base.offset(index * self.class.size()))
-            .then(|| self.lent.0[index].swap(false, Acquire))
+    /// Takes back a block from the program, and says whether the program had it.
+    #[inline(always)]
+    pub(super) fn reclaim(&self, index: u8) -> bool {
+        self.lent.0[usize::from(index % 64)].swap(false, Acquire)
     }
 }
 

@@ -105,7 +105,9 @@ impl<T: Default + Send + 'static> Recycler<T> {
 
     fn harvest(&mut self) {
         let finished = grace::finished();
-        while let Some(&(ticket, count)) = self.tickets.front() && ticket <= finished {
+        while let Some(&(ticket, count)) = self.tickets.front()
+            && ticket <= finished
+        {
             self.tickets.pop_front();
             self.reclaimed += count;
             for object in self.retired.drain(..count) {

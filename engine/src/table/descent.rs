@@ -46,7 +46,7 @@ impl<const W: usize> Table<W> {
         &'g self,
         addr: usize,
         guard: &'g Guard,
-        is_cold: bool,
+        may_be_cold: bool,
         mut choose: impl FnMut(&Keys<W>) -> Option<usize>,
     ) -> Option<Position<'g, W>> {
         let mut link = self.root.load();
@@ -55,6 +55,7 @@ impl<const W: usize> Table<W> {
         let mut fence = TOP;
         // Counting down spares each lower node the cache line that holds its height.
         let mut height = node.height;
+        let is_cold = may_be_cold && height > 3;
         loop {
             if is_cold {
                 node.prefetch();

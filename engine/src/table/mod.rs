@@ -181,7 +181,11 @@ impl<const W: usize> Table<W> {
     pub fn remove(&self, record: Record, guard: &Guard, local: &mut Local<W>) -> bool {
         let begin = record.span.begin;
         local.removals += 1;
-        let mut rival = if local.removals.is_multiple_of(SAMPLE) { self.far_neighbour(record.span, guard) } else { None };
+        let mut rival = if local.removals.is_multiple_of(SAMPLE) {
+            self.far_neighbour(record.span, guard)
+        } else {
+            None
+        };
         loop {
             let at = self.descend(begin, guard, Some(&local.trails));
             let Some(old) = at.leaf.filter(|_| at.next == Some(record)) else {
@@ -214,7 +218,8 @@ impl<const W: usize> Table<W> {
     #[cold]
     fn far_neighbour(&self, span: Span, guard: &Guard) -> Option<Span> {
         let slot = |addr| std::ptr::from_ref(self.descend(addr, guard, None).slot);
-        let probes = [span.end.checked_add(FAR).filter(|&addr| addr < TOP - 1), span.begin.checked_sub(FAR)];
+        let probes =
+            [span.end.checked_add(FAR).filter(|&addr| addr < TOP - 1), span.begin.checked_sub(FAR)];
         let begin = probes.into_iter().flatten().find(|&addr| slot(addr) == slot(span.begin))?;
         Some(Span { begin, end: begin + 1 })
     }
