@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_epoch::{Collector, LocalHandle};
 
-use crate::sync::{AtomicUsize, Mutex, Padded, lock, shared_static};
+use crate::sync::{AtomicUsize, Mutex, Padded, lock, shared_static, thread};
 
 struct Grace {
     collector: Collector,
@@ -114,7 +114,7 @@ pub(super) unsafe fn defer_at_exit(dispose: impl FnOnce()) {
 /// Tickets from one push of the epoch to the next. A push reads a cache line of every thread, so
 /// it is rarer the more there are.
 fn interval() -> usize {
-    if cfg!(loom) { 1 } else { 2 + GRACE.participants.load(Relaxed) / 32 }
+    if cfg!(loom) { 1 } else { 2 + GRACE.participants.load(Relaxed) / 4 }
 }
 
 /// A ticket that is [`finished`] once the objects that the caller has unlinked are unreachable.
@@ -122,17 +122,28 @@ fn interval() -> usize {
 pub(crate) fn ticket() -> usize {
     // Release orders the unlinking before the note of whoever reads this count.
     let ticket = GRACE.issued.0.fetch_add(1, AcqRel) + 1;
-    if ticket >= GRACE.pushed.0.load(Relaxed) + interval()
-        && let Ok(mut brake) = GRACE.brake.try_lock()
-    {
-        let (issued, finished) =
-            (GRACE.issued.0.load(Acquire), std::sync::Arc::clone(&GRACE.finished));
-        GRACE.pushed.0.store(issued, Relaxed);
-        // Release pairs with `finished`: it passes on the collector's proof that readers are done.
-        brake.0.defer(move || finished.fetch_max(issued, Release));
-        brake.advance();
+    if ticket >= GRACE.pushed.0.load(Relaxed) + interval() {
+        push();
     }
     ticket
+}
+
+/// For a caller with much garbage: offers its core to a pinned thread that may have lost its own.
+/// Other writers that get it meanwhile push the epoch; if there are few, the caller has to.
+pub(super) fn hasten(ticket: usize) {
+    thread::yield_now();
+    if GRACE.issued.0.load(Relaxed) < ticket + interval() {
+        push();
+    }
+}
+
+fn push() {
+    let Ok(mut brake) = GRACE.brake.try_lock() else { return };
+    let (issued, finished) = (GRACE.issued.0.load(Acquire), std::sync::Arc::clone(&GRACE.finished));
+    GRACE.pushed.0.store(issued, Relaxed);
+    // Release pairs with `finished`: it passes on the collector's proof that readers are done.
+    brake.0.defer(move || finished.fetch_max(issued, Release));
+    brake.advance();
 }
 
 /// The last ticket whose grace period is over.

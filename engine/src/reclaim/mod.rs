@@ -14,7 +14,7 @@ pub(crate) use boxed::NodeBox;
 pub(crate) use grace::ticket;
 pub use grace::{Guard, Participant};
 
-use crate::sync::{self, thread};
+use crate::sync;
 
 /// One thread's supply of `T`s that readers may still be looking at after they are unlinked.
 /// None is freed before a grace period.
@@ -92,12 +92,13 @@ impl<T: Default + Send + 'static> Recycler<T> {
 
     #[cold]
     fn collect(&mut self) {
-        self.tickets.push_back((grace::ticket(), std::mem::take(&mut self.unticketed)));
+        let ticket = grace::ticket();
+        self.tickets.push_back((ticket, std::mem::take(&mut self.unticketed)));
         self.harvest();
         // Garbage piles up when a pinned thread has lost its core. Offering it ours slows the
         // pile without ever waiting for that thread: after each batch, and then at each object.
         if self.retired.len() > Self::BACKLOG {
-            thread::yield_now();
+            grace::hasten(ticket);
             self.harvest();
         }
         self.due = if self.retired.len() > 2 * Self::BACKLOG { 1 } else { Self::BATCH };
