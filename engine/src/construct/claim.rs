@@ -5,7 +5,7 @@ use super::describe::{Item, MapFlags, When};
 use super::plan::{Claim, Patch};
 use crate::addr::HostAddr;
 use crate::error::{Cause, Error, Result};
-use crate::mapping::{Counts, Entry, Heap, POINTER, Phase, Retained, Storage, User};
+use crate::mapping::{Counts, Found, Heap, POINTER, Phase, Retained, Storage, User};
 use crate::reclaim::Guard;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -166,7 +166,7 @@ impl Run<'_> {
         let guard = pinned(pin, self.heap);
         let mappings = &self.device.mappings;
         let found = if item.range.is_empty() {
-            mappings.find_pointee(item.range.begin(), guard, self.heap)
+            mappings.find_pointee(item.range.begin(), guard, self.heap).map(|(entry, _)| entry)
         } else {
             mappings.find(item.range, guard, self.heap)
         };
@@ -186,7 +186,7 @@ impl Run<'_> {
     fn judge_overlap(
         &mut self,
         item: &Item,
-        entry: &Entry,
+        entry: Found<'_>,
         purpose: Purpose,
         sorted: bool,
     ) -> Result<Option<Attempt>> {
@@ -208,13 +208,14 @@ impl Run<'_> {
                 _ => Attempt::Again,
             }));
         }
-        let existing = self.subject(entry.range, entry.label);
+        let Some(existing) = entry.mapping() else { return Ok(Some(Attempt::Again)) };
+        let existing = self.subject(existing.range, existing.label);
         Err(Cause::Overlap { item: self.subject(item.range, item.label), existing }.into())
     }
 
     /// Claims `entry` with `counts`, unless we have it already. `None` on overflow.
     #[inline(always)]
-    fn retain(&mut self, entry: &Entry, counts: Counts) -> Option<Attempt> {
+    fn retain(&mut self, entry: Found<'_>, counts: Counts) -> Option<Attempt> {
         if let Some(number) = self.plan.claim_on(entry) {
             return Some(Attempt::Claimed(number));
         }
@@ -263,13 +264,14 @@ impl Run<'_> {
     }
 
     #[inline(never)]
-    fn claim_attach(&mut self, index: usize, holder: &Entry, guard: &Guard) -> Result<()> {
+    fn claim_attach(&mut self, index: usize, holder: Found<'_>, guard: &Guard) -> Result<()> {
         let (attach, mappings) = (&self.construct.attaches[index], &self.device.mappings);
         // In place, the device's pointer is the host's, which must keep its value.
         if holder.state().storage() == Storage::InPlace {
             return Ok(());
         }
-        let Some(pointee) = mappings.find_pointee(attach.pointee, guard, self.heap) else {
+        let Some((pointee, target)) = mappings.find_pointee(attach.pointee, guard, self.heap)
+        else {
             return Ok(());
         };
         let is_new = |entry| self.plan.claim_on(entry).is_some_and(|n| self.plan.claims[n].created);
@@ -277,12 +279,12 @@ impl Run<'_> {
         if attach.pointer.len() < POINTER || (!is_due && attach.when == When::New) {
             return Ok(());
         }
-        let item = Item { label: holder.label, ..Item::new(attach.pointer, MapFlags::empty()) };
+        let item = Item::new(attach.pointer, MapFlags::empty());
         match self.retain(holder, Counts::NONE).ok_or_else(|| self.overflow(&item))? {
             Attempt::Claimed(claim) => {
                 // SAFETY: `Device::run`'s caller says that pointers to attach are readable.
                 let base = unsafe { attach.pointer.begin().as_ptr::<usize>().read_unaligned() };
-                let value = pointee.translate(HostAddr(base));
+                let value = target.translate(HostAddr(base));
                 self.plan.patches.push(Patch { attach: index, claim, value, is_due });
             }
             Attempt::Leaving(user) => self.leave(user),

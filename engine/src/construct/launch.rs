@@ -55,7 +55,8 @@ impl Run<'_> {
             let base = unsafe { attach.pointer.begin().as_ptr::<usize>().read_unaligned() };
             let guard = self.heap.pin();
             let pointee = self.device.mappings.find_pointee(attach.pointee, &guard, self.heap);
-            let value = pointee.map_or(DeviceAddr(base), |entry| entry.translate(HostAddr(base)));
+            let value =
+                pointee.map_or(DeviceAddr(base), |(_, mapping)| mapping.translate(HostAddr(base)));
             drop(guard);
             for command in
                 attach_commands(attach, buffer.offset(attach.pointer.begin().0 - from), value)

@@ -1,7 +1,5 @@
 //! The scratch state of a construct in progress, reused so that constructs do not allocate.
 
-use std::ptr;
-
 use rustc_hash::FxHashMap;
 
 use super::Run;
@@ -10,7 +8,7 @@ use crate::addr::DeviceAddr;
 use crate::command::Route;
 use crate::device::Outbox;
 use crate::error::Result;
-use crate::mapping::{Counts, Entry, Phase, User};
+use crate::mapping::{Counts, Found, Phase, User};
 use crate::pool::Block;
 
 /// Claims are searched one by one up to this many, and hashed beyond.
@@ -97,22 +95,23 @@ pub(super) fn reuse<T>(buffer: &mut Vec<T>) {
 
 impl Plan {
     #[inline(always)]
-    pub(super) fn claim_on(&self, entry: &Entry) -> Option<usize> {
-        if self.claims.len() > FEW {
-            return self.look_up(entry);
-        }
-        self.claims.iter().position(|claim| ptr::eq(&*claim.user, entry))
+    pub(super) fn claim_on(&self, entry: Found<'_>) -> Option<usize> {
+        let number = match self.claims.len() {
+            0..=FEW => self.claims.iter().position(|claim| claim.user.key() == entry.key()),
+            _ => self.look_up(entry.key()),
+        };
+        number.filter(|&number| entry.is_used_by(&self.claims[number].user))
     }
 
     #[inline(never)]
-    fn look_up(&self, entry: &Entry) -> Option<usize> {
-        self.index.get(&ptr::from_ref(entry).addr()).copied()
+    fn look_up(&self, key: usize) -> Option<usize> {
+        self.index.get(&key).copied()
     }
 
     #[inline(never)]
     fn extend_index(&mut self) {
         for (number, claim) in self.claims.iter().enumerate().skip(self.index.len()) {
-            self.index.insert(ptr::from_ref::<Entry>(&claim.user).addr(), number);
+            self.index.insert(claim.user.key(), number);
         }
     }
 

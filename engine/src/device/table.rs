@@ -52,8 +52,8 @@ impl Device {
         Context::with(|context| {
             self.load_programs(context)?;
             let guard = context.heap.pin();
-            let entry = self.mappings.find(HostRange::at(addr), &guard, &mut context.heap);
-            Ok(entry.map(|entry| entry.translate(addr)))
+            let entry = self.mappings.find_mapping(HostRange::at(addr), &guard, &mut context.heap);
+            Ok(entry.map(|(_, mapping)| mapping.translate(addr)))
         })
     }
 
@@ -66,15 +66,18 @@ impl Device {
         context: &mut Context,
     ) -> Option<DeviceAddr> {
         let guard = context.heap.pin();
-        let entry = self.mappings.find_pointee(begin, &guard, &mut context.heap)?;
-        Some(entry.translate(base))
+        let (_, mapping) = self.mappings.find_pointee(begin, &guard, &mut context.heap)?;
+        Some(mapping.translate(base))
     }
 
     /// A snapshot of each entry that is alive.
     pub(super) fn entries(&self) -> Vec<(Mapping, State)> {
         Context::with(|context| {
             let guard = context.heap.pin();
-            let all = self.mappings.iter(&guard).map(|entry| (**entry, entry.state()));
+            let all = self
+                .mappings
+                .iter(&guard)
+                .filter_map(|entry| Some((entry.mapping()?, entry.state())));
             all.filter(|(_, state)| state.phase() != Phase::Gone).collect()
         })
     }
@@ -138,8 +141,8 @@ impl Device {
         let mapping = Mapping { range, base: range.begin(), device, ..Mapping::default() };
         loop {
             let guard = heap.pin();
-            if let Some(other) = self.mappings.find(range, &guard, heap) {
-                return Err(**other);
+            if let Some((_, other)) = self.mappings.find_mapping(range, &guard, heap) {
+                return Err(other);
             }
             if let Some(user) =
                 self.mappings.insert(mapping, (storage, Phase::Settled, Counts::NONE), &guard, heap)

@@ -7,14 +7,15 @@
 
 use std::ops::Deref;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::attachments::Attachments;
 use super::state::{Counts, Phase, State};
 use crate::addr::{DeviceAddr, HostAddr, HostRange};
 use crate::construct::Label;
 use crate::pool::SlabRef;
-use crate::sync::{self, AtomicU64, Tracked};
+use crate::sync::{self, AtomicU64, Tracked, Witness, fence};
 
 /// What an entry says about its range. It never changes.
 #[derive(Clone, Copy, Default)]
@@ -39,14 +40,25 @@ impl Mapping {
     }
 }
 
+/// A [`Mapping`] as the words that are read and written atomically.
+type Words = [*mut (); 6];
+
 /// A mapping and its state, on one cache line.
-#[derive(Default)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub struct Entry {
     word: AtomicU64,
-    mapping: Mapping,
+    /// Users read it plainly. It is written only when it has none, but others may be looking.
+    mapping: [AtomicPtr<()>; 6],
     attachments: Attachments,
+    witness: Witness,
     tracked: Tracked,
+}
+
+impl Default for Entry {
+    fn default() -> Self {
+        let (mapping, attachments, witness, tracked) = Default::default();
+        Self { word: AtomicU64::new(State::GONE.0), mapping, attachments, witness, tracked }
+    }
 }
 
 const _: () = assert!(cfg!(loom) || size_of::<Entry>() == 64);
@@ -59,19 +71,6 @@ pub struct User(pub(super) NonNull<Entry>);
 // SAFETY: it stands for a shared reference to an `Entry`, which is `Sync`.
 unsafe impl Send for User {}
 
-/// The outcome of [`Entry::retain`].
-#[must_use]
-pub enum Retained {
-    /// The counts are taken. The phase is at most `Settled`.
-    Claimed(User, Phase),
-    /// No count is taken: wait for the entry to go, then look again.
-    Leaving(User),
-    /// Nothing is taken: look again.
-    Gone,
-    /// Nothing is taken: a count, or the number of users, is at its limit.
-    Overflow,
-}
-
 /// The outcome of [`User::release`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
@@ -83,11 +82,33 @@ pub enum Released {
 }
 
 impl Entry {
+    /// Begins the next generation of an entry that has no user, and returns its number. As with
+    /// the table's leaves, the generation is a sequence lock for those who still look at the last.
     #[inline(always)]
-    pub(super) fn reset(&mut self, mapping: Mapping, state: State) {
+    pub(super) fn renew(&self, mapping: Mapping, state: State) -> u64 {
+        let state = state.after(State(self.word.load(Relaxed)));
+        self.word.store(state.0, Relaxed);
+        fence(Release);
         self.tracked.write();
-        self.mapping = mapping;
-        self.word = AtomicU64::new(state.0);
+        self.witness.write(state.generation() as usize);
+        // SAFETY: a mapping is six words, with no padding.
+        let words = unsafe { std::mem::transmute::<Mapping, Words>(mapping) };
+        self.mapping.iter().zip(words).for_each(|(field, word)| field.store(word, Relaxed));
+        state.generation()
+    }
+
+    /// The mapping of that generation, if the entry is still in it.
+    #[inline]
+    pub(super) fn snapshot(&self, generation: u64) -> Option<Mapping> {
+        let (words, witnessed) =
+            (self.mapping.each_ref().map(|field| field.load(Relaxed)), self.witness.read());
+        // Pairs with the fence in `renew`: who saw a newer word sees a newer generation.
+        fence(Acquire);
+        (State(self.word.load(Relaxed)).generation() == generation).then(|| {
+            debug_assert!(witnessed.is_none_or(|witnessed| witnessed as u64 == generation));
+            // SAFETY: these are the words that `renew` made of one mapping.
+            unsafe { std::mem::transmute::<Words, Mapping>(words) }
+        })
     }
 
     /// The state at this instant.
@@ -102,7 +123,10 @@ impl Entry {
 
     /// Applies `change` atomically unless it declines. Returns the state that it last saw.
     #[inline(always)]
-    fn transition(&self, mut change: impl FnMut(State) -> Option<State>) -> Result<State, State> {
+    pub(super) fn transition(
+        &self,
+        mut change: impl FnMut(State) -> Option<State>,
+    ) -> Result<State, State> {
         let mut old = self.state();
         while let Some(new) = change(old) {
             match self.word.compare_exchange(old.0, new.0, AcqRel, Acquire) {
@@ -112,97 +136,58 @@ impl Entry {
         }
         Err(old)
     }
-
-    /// Takes `counts` without becoming a user, if the entry is settled. Says whether it did.
-    #[inline(always)]
-    pub fn count(&self, counts: Counts) -> bool {
-        self.transition(
-            #[inline(always)]
-            |state| state.retained(counts, false).filter(|_| state.is_settled()),
-        )
-        .is_ok()
-    }
-
-    /// Lowers `counts`, if the entry is settled and stays mapped. Says whether it did.
-    #[inline(always)]
-    pub fn uncount(&self, counts: Counts) -> bool {
-        let released = |state: State| {
-            Some(state.released(counts, Counts::NONE))
-                .filter(|new| new.is_settled() && !new.is_unreferenced())
-        };
-        self.transition(released).is_ok()
-    }
-
-    /// Becomes a user and takes `counts`, if the entry is settled.
-    #[inline(always)]
-    pub fn use_settled(&self, counts: Counts) -> Option<User> {
-        let used = self.transition(
-            #[inline(always)]
-            |state| state.retained(counts, true).filter(|_| state.is_settled()),
-        );
-        used.ok().map(|_| User(self.into()))
-    }
-
-    /// Becomes a user and takes `counts`, in one step.
-    #[inline(always)]
-    pub fn retain(&self, counts: Counts) -> Retained {
-        let outcome = self.transition(
-            #[inline(always)]
-            |state| match state.phase() {
-                Phase::Gone => None,
-                Phase::Leaving => state.retained(Counts::NONE, true),
-                _ => state.retained(counts, true),
-            },
-        );
-        match outcome.map(State::phase).map_err(State::phase) {
-            Ok(Phase::Leaving) => Retained::Leaving(User(self.into())),
-            Ok(phase) => Retained::Claimed(User(self.into()), phase),
-            Err(Phase::Gone) => Retained::Gone,
-            Err(_) => Retained::Overflow,
-        }
-    }
 }
 
-impl Deref for Entry {
+impl Deref for User {
     type Target = Mapping;
 
     #[inline(always)]
     fn deref(&self) -> &Mapping {
-        self.tracked.read();
-        &self.mapping
-    }
-}
-
-impl Deref for User {
-    type Target = Entry;
-
-    #[inline(always)]
-    fn deref(&self) -> &Entry {
-        // SAFETY: an entry with a user is not retired (rule 2).
-        unsafe { self.0.as_ref() }
+        self.entry().tracked.read();
+        // SAFETY: `renew` put a mapping there, and nobody writes it while it has a user.
+        unsafe { &*self.entry().mapping.as_ptr().cast() }
     }
 }
 
 impl User {
+    #[inline(always)]
+    fn entry(&self) -> &Entry {
+        // SAFETY: an entry with a user is not taken back (rule 2).
+        unsafe { self.0.as_ref() }
+    }
+
+    /// The state at this instant.
+    #[inline(always)]
+    pub fn state(&self) -> State {
+        self.entry().state()
+    }
+
+    /// A number that no other entry has.
+    #[inline(always)]
+    pub fn key(&self) -> usize {
+        self.0.addr().get()
+    }
+
     /// Takes more counts of a claimed entry. Returns false if one is at its limit.
     pub fn retain_more(&self, counts: Counts) -> bool {
-        self.transition(
-            #[inline(always)]
-            |state| state.retained(counts, false),
-        )
-        .is_ok()
+        self.entry()
+            .transition(
+                #[inline(always)]
+                |state| state.retained(counts, false),
+            )
+            .is_ok()
     }
 
     /// Moves on to `phase`, unless the entry is past it, and wakes the threads that wait.
     /// Says whether it moved.
     #[inline(always)]
     pub fn advance(&self, phase: Phase) -> bool {
-        let moved = self.transition(
+        let moved = self.entry().transition(
             #[inline(always)]
             |state| (state.phase() < phase).then(|| state.in_phase(phase)),
         );
         if moved.is_ok_and(State::has_sleepers) {
-            sync::wake_all(&self.word);
+            sync::wake_all(&self.entry().word);
         }
         moved.is_ok()
     }
@@ -216,7 +201,7 @@ impl User {
         let last = if copies_back { Phase::Leaving } else { Phase::Gone };
         let mut released = Released::StillMapped;
         // Nobody sleeps on a settled entry, so there is nobody to wake.
-        let _ = self.transition(
+        let _ = self.entry().transition(
             #[inline(always)]
             |state| {
                 let new = state.released(counts, deleted);
@@ -231,7 +216,7 @@ impl User {
     /// Releases and leaves in one step, if the entry is settled and stays mapped.
     #[inline(always)]
     pub fn release_and_leave(self, counts: Counts, deleted: Counts) -> Result<(), Self> {
-        let left = self.transition(
+        let left = self.entry().transition(
             #[inline(always)]
             |state| {
                 let new = State(state.released(counts, deleted).0 - State::USER);
@@ -246,11 +231,11 @@ impl User {
     pub fn wait_for(&self, phase: Phase) -> Phase {
         sync::linger(|| self.state().phase() >= phase);
         loop {
-            match self.transition(
+            match self.entry().transition(
                 #[inline(always)]
                 |state| (state.phase() < phase).then(|| state.with_sleepers()),
             ) {
-                Ok(state) => sync::sleep_on(&self.word, state.with_sleepers().0, None),
+                Ok(state) => sync::sleep_on(&self.entry().word, state.with_sleepers().0, None),
                 Err(state) => return state.phase(),
             }
         }
@@ -259,18 +244,18 @@ impl User {
     /// The pointers inside the entry that have been attached.
     #[inline(always)]
     pub(crate) fn attachments(&self) -> &Attachments {
-        &self.attachments
+        &self.entry().attachments
     }
 
-    /// Stops being a user. Returns the entry if it is ours to dispose of (rule 3).
+    /// Stops being a user. Returns the mapping and the entry if they are ours to dispose of (rule 3).
     #[inline(always)]
-    pub(super) fn leave(self) -> Option<NonNull<Entry>> {
-        let old = State(self.word.fetch_sub(State::USER, AcqRel));
+    pub(super) fn leave(self) -> Option<(Mapping, NonNull<Entry>)> {
+        let old = State(self.entry().word.fetch_sub(State::USER, AcqRel));
         let is_last = old.users() == 1 && old.phase() == Phase::Gone;
         if is_last {
             // SAFETY: only users reach the attachments, and there will be no other.
-            unsafe { self.attachments.clear() };
+            unsafe { self.entry().attachments.clear() };
         }
-        is_last.then_some(self.0)
+        is_last.then(|| (*self, self.0))
     }
 }

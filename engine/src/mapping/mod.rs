@@ -1,10 +1,12 @@
 //! One device's mapped ranges: entries with reference counts, found through a [`Table`].
 //!
-//! 1. An entry found under a guard may be read until the guard is dropped.
+//! 1. An entry is reused as soon as it is dead and has no user, in a new *generation*, which its
+//!    record repeats. Every step on a [`Found`] entry checks that. After its last generation an
+//!    entry waits for a grace period, so a pinned thread never sees one number twice.
 //! 2. A [`User`] keeps it, and its device memory, for longer. Counts cannot do that job:
 //!    `update` takes none and `delete` zeroes them. A `Gone` entry takes no new users.
 //! 3. The thread that makes an entry `Gone` is a user, and unlinks it before leaving. So the
-//!    last user of a `Gone` entry knows that it is unlinked, and retires it. That user also
+//!    last user of a `Gone` entry knows that it is unlinked, and takes it back. That user also
 //!    frees the device memory, at once: a deferred drop might never run.
 //! 4. A construct releases only counts that it took itself, or counts of entries that it has
 //!    seen `Settled`.
@@ -14,17 +16,20 @@
 
 mod attachments;
 mod entry;
+mod found;
 mod state;
 
 use std::ptr::{self, NonNull};
 
 pub(crate) use attachments::POINTER;
-pub use entry::{Entry, Mapping, Released, Retained, User};
+pub use entry::{Entry, Mapping, Released, User};
+pub use found::{Found, Retained};
 pub use state::{Counts, Phase, State, Storage};
 
 use crate::addr::{HostAddr, HostRange};
 use crate::reclaim::{Guard, NodeBox, Participant, Recycler};
 use crate::table::{Local, Record, Span, Table};
+use state::LAST_GENERATION;
 
 /// What one thread needs to read and write any [`Mappings`].
 #[derive(Default)]
@@ -57,16 +62,46 @@ pub struct Mappings {
     table: Table,
 }
 
-fn record_of(entry: &Entry) -> Record {
-    Record { span: entry.range.0, value: ptr::from_ref(entry).expose_provenance() }
+/// The bits of a record's value that hold a generation; entries are aligned beyond them.
+const GENERATION_BITS: usize = align_of::<Entry>() - 1;
+
+#[inline(always)]
+fn record_of(range: HostRange, entry: NonNull<Entry>, generation: u64) -> Record {
+    Record { span: range.0, value: entry.as_ptr().expose_provenance() | generation as usize }
+}
+
+#[inline(always)]
+fn entry_of(record: Record) -> *mut Entry {
+    ptr::with_exposed_provenance_mut(record.value & !GENERATION_BITS)
+}
+
+/// Takes back an entry.
+///
+/// # Safety
+/// It came from a `NodeBox`, has no user, is not linked, and is the caller's to take.
+#[inline(always)]
+unsafe fn recycle(entry: NonNull<Entry>, heap: &mut Heap) {
+    // SAFETY: the caller's contract. A spare entry is written only through atomics, and is not
+    // freed without a grace period.
+    unsafe {
+        match entry.as_ref().state().generation() {
+            LAST_GENERATION => heap.entries.retire(entry),
+            _ => heap.entries.give(NodeBox::from_raw(entry)),
+        }
+    }
 }
 
 impl Mappings {
     #[inline(always)]
-    fn entry<'g>(&'g self, record: Record, _guard: &'g Guard) -> &'g Entry {
+    fn found<'g>(&'g self, record: Record, _guard: &'g Guard) -> Found<'g> {
         // SAFETY: callers pass records of this table that they found under the guard, and an
-        // entry is retired only after it is unlinked (rules 1 and 3).
-        unsafe { &*ptr::with_exposed_provenance(record.value) }
+        // entry is freed only a grace period after it is unlinked (rules 1 and 3).
+        let entry = unsafe { &*entry_of(record) };
+        Found {
+            entry,
+            generation: (record.value & GENERATION_BITS) as u64,
+            range: HostRange(record.span),
+        }
     }
 
     /// Whether some entry holds `addr`. Reads no entry, so threads that count do not slow it.
@@ -82,12 +117,12 @@ impl Mappings {
         range: HostRange,
         guard: &'g Guard,
         heap: &Heap,
-    ) -> Option<&'g Entry> {
+    ) -> Option<Found<'g>> {
         let record = self
             .table
             .get(range.0.begin, guard, Some(&heap.local.trails))
             .filter(|record| range.0.end <= record.span.end)?;
-        Some(self.entry(record, guard))
+        Some(self.found(record, guard))
     }
 
     /// The lowest entry that overlaps `range`, or that holds its address if it is empty.
@@ -97,7 +132,7 @@ impl Mappings {
         range: HostRange,
         guard: &'g Guard,
         heap: &mut Heap,
-    ) -> Option<&'g Entry> {
+    ) -> Option<Found<'g>> {
         let Span { begin, end } = range.0;
         loop {
             let record = self.table.first_in(
@@ -105,7 +140,7 @@ impl Mappings {
                 guard,
                 Some(&heap.local.trails),
             )?;
-            let entry = self.entry(record, guard);
+            let entry = self.found(record, guard);
             if entry.state().phase() != Phase::Gone {
                 return Some(entry);
             }
@@ -127,14 +162,31 @@ impl Mappings {
         addr: HostAddr,
         guard: &'g Guard,
         heap: &mut Heap,
-    ) -> Option<&'g Entry> {
-        let entry = self.find(HostRange(Span { begin: addr.0, end: usize::MAX }), guard, heap)?;
-        (entry.range.begin().min(entry.base) <= addr).then_some(entry)
+    ) -> Option<(Found<'g>, Mapping)> {
+        let next =
+            self.find_mapping(HostRange(Span { begin: addr.0, end: usize::MAX }), guard, heap);
+        next.filter(|(_, mapping)| mapping.range.begin().min(mapping.base) <= addr)
+    }
+
+    /// As [`Self::find`], with what the entry maps.
+    #[inline]
+    pub fn find_mapping<'g>(
+        &'g self,
+        range: HostRange,
+        guard: &'g Guard,
+        heap: &mut Heap,
+    ) -> Option<(Found<'g>, Mapping)> {
+        loop {
+            let found = self.find(range, guard, heap)?;
+            if let Some(mapping) = found.mapping() {
+                return Some((found, mapping));
+            }
+        }
     }
 
     /// Every entry, in address order.
-    pub fn iter<'g>(&'g self, guard: &'g Guard) -> impl Iterator<Item = &'g Entry> {
-        self.table.iter(guard).map(|record| self.entry(record, guard))
+    pub fn iter<'g>(&'g self, guard: &'g Guard) -> impl Iterator<Item = Found<'g>> {
+        self.table.iter(guard).map(|record| self.found(record, guard))
     }
 
     /// Adds an entry whose one user is the caller. `None` if another overlaps it.
@@ -146,13 +198,16 @@ impl Mappings {
         guard: &Guard,
         heap: &mut Heap,
     ) -> Option<User> {
-        let mut entry = heap.entries.take();
-        entry.reset(mapping, State::new(storage, phase, counts));
+        let entry = heap.entries.take();
+        let generation = entry.renew(mapping, State::new(storage, phase, counts));
         let entry = entry.into_raw();
-        let record = Record { span: mapping.range.0, value: entry.as_ptr().expose_provenance() };
-        if self.table.insert(record, guard, &mut heap.local).is_err() {
+        if self
+            .table
+            .insert(record_of(mapping.range, entry, generation), guard, &mut heap.local)
+            .is_err()
+        {
             // SAFETY: it came from the `NodeBox` above and was never linked.
-            heap.entries.give(unsafe { NodeBox::from_raw(entry) });
+            unsafe { recycle(entry, heap) };
             return None;
         }
         Some(User(entry))
@@ -166,7 +221,11 @@ impl Mappings {
     #[inline]
     pub unsafe fn unlink(&self, user: &User, heap: &mut Heap) -> bool {
         user.advance(Phase::Gone);
-        self.table.remove(record_of(user), &heap.pin(), &mut heap.local)
+        self.table.remove(
+            record_of(user.range, user.0, user.state().generation()),
+            &heap.pin(),
+            &mut heap.local,
+        )
     }
 
     /// Stops using an entry. The last user of a dead one gets its mapping, to free the memory.
@@ -176,14 +235,10 @@ impl Mappings {
     #[inline]
     #[must_use]
     pub unsafe fn leave(&self, user: User, heap: &mut Heap) -> Option<Mapping> {
-        let entry = user.leave()?;
-        // SAFETY: nobody retires the entry but us, so it is alive until we do. It came from a
-        // `NodeBox`, and rule 3 says that it is unlinked.
-        unsafe {
-            let mapping = **entry.as_ref();
-            heap.entries.retire(entry);
-            Some(mapping)
-        }
+        let (mapping, entry) = user.leave()?;
+        // SAFETY: we were its last user, and rule 3 says that it is unlinked.
+        unsafe { recycle(entry, heap) };
+        Some(mapping)
     }
 }
 
@@ -192,14 +247,17 @@ impl Drop for Mappings {
         let guard = Participant::default().pin();
         for record in self.table.iter(&guard) {
             // An entry that still has a user is leaked rather than left dangling.
-            if !self.entry(record, &guard).has_users() {
-                // SAFETY: it came from a `NodeBox`, has no user, and `&mut self` excludes readers.
-                drop(unsafe {
-                    NodeBox::<Entry>::from_raw(NonNull::new_unchecked(
-                        ptr::with_exposed_provenance_mut(record.value),
-                    ))
-                });
+            if !self.found(record, &guard).entry.has_users() {
+                // SAFETY: it came from a `NodeBox` and has no user. A reader of an earlier
+                // generation, in another table, may still be looking at it.
+                unsafe {
+                    guard.defer(move || {
+                        drop(NodeBox::from_raw(NonNull::new_unchecked(entry_of(record))))
+                    })
+                };
             }
         }
+        drop(guard);
+        crate::reclaim::ticket();
     }
 }

@@ -1,4 +1,4 @@
-//! An entry's counts, users and phase, in one word so that they change in one step.
+//! An entry's counts, users, phase and generation, in one word so that they change in one step.
 //!
 //! ```text
 //! Filling ──► Filled ──► Settled ──► Leaving ──► Gone
@@ -83,15 +83,39 @@ impl Field {
 const PHASE: Field = Field { shift: 0, bits: 3 };
 const SLEEPERS: Field = Field { shift: 3, bits: 1 };
 const STORAGE: Field = Field { shift: 4, bits: 2 };
-const USERS: Field = Field { shift: 6, bits: 16 };
-const HOLD: Field = Field { shift: 22, bits: 14 };
-const DYNAMIC: Field = Field { shift: 36, bits: 28 };
+const GENERATION: Field = Field { shift: 6, bits: 4 };
+const USERS: Field = Field { shift: 10, bits: 14 };
+const HOLD: Field = Field { shift: 24, bits: 13 };
+const DYNAMIC: Field = Field { shift: 37, bits: 27 };
+
+/// An entry's last generation before a grace period. Under loom, so that models reach it.
+pub(super) const LAST_GENERATION: u64 = if cfg!(loom) { 1 } else { GENERATION.max() };
 
 /// A snapshot of an entry's word.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct State(pub(super) u64);
 
 impl State {
+    /// A dead entry whose next generation is the first.
+    pub(super) const GONE: Self = Self(Phase::Gone as u64 | LAST_GENERATION << GENERATION.shift);
+
+    /// This state, in the generation after that of `previous`.
+    #[inline(always)]
+    pub(super) fn after(self, previous: Self) -> Self {
+        self.with(GENERATION, (previous.generation() + 1) & LAST_GENERATION)
+    }
+
+    #[inline(always)]
+    pub(super) fn generation(self) -> u64 {
+        self.get(GENERATION)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_settled_in(self, generation: u64) -> bool {
+        self.0 & (PHASE.mask() | GENERATION.mask())
+            == Phase::Settled as u64 | generation << GENERATION.shift
+    }
+
     /// The state of a new entry whose one user is its creator.
     #[inline(always)]
     pub(super) fn new(storage: Storage, phase: Phase, counts: Counts) -> Self {

@@ -1,0 +1,107 @@
+//! An entry as a look-up finds it. The rules cited are in [`super`].
+
+use super::entry::{Entry, Mapping, User};
+use super::state::{Counts, Phase, State};
+use crate::addr::HostRange;
+
+/// One generation of an entry, which may end at any moment (rule 1). A later one reads as `Gone`.
+#[derive(Clone, Copy)]
+pub struct Found<'g> {
+    pub(super) entry: &'g Entry,
+    pub(super) generation: u64,
+    /// The host bytes.
+    pub range: HostRange,
+}
+
+/// The outcome of [`Found::retain`].
+#[must_use]
+pub enum Retained {
+    /// The counts are taken. The phase is at most `Settled`.
+    Claimed(User, Phase),
+    /// No count is taken: wait for the entry to go, then look again.
+    Leaving(User),
+    /// Nothing is taken: look again.
+    Gone,
+    /// Nothing is taken: a count, or the number of users, is at its limit.
+    Overflow,
+}
+
+impl Found<'_> {
+    #[inline(always)]
+    fn ours(self, state: State) -> State {
+        if state.generation() == self.generation { state } else { State::GONE }
+    }
+
+    /// The state at this instant.
+    #[inline(always)]
+    pub fn state(self) -> State {
+        self.ours(self.entry.state())
+    }
+
+    /// What it maps, unless it has been reused.
+    #[inline]
+    pub fn mapping(self) -> Option<Mapping> {
+        self.entry.snapshot(self.generation)
+    }
+
+    /// The same for all generations of an entry, and as [`User::key`].
+    #[inline(always)]
+    pub fn key(self) -> usize {
+        std::ptr::from_ref(self.entry).addr()
+    }
+
+    /// Whether `user` is a user of this very generation.
+    #[inline(always)]
+    pub fn is_used_by(self, user: &User) -> bool {
+        user.key() == self.key() && user.state().generation() == self.generation
+    }
+
+    /// Applies `change` if the entry is settled, and says whether it did.
+    #[inline(always)]
+    fn if_settled(self, change: impl Fn(State) -> Option<State>) -> bool {
+        let outcome = self.entry.transition(
+            #[inline(always)]
+            |state| if state.is_settled_in(self.generation) { change(state) } else { None },
+        );
+        outcome.is_ok()
+    }
+
+    /// Takes `counts` without becoming a user, if the entry is settled. Says whether it did.
+    #[inline(always)]
+    pub fn count(self, counts: Counts) -> bool {
+        self.if_settled(|state| state.retained(counts, false))
+    }
+
+    /// Lowers `counts`, if the entry is settled and stays mapped. Says whether it did.
+    #[inline(always)]
+    pub fn uncount(self, counts: Counts) -> bool {
+        self.if_settled(|state| {
+            Some(state.released(counts, Counts::NONE)).filter(|new| !new.is_unreferenced())
+        })
+    }
+
+    /// Becomes a user and takes `counts`, if the entry is settled.
+    #[inline(always)]
+    pub fn use_settled(self, counts: Counts) -> Option<User> {
+        self.if_settled(|state| state.retained(counts, true)).then(|| User(self.entry.into()))
+    }
+
+    /// Becomes a user and takes `counts`, in one step.
+    #[inline(always)]
+    pub fn retain(self, counts: Counts) -> Retained {
+        let outcome = self.entry.transition(
+            #[inline(always)]
+            |state| match self.ours(state).phase() {
+                Phase::Gone => None,
+                Phase::Leaving => state.retained(Counts::NONE, true),
+                _ => state.retained(counts, true),
+            },
+        );
+        match outcome.map(State::phase).map_err(|state| self.ours(state).phase()) {
+            Ok(Phase::Leaving) => Retained::Leaving(User(self.entry.into())),
+            Ok(phase) => Retained::Claimed(User(self.entry.into()), phase),
+            Err(Phase::Gone) => Retained::Gone,
+            Err(_) => Retained::Overflow,
+        }
+    }
+}
