@@ -83,10 +83,10 @@ impl Field {
 const PHASE: Field = Field { shift: 0, bits: 3 };
 const SLEEPERS: Field = Field { shift: 3, bits: 1 };
 const STORAGE: Field = Field { shift: 4, bits: 2 };
-const GENERATION: Field = Field { shift: 6, bits: 4 };
-const USERS: Field = Field { shift: 10, bits: 14 };
-const HOLD: Field = Field { shift: 24, bits: 13 };
-const DYNAMIC: Field = Field { shift: 37, bits: 27 };
+const GENERATION: Field = Field { shift: 6, bits: 6 };
+const USERS: Field = Field { shift: 12, bits: 14 };
+const HOLD: Field = Field { shift: 26, bits: 12 };
+const DYNAMIC: Field = Field { shift: 38, bits: 26 };
 
 /// An entry's last generation before a grace period. Under loom, so that models reach it.
 pub(super) const LAST_GENERATION: u64 = if cfg!(loom) { 1 } else { GENERATION.max() };

@@ -42,9 +42,9 @@ impl<T: Default + Send + 'static> Recycler<T> {
     /// Objects retired between two tickets.
     const BATCH: usize = if cfg!(loom) { 1 } else { (8 << 10) / size_of::<T>() };
     /// Objects awaiting their grace period at which a writer starts to yield.
-    const BACKLOG: usize = if cfg!(loom) { 64 } else { 4 * Self::BATCH };
+    const BACKLOG: usize = if cfg!(loom) { 64 } else { 8 * Self::BATCH };
     /// Objects kept for reuse.
-    const SPARE: usize = 4 * Self::BACKLOG;
+    const SPARE: usize = 2 * Self::BACKLOG;
 
     /// An object that holds whatever its last user left in it.
     #[inline(always)]
