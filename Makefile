@@ -13,7 +13,7 @@ LOOM := RUSTFLAGS="--cfg loom --cfg crossbeam_loom" CARGO_TARGET_DIR=$(TARGET)/l
 export PREFIX DESTDIR
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
-.PHONY: build install stage demo test test-rust test-loom test-fuzz header lint bench clean
+.PHONY: build install stage demo test test-rust test-loom test-fuzz test-planted header lint bench clean
 .NOTPARALLEL:
 
 build:
@@ -28,7 +28,7 @@ stage:
 	@$(MAKE) --no-print-directory install PREFIX="$(STAGE)" DESTDIR=
 
 demo: stage
-	build/stage/bin/davit cc -O2 capi/examples/heat.c -o build/heat -lm
+	build/stage/bin/davit cc -O2 -Wall -Werror capi/examples/heat.c -o build/heat -lm
 	OMP_TARGET_OFFLOAD=mandatory build/heat
 
 test: test-rust test-loom test-fuzz
@@ -42,6 +42,9 @@ test-loom:
 test-fuzz:
 	@scripts/setup fuzzer
 	scripts/fuzz $(FUZZ_SECONDS)
+
+test-planted:
+	scripts/plant
 
 header:
 	WRITE_HEADER=1 cargo test --profile checked -p davit-capi --test driver the_header_is_up_to_date
@@ -59,8 +62,9 @@ lint:
 	build/venv/bin/mypy --strict --cache-dir build/mypy benches
 
 bench: stage
+	@scripts/setup bench
 	DAVIT_PREFIX="$(STAGE)" cargo bench --locked -p davit-benches
-	benches/yardstick/compare.py --rounds 9 build/stage/lib/davit
+	build/venv/bin/python benches/report.py --criterion "$(TARGET)/criterion" build/stage/lib/davit
 
 clean:
 	rm -rf build "$(TARGET)" fuzz/target

@@ -95,7 +95,7 @@ impl<T> Arena<T> {
     }
 
     fn stripe(&self) -> &Mutex<Vec<usize>> {
-        &self.stripes[(sync::thread_token().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) % STRIPES].0
+        &self.stripes[sync::bucket(sync::thread_token(), STRIPES)].0
     }
 
     /// Adds an object.

@@ -12,7 +12,7 @@ use crate::context::Context;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::queue::{Event, Queue};
-use crate::sync::{Mutex, lock};
+use crate::sync::{Mutex, bucket, lock};
 
 /// Idle queues kept for each device.
 const SPARE: usize = 64;
@@ -104,7 +104,7 @@ impl Pending {
     }
 
     fn place_of(&self, kernel: KernelId) -> &AtomicUsize {
-        &self.brief[kernel.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56]
+        &self.brief[bucket(kernel.0, self.brief.len())]
     }
 
     fn remember(&self, kernel: KernelId, took: Duration) {

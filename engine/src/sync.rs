@@ -17,6 +17,12 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[repr(align(64))]
 pub(crate) struct Padded<T>(pub T);
 
+/// Spreads keys, however they are aligned, over `buckets` places.
+#[inline(always)]
+pub(crate) fn bucket(key: usize, buckets: usize) -> usize {
+    ((key.wrapping_mul(0x9e37_79b9_7f4a_7c15) as u128 * buckets as u128) >> usize::BITS) as usize
+}
+
 /// Starts to fetch every cache line of a value, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch<T>(value: *const T) {

@@ -29,6 +29,10 @@ impl Shadows {
     }
 }
 
+/// The size class of a device copy depends on its alignment, which must be the same each time.
+#[repr(align(64))]
+struct Line([std::sync::atomic::AtomicU64; 2]);
+
 type RunConstruct = unsafe fn(&Device, &Operation, &Construct, &mut Context) -> Result<()>;
 
 /// Checks `model` on the route that one item takes, and on the planner's.
@@ -44,13 +48,13 @@ struct World {
     runtime: Runtime,
     shadows: Arc<Shadows>,
     range: HostRange,
-    _data: Box<std::sync::atomic::AtomicU64>,
+    _data: Box<Line>,
 }
 
 impl World {
     /// The range holds the number 7.
     fn new(route: RunConstruct) -> Arc<Self> {
-        let (shadows, data) = (Arc::<Shadows>::default(), Box::new(7.into()));
+        let (shadows, data) = (Arc::<Shadows>::default(), Box::new(Line([0.into(), 7.into()])));
         let observer = Arc::clone(&shadows);
         let mock = Mock::observed(move |command| observer.observe(command));
         Arc::new(Self {
@@ -58,15 +62,25 @@ impl World {
             runtime: mock.runtime(),
             mock,
             shadows,
-            range: HostRange::of(&*data),
+            range: HostRange::of(&data.0[1]),
             _data: data,
         })
     }
 
     fn run(&self, operation: Operation, flags: MapFlags, context: &mut Context) -> Result<()> {
+        self.run_on(self.range, operation, flags, context)
+    }
+
+    fn run_on(
+        &self,
+        range: HostRange,
+        operation: Operation,
+        flags: MapFlags,
+        context: &mut Context,
+    ) -> Result<()> {
         let mut construct = Construct::default();
-        construct.items.push(Item::new(self.range, flags));
-        // SAFETY: the range is ours, and loom runs one thread at a time.
+        construct.items.push(Item::new(range, flags));
+        // SAFETY: only our own range is ever copied, and loom runs one thread at a time.
         unsafe { (self.route)(&self.runtime.devices()[0], &operation, &construct, context) }
     }
 
@@ -132,6 +146,24 @@ fn an_update_keeps_an_entry_that_is_deleted_under_it() {
             w.run(Operation::Exit, MapFlags::DELETE, &mut us).and_then(|()| w.map_and_read(&mut us))
         };
         assert_eq!(race(&world, update, remap), (Ok(()), Ok(7)));
+        world.expect_references(1, &mut us);
+    });
+}
+
+#[test]
+fn a_reused_entry_is_not_taken_for_the_one_that_was_found() {
+    on_both_routes(|world, mut us| {
+        world.map_and_read(&mut us).unwrap();
+        // The other thread's look-up can straddle the end of the entry, and its reuse for a range
+        // that the other never names.
+        let elsewhere = HostRange::new(HostAddr(8), 8).unwrap();
+        let reuse = |w: &World| {
+            w.run(Operation::Exit, MapFlags::empty(), &mut us).unwrap();
+            w.run_on(elsewhere, Operation::Enter, MapFlags::empty(), &mut us).unwrap();
+        };
+        let (seen, ()) = race(&world, |w| w.map_and_read(&mut Context::default()), reuse);
+        world.run_on(elsewhere, Operation::Exit, MapFlags::PRESENT, &mut us).unwrap();
+        assert_eq!(seen, Ok(7));
         world.expect_references(1, &mut us);
     });
 }

@@ -150,3 +150,39 @@ fn a_look_up_during_reclamation() {
     });
     assert!(REUSED.load(Relaxed), "reclamation never ran");
 }
+
+#[test]
+fn a_look_up_while_inner_nodes_are_reclaimed() {
+    static REUSED: AtomicBool = AtomicBool::new(false);
+    explore(2, || {
+        let mut us = Thread::default();
+        let table = us.table_of(3);
+        // The first and the last insert each split a leaf, and so replace the root.
+        let write = |table: &Table| {
+            for begin in [40, 50, 60, 70] {
+                assert!(us.insert(table, record(begin, begin + 2)));
+                if begin == 40 {
+                    us.local.relieve();
+                    REUSED.fetch_or(us.local.reclaimed() > 0, Relaxed);
+                }
+            }
+        };
+        assert_eq!(race(&table, |t| Thread::default().get(t, 11), write).0, Some(record(10, 12)));
+    });
+    assert!(REUSED.load(Relaxed), "reclamation never ran");
+}
+
+#[test]
+fn a_write_is_not_fooled_by_a_leaf_that_comes_back() {
+    explore(2, || {
+        let mut us = Thread::default();
+        let table = us.table_of(1);
+        // Two leaves take turns in the slot, with two generations each.
+        let write = |table: &Table| {
+            assert!(us.insert(table, record(1, 2)) && us.remove(table, record(10, 12)));
+            assert!(us.insert(table, record(3, 4)) && us.remove(table, record(1, 2)));
+        };
+        assert!(race(&table, |t| Thread::default().insert(t, record(20, 22)), write).0);
+        assert_eq!(us.begins(&table), [3, 20]);
+    });
+}

@@ -61,3 +61,15 @@ fn tasks_work_without_hidden_helpers_or_preloading(#[values("nowait", "interop")
             .env("LIBOMP_USE_HIDDEN_HELPER_TASK", "0"),
     );
 }
+
+#[rstest]
+fn a_benchmark_s_results_are_right(
+    #[values("walkers 8 50", "triad", "tail 4", "yardstick deep 2 10")] line: &str,
+) {
+    let (name, arguments) = line.split_once(' ').unwrap_or((line, ""));
+    let source = format!("{TESTS}/../../benches/programs/{name}.c");
+    succeed(
+        run(&build_openmp(source.as_ref(), name, &[NO_FALLBACK, "-lm"]))
+            .args(arguments.split_whitespace()),
+    );
+}

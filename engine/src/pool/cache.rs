@@ -6,6 +6,7 @@ use super::class::{CACHED_CLASSES, Class};
 use super::slab::{Block, Slab, SlabRef};
 use crate::addr::DeviceAddr;
 use crate::backend::MemoryKind;
+use crate::sync::bucket;
 
 /// The most that a cache holds, in bytes.
 const LIMIT: usize = 4 << 20;
@@ -28,11 +29,6 @@ struct Hint {
     kind: MemoryKind,
     bin: u8,
     size: u32,
-}
-
-#[inline(always)]
-fn place_of(addr: DeviceAddr) -> usize {
-    addr.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HINTS.ilog2())
 }
 
 /// Which stack blocks go on; out of range if they are not cached.
@@ -76,7 +72,7 @@ impl Cache {
         if let (Ok(bin), Ok(size)) = (block.bin.try_into(), block.class.size().try_into()) {
             let (addr, slab, index, kind) =
                 (block.addr, block.slab.share(), block.index, block.kind);
-            self.hints[place_of(addr)] = Some(Hint { addr, slab, index, kind, bin, size });
+            self.hints[bucket(addr.0, HINTS)] = Some(Hint { addr, slab, index, kind, bin, size });
         }
     }
 
@@ -88,7 +84,7 @@ impl Cache {
         kind: Option<MemoryKind>,
     ) -> Option<Result<(), Block>> {
         let is_it = |hint: &&Hint| hint.addr == addr && kind.is_none_or(|kind| kind == hint.kind);
-        let hint = self.hints[place_of(addr)]
+        let hint = self.hints[bucket(addr.0, HINTS)]
             .as_ref()
             .filter(is_it)
             .filter(|hint| hint.slab.reclaim(hint.index))?;

@@ -87,9 +87,12 @@ impl Pool {
         }
         let Some((slab, free)) = found else { return Ok(None) };
         let first = free.trailing_zeros() as usize;
-        for index in (first + 1..class.blocks()).rev().filter(|index| free >> index & 1 != 0) {
-            self.free(slab.block(index), caches, heap);
-        }
+        let others = (first + 1..class.blocks()).rev().filter(|index| free >> index & 1 != 0);
+        let mut others = others.map(|index| slab.block(index));
+        let cache = self.caches.own(caches);
+        let refused =
+            cache.try_with(|cache| others.find_map(|block| cache.push(block).err())).flatten();
+        refused.into_iter().chain(others).for_each(|block| self.free(block, caches, heap));
         Ok(Some(slab.block(first)))
     }
 

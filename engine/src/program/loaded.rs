@@ -22,6 +22,7 @@ use crate::context::Context;
 use crate::device::Device;
 use crate::error::{Cause, Result};
 use crate::mapping::{POINTER, Storage};
+use crate::sync::bucket;
 
 /// How long a thread waits for another's load before it tries for itself. The other may be
 /// waiting for the system loader's lock, which this one holds.
@@ -58,8 +59,7 @@ fn key(program: &Arc<Program>) -> usize {
     Arc::as_ptr(program).addr()
 }
 
-/// A prime, since the compiler's keys are adjacent bytes and other callers' may be aligned.
-const RECENT: usize = 31;
+const RECENT: usize = 32;
 
 /// The kernels that one thread has launched lately, each with the edition that it was found in.
 #[derive(Default)]
@@ -108,7 +108,7 @@ impl Device {
     /// The kernel that a registered program knows by `key`. Loads the program if need be.
     #[inline]
     pub fn kernel(&self, key: HostAddr, context: &mut Context) -> Result<KernelId> {
-        let (edition, place) = (self.loaded.edition.load(Acquire), key.0 % RECENT);
+        let (edition, place) = (self.loaded.edition.load(Acquire), bucket(key.0, RECENT));
         if let Some((_, _, kernel)) =
             context.kernels.0[place].filter(|recent| (recent.0, recent.1) == (edition, key))
         {

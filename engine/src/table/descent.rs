@@ -12,8 +12,10 @@ use super::node::{Inner, Link, Slot, TOP};
 use super::search::Keys;
 use super::{Record, Table};
 use crate::reclaim::Guard;
+use crate::sync;
 
-const TRAILS: usize = 128;
+/// One under loom, whose executions must not depend on where things were allocated.
+const TRAILS: usize = if cfg!(loom) { 1 } else { 128 };
 
 /// One thread's trails, by a hash of the address. Four bits for each level, the root's lowest.
 pub struct Trails([Cell<u32>; TRAILS]);
@@ -92,9 +94,7 @@ impl<const W: usize> Table<W> {
         trails: Option<&Trails>,
     ) -> Position<'g, W> {
         let addr = addr.min(TOP - 1);
-        let trail = trails.map(|trails| {
-            &trails.0[addr.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TRAILS.ilog2())]
-        });
+        let trail = trails.map(|trails| &trails.0[sync::bucket(addr, TRAILS)]);
         if let Some(mut rest) = trail.map(Cell::get)
             && let Some(position) = self.walk(
                 addr,

@@ -20,6 +20,8 @@ pub struct Ledger {
     pub fails_after: Option<usize>,
     /// The ranges reported mapped, and not yet unmapped.
     pub mapped: Vec<HostRange>,
+    /// The device's memory under loom.
+    arena: Vec<u8>,
 }
 
 pub struct Mock {
@@ -81,14 +83,25 @@ unsafe impl Backend for Mock {
             return Ok(None);
         }
         ledger.allocated += layout.size();
+        if cfg!(loom) {
+            // Its executions must not depend on the order of the system's addresses.
+            let arena = &mut ledger.arena;
+            arena.reserve_exact((1 << 16) - arena.len());
+            let start = arena.len() + arena.as_ptr_range().end.align_offset(layout.align());
+            assert!(start + layout.size() <= arena.capacity());
+            arena.resize(start + layout.size(), 0);
+            return Ok(Some(DeviceAddr(arena.as_mut_ptr().expose_provenance() + start)));
+        }
         // SAFETY: the pool never asks for zero bytes.
         Ok(Some(DeviceAddr(unsafe { alloc_zeroed(layout) }.expose_provenance())))
     }
 
     unsafe fn free(&self, _: MemoryKind, addr: DeviceAddr, layout: Layout) {
         self.ledger().allocated -= layout.size();
-        // SAFETY: the caller's contract.
-        unsafe { dealloc(at(addr.0), layout) }
+        if !cfg!(loom) {
+            // SAFETY: the caller's contract.
+            unsafe { dealloc(at(addr.0), layout) }
+        }
     }
 
     unsafe fn pin(&self, range: HostRange) -> Result<DeviceAddr> {

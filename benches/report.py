@@ -1,0 +1,185 @@
+#!/usr/bin/env python3
+"""Measure the figures in docs/performance.md, and rewrite its tables and its chart."""
+
+import argparse
+import json
+import re
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+from compare import Row, read_rows
+from runs import HERE, Command, Env, Pair, alternate, build, environments, numbers, wall_ns
+
+DOCS = HERE.parent / "docs"
+PRIVATE_CASES = ["remap", "update", "launch", "alloc", "region", "churn", "insert"]
+SIZES = ["10", "1000", "100000", "1000000"]
+
+# A table is its heading and then its rows.
+Table = Iterator[list[str]]
+
+
+def duration(ns: float) -> str:
+    units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs"), (0, "ns")]
+    scale, unit = next((scale, unit) for scale, unit in units if ns >= scale * 0.9995)
+    return f"{ns / (scale or 1):.3g} {unit}"
+
+
+def first(command: Command, env: Env) -> float:
+    return numbers(command, env)[0]
+
+
+def medians(command: Command, env: Env, rounds: int) -> list[float]:
+    return [statistics.median(run) for run in zip(*(numbers(command, env) for _ in range(rounds)))]
+
+
+def draw(results: list[tuple[Row, Pair]]) -> None:
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "davit"})
+    figure, axes = plt.subplots(figsize=(8, 7), layout="constrained")
+    names = [f"{row.case}, {row.threads} × {int(row.mappings):,}" for row, _ in results]
+    bars = axes.barh(names, [pair.ratio for _, pair in results], label="measured")
+    axes.bar_label(bars, fmt="%.1f", padding=3)
+    axes.plot([float(row.target) for row, _ in results], names, "k|", markersize=14, label="target")
+    axes.set(xscale="log", xlim=0.8, xlabel="speed-up over LLVM 22", ylabel="threads × mappings")
+    axes.invert_yaxis()
+    axes.legend()
+    figure.savefig(DOCS / "yardstick.svg", metadata={"Date": None, "Creator": None})
+
+
+@dataclass
+class Report:
+    llvm: Env
+    davit: Env
+    rounds: int
+    criterion: Path
+
+    def yardstick(self) -> Table:
+        yield ["Case", "Threads", "Mappings", "Against", "Baseline", "Davit", "Ratio", "Target"]
+        binary = build("yardstick")
+        results = [(r, r.compare(binary, self.llvm, self.davit, self.rounds)) for r in read_rows()]
+        draw([(row, pair) for row, pair in results if row.against == "llvm"])
+        for row, pair in results:
+            ratio = f"{pair.ratio:.1f}{'' if pair.ratio >= float(row.target) else ' (short)'}"
+            names = [f"`{row.case}`", row.threads, f"{int(row.mappings):,}", row.against]
+            yield [*names, duration(pair.base), duration(pair.ours), ratio, row.target]
+
+    def threads(self) -> Table:
+        yield ["Case", "2 threads", "1,024 threads", "Throughput kept", "With equal tables"]
+        binary = build("yardstick", "RUN_MS=500")
+        for case in PRIVATE_CASES:
+            # Each thread maps eight blocks of its own.
+            few, equal, many = (
+                partial(first, [binary, case, str(threads), str(mappings)], self.davit)
+                for threads, mappings in [(2, 1000), (2, 1000 + 8 * 1022), (1024, 1000)]
+            )
+            plain, fair = alternate(few, many, self.rounds), alternate(equal, many, self.rounds)
+            times = [duration(plain.base), duration(plain.ours)]
+            yield [f"`{case}`", *times, f"{plain.ratio:.0%}", f"{fair.ratio:.0%}"]
+
+    def tail(self) -> Table:
+        yield ["Threads", "Runtime", "p50", "p99", "p99.9", "Maximum"]
+        binary = build("tail")
+        for threads in [1, 2, 64, 1024]:
+            for name, env in [("LLVM", self.llvm), ("Davit", self.davit)]:
+                yield [f"{threads:,}", name, *map(duration, numbers([binary, str(threads)], env))]
+
+    def applications(self) -> Table:
+        yield ["Program", "Measure", "LLVM", "Davit", "Ratio"]
+        walkers, triad = [build("walkers"), "128", "40"], [build("triad")]
+        runs: list[tuple[str, str, Command, Callable[[Command, Env], float]]] = [
+            ("`walkers`, 128 threads", "whole process", walkers, wall_ns),
+            ("`triad`", "whole process", triad, wall_ns),
+            ("`triad`", "one kernel", triad, first),
+        ]
+        for name, what, command, measure in runs:
+            base, ours = (partial(measure, command, env) for env in (self.llvm, self.davit))
+            pair = alternate(base, ours, min(self.rounds, 5))
+            yield [name, what, duration(pair.base), duration(pair.ours), f"{pair.ratio:.2f}"]
+
+    def memory(self) -> Table:
+        yield ["Peak resident memory of `yardstick`", "LLVM", "Davit", "Target"]
+        binary = build("yardstick")
+        for arguments, target in [("startup", 10), ("lookup 1 1000000", 450)]:
+            command = ["/usr/bin/time", "-f", "%M", "-o", "/dev/stdout", "-a", binary]
+            peaks = (numbers(command + arguments.split(), e)[-1] for e in (self.llvm, self.davit))
+            yield [f"`{arguments}`", *(f"{kib / 1024:,.0f} MiB" for kib in peaks), f"{target} MiB"]
+
+    def soak(self) -> Table:
+        minutes = [1, 2, 4, 6, 8, 10]
+        yield ["Minutes of `insert` on 64 threads", *map(str, minutes)]
+        command = [build("yardstick", "RUN_MS=602000"), "insert", "64", "1000"]
+        with subprocess.Popen(command, env=self.davit, stdout=subprocess.DEVNULL) as process:
+            start, sizes = time.monotonic(), []
+            for minute in minutes:
+                time.sleep(start + 60 * minute - time.monotonic())
+                pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
+                sizes.append(f"{pages / 256:.1f} MiB")
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, command)
+        yield ["Resident", *sizes]
+
+    def floor(self) -> Table:
+        yield ["One atomic", "One cache miss", "`malloc` and `free`", "`memcpy` of 64 MiB, twice"]
+        yield [duration(ns) for ns in medians([build("floor")], self.davit, 3)]
+
+    def estimates(self) -> dict[str, str]:
+        """The medians of the last `cargo bench`, by benchmark."""
+        found = {}
+        for run in self.criterion.glob("**/new"):
+            name = json.loads((run / "benchmark.json").read_text())["full_id"]
+            median = json.loads((run / "estimates.json").read_text())["median"]
+            found[name] = duration(median["point_estimate"])
+        return found
+
+    def table(self) -> Table:
+        yield ["Operation", "Threads", "Structure", *(f"{int(size):,}" for size in SIZES)]
+        found = self.estimates()
+        counts = {int(name.rsplit("x", 1)[1]) for name in found if name.startswith("get/")}
+        for operation in ["get", "insert+remove"]:
+            for threads in sorted(counts):
+                for rival in ["davit", "mutex", "rwlock", "skiplist"]:
+                    times = (found[f"{operation}/{rival}/{size}x{threads}"] for size in SIZES)
+                    yield [operation, str(threads), rival, *times]
+
+    def calls(self) -> Table:
+        yield ["Call", *(f"{int(size):,}" for size in SIZES)]
+        found = self.estimates()
+        for name in sorted(name.removesuffix("/10") for name in found if name.endswith("/10")):
+            yield [name.replace("/", ": "), *(found[f"{name}/{size}"] for size in SIZES)]
+
+    def queues(self) -> Table:
+        yield ["Call", "Time"]
+        for name, median in sorted(self.estimates().items()):
+            if name.count("/") == 1:
+                yield [name.replace("/", ": "), median]
+
+
+def main() -> None:
+    page = DOCS / "performance.md"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("libdir", type=Path, help="PREFIX/lib/davit")
+    parser.add_argument("tables", nargs="*", help="only these tables")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--criterion", type=Path, default=HERE.parent / "target/criterion")
+    args = parser.parse_args()
+    names = re.findall(r"<!-- table: (\w+) -->", page.read_text())
+    if unknown := set(args.tables) - set(names):
+        parser.error(f"no such table: {', '.join(sorted(unknown))}")
+
+    report = Report(*environments(args.libdir), args.rounds, args.criterion)
+    for name in args.tables or names:
+        heading, *rows = getattr(report, name)()
+        lines = [f"| {' | '.join(row)} |\n" for row in [heading, ["---"] * len(heading), *rows]]
+        text = f"<!-- table: {name} -->\n{''.join(lines)}"
+        print(text, flush=True)
+        page.write_text(re.sub(rf"<!-- table: {name} -->\n(\|.*\n)*", text, page.read_text()))
+
+
+if __name__ == "__main__":
+    main()

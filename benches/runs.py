@@ -1,0 +1,69 @@
+"""Building the programs, and running them on LLVM's libomptarget and on Davit."""
+
+import os
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+BUILD = HERE.parent / "build" / "bench"
+SONAME = "libomptarget.so.22.1"
+FLAGS = ["-O2", "-Wall", "-Werror", "-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu"]
+TIME_LIMIT_S = 120
+
+Env = dict[str, str]
+Command = list[str]
+
+
+def build(name: str, *defines: str) -> str:
+    """Compiles a program once for both libraries, and returns its path."""
+    BUILD.mkdir(parents=True, exist_ok=True)
+    binary = BUILD / "-".join([name, *defines])
+    source = HERE / "programs" / f"{name}.c"
+    options = [f"-D{define}" for define in defines]
+    subprocess.run(["clang-22", *FLAGS, *options, source, "-o", binary, "-lm"], check=True)
+    return str(binary)
+
+
+def environments(libdir: Path) -> tuple[Env, Env]:
+    """LLVM's, and that of the library in `libdir`."""
+    if not (libdir / SONAME).exists():
+        raise SystemExit(f"no {SONAME} in {libdir}")
+    llvm = {**os.environ, "OMP_TARGET_OFFLOAD": "mandatory", "LD_LIBRARY_PATH": ""}
+    return llvm, {**llvm, "LD_LIBRARY_PATH": str(libdir.resolve())}
+
+
+def numbers(command: Command, env: Env) -> list[float]:
+    """What a program prints. It fails if its results were wrong."""
+    output = subprocess.check_output(command, env=env, timeout=TIME_LIMIT_S)
+    return [float(word) for word in output.split()]
+
+
+def wall_ns(command: Command, env: Env) -> float:
+    """The time for a whole process."""
+    start = time.perf_counter_ns()
+    # A timeout would make this poll, and round the time up.
+    subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter_ns() - start
+
+
+@dataclass
+class Pair:
+    """Median times, and the median of their ratio round by round."""
+
+    base: float
+    ours: float
+    ratio: float
+
+
+def alternate(base: Callable[[], float], ours: Callable[[], float], rounds: int) -> Pair:
+    """Takes turns, so that both sides see the same state of the machine."""
+    times = [(base(), ours()) for _ in range(rounds)]
+    return Pair(
+        statistics.median(b for b, _ in times),
+        statistics.median(o for _, o in times),
+        statistics.median(b / o for b, o in times),
+    )
