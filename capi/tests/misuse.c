@@ -59,6 +59,10 @@ int main(int argc, char **argv) {
     omp_target_free(block, 0);
     CHECK(omp_target_alloc(64, 0) != omp_target_alloc(64, 0));
   }
+  WHEN("in place") {
+#pragma omp target data map(to : table)
+    CHECK(omp_get_mapped_ptr(table, 0) == table);
+  }
   WHEN("routines") {
     size_t volume = 8, offset = 96, size = 100;
     CHECK(!omp_target_alloc(64, 17) && !omp_target_alloc(SIZE_MAX, 0));

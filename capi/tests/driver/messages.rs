@@ -58,3 +58,12 @@ fn settings_choose_the_device(#[case] variables: &[(&str, &str)], #[case] place:
 fn a_bad_setting_is_named(#[case] variables: &[(&str, &str)], #[case] fragment: &str) {
     run("nothing", variables).expect(1, &[fragment]);
 }
+
+#[test]
+fn zero_copy_applies_to_constructs() {
+    assert_eq!(
+        run("in place", &[("DAVIT_ZERO_COPY", "yes")]).expect(0, &[]),
+        "started\nran on 0 of 4\n"
+    );
+    run("in place", &[]).expect(99, &["not true"]);
+}

@@ -47,10 +47,11 @@ impl Run<'_> {
     pub(super) fn claim(&mut self, purpose: Purpose) -> Result<()> {
         let items = &self.construct.items;
         self.plan.targets.clear();
-        self.plan.targets.resize(items.len(), None);
         let mut pin = None;
+        let done = self.claim_settled_entries(purpose, pinned(&mut pin, self.heap));
+        self.plan.targets.resize(items.len(), None);
         let mut has_pointers = false;
-        for (index, item) in items.iter().enumerate() {
+        for (index, item) in items.iter().enumerate().skip(done) {
             self.plan.flags |= item.flags;
             if item.range.is_empty() {
                 has_pointers = true;
@@ -68,6 +69,28 @@ impl Run<'_> {
             )?;
         }
         if purpose == Purpose::Enter { self.claim_attaches(&mut pin) } else { Ok(()) }
+    }
+
+    /// Claims items for as long as each lies in a settled entry of its own, which is the usual
+    /// state of a program's arrays, and returns how many.
+    #[inline(always)]
+    fn claim_settled_entries(&mut self, purpose: Purpose, guard: &Guard) -> usize {
+        for item in &self.construct.items {
+            let entry = self.device.mappings.containing(item.range, guard, self.heap);
+            let counts = if purpose == Purpose::Enter { item.counts() } else { Counts::NONE };
+            let Some(user) = entry
+                .filter(|&entry| self.plan.claim_on(entry).is_none())
+                .and_then(|entry| entry.use_settled(counts))
+            else {
+                break;
+            };
+            let mut claim = Claim::new(user, Counts::NONE, Phase::Settled, false);
+            claim.serve(item, purpose);
+            let number = self.plan.add(claim);
+            self.plan.targets.push(Some(number as u32));
+            self.plan.flags |= item.flags;
+        }
+        self.plan.targets.len()
     }
 
     /// Claims items none of which can outgrow an earlier one.
@@ -104,7 +127,6 @@ impl Run<'_> {
         pin: &mut Pin,
     ) -> Result<bool> {
         let item = &self.construct.items[index];
-        let counts = if purpose == Purpose::Update { Counts::NONE } else { item.counts() };
         let must_exist = item.flags.contains(MapFlags::PRESENT);
         let number = loop {
             match self.attempt(index, purpose, sorted, pin)? {
@@ -133,16 +155,11 @@ impl Run<'_> {
         };
 
         let claim = &mut self.plan.claims[number];
-        let more = counts.without(claim.counts);
+        let more = item.counts().without(claim.counts);
         if purpose == Purpose::Enter && more != Counts::NONE && !claim.user.retain_more(more) {
             return Err(self.overflow(item));
         }
-        claim.counts = claim.counts.union(counts);
-        if item.flags.contains(MapFlags::DELETE) {
-            claim.deleted = claim.deleted.union(counts);
-        }
-        claim.copies_back |= item.flags.contains(MapFlags::FROM);
-        claim.always_copies_back |= item.flags.contains(MapFlags::FROM | MapFlags::ALWAYS);
+        claim.serve(item, purpose);
         self.plan.targets[index] = Some(number as u32);
         Ok(true)
     }

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::Run;
-use super::describe::MapFlags;
+use super::claim::Purpose;
+use super::describe::{Item, MapFlags};
 use crate::addr::DeviceAddr;
 use crate::command::Route;
 use crate::device::Outbox;
@@ -48,6 +49,18 @@ impl Claim {
             always_copies_back: false,
             is_last: false,
         }
+    }
+
+    /// Notes what an item in the entry wants done on release.
+    #[inline(always)]
+    pub fn serve(&mut self, item: &Item, purpose: Purpose) {
+        let counts = if purpose == Purpose::Update { Counts::NONE } else { item.counts() };
+        self.counts = self.counts.union(counts);
+        if item.flags.contains(MapFlags::DELETE) {
+            self.deleted = self.deleted.union(counts);
+        }
+        self.copies_back |= item.flags.contains(MapFlags::FROM);
+        self.always_copies_back |= item.flags.contains(MapFlags::FROM | MapFlags::ALWAYS);
     }
 
     /// Whether the entry is ours to fill, and we have not.
