@@ -99,7 +99,7 @@ class Report:
         ]
         for name, what, command, measure in runs:
             base, ours = (partial(measure, command, env) for env in (self.llvm, self.davit))
-            pair = alternate(base, ours, min(self.rounds, 5))
+            pair = alternate(base, ours, self.rounds)
             yield [name, what, duration(pair.base), duration(pair.ours), f"{pair.ratio:.2f}"]
 
     def memory(self) -> Table:

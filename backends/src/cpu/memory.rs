@@ -19,29 +19,27 @@ fn at<T>(addr: usize) -> *mut T {
     HostAddr(addr).as_ptr()
 }
 
-/// Blocks that can hold a huge page start on one.
-fn widened(layout: Layout) -> Option<Layout> {
-    layout.align_to(if layout.size() >= HUGE_PAGE { HUGE_PAGE } else { 1 }).ok()
-}
-
 pub(super) fn allocate(layout: Layout) -> Option<DeviceAddr> {
-    let layout = widened(layout).filter(|layout| layout.size() > 0)?;
     // SAFETY: the size is not zero.
-    let block = ptr::NonNull::new(unsafe { System.alloc(layout) })?.as_ptr();
-    if layout.align() == HUGE_PAGE {
+    let block = ptr::NonNull::new(unsafe {
+        System.alloc(Some(layout).filter(|layout| layout.size() > 0)?)
+    })?;
+    let addr = block.as_ptr().expose_provenance();
+    let (first, end) = (addr.next_multiple_of(HUGE_PAGE), addr + layout.size());
+    if first + HUGE_PAGE <= end {
         // SAFETY: the range is ours, and the advice, if it is taken, changes no content.
-        let _ = unsafe { madvise(block.cast(), layout.size(), Advice::LinuxHugepage) };
+        let _ = unsafe {
+            madvise(at(first), end / HUGE_PAGE * HUGE_PAGE - first, Advice::LinuxHugepage)
+        };
     }
-    Some(DeviceAddr(block.expose_provenance()))
+    Some(DeviceAddr(addr))
 }
 
 /// # Safety
 /// The arguments are those of an allocation that nothing uses any more.
 pub(super) unsafe fn free(addr: DeviceAddr, layout: Layout) {
-    if let Some(layout) = widened(layout) {
-        // SAFETY: the caller's contract, and the layout that `allocate` used.
-        unsafe { System.dealloc(at(addr.0), layout) }
-    }
+    // SAFETY: the caller's contract.
+    unsafe { System.dealloc(at(addr.0), layout) }
 }
 
 /// # Safety

@@ -39,12 +39,15 @@ impl std::fmt::Display for MappingInfo {
 
 impl Device {
     /// Whether the byte at `addr` is mapped.
-    #[inline]
+    #[inline(always)]
     pub fn is_present(&self, addr: HostAddr) -> Result<bool> {
-        Context::with(|context| {
-            self.load_programs(context)?;
-            Ok(self.mappings.holds(addr, &context.heap.pin()))
-        })
+        Context::with(
+            #[inline(always)]
+            |context| {
+                self.load_programs(context)?;
+                Ok(self.mappings.holds(addr, &context.heap.pin()))
+            },
+        )
     }
 
     /// The device address of the byte at `addr`, if it is mapped.
