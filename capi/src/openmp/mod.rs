@@ -16,6 +16,7 @@ mod devices;
 mod interop;
 mod legacy;
 mod libomp;
+mod mappers;
 mod memory;
 mod names;
 mod properties;

@@ -21,7 +21,7 @@ mod node;
 mod rebuild;
 mod search;
 
-use crate::reclaim::{Guard, NodeBox, Recycler};
+use crate::reclaim::{Guard, NodeBox, Participant, Recycler};
 use descent::Position;
 pub use descent::Trails;
 use leaf::{Draft, Glimpse, Leaf};
@@ -293,10 +293,12 @@ fn rival<const W: usize>(
 
 impl<const W: usize> Drop for Table<W> {
     fn drop(&mut self) {
-        let link = self.root.load();
-        if let Some(root) = link.pointer::<Inner<W>>() {
-            // SAFETY: `&mut self` excludes every other thread, and the table owns what is linked.
-            unsafe { Self::free(link, root.as_ref().height) };
+        let (link, guard) = (self.root.load(), Participant::default().pin());
+        // SAFETY: the table owns what is linked, and `&mut self` excludes its readers. But a leaf
+        // may have been in another table, whose readers need their grace period.
+        unsafe {
+            let height = link.inner::<W>(&guard).height;
+            guard.defer(move || Self::free(link, height));
         }
     }
 }

@@ -1,0 +1,93 @@
+//! User-defined mappers: compiled functions that turn one row into many.
+
+use std::ffi::c_void;
+
+use davit_engine::{Attach, Construct, HostAddr, HostRange, Item, Label, MapFlags, Result, When};
+
+use super::abi::{Mapper, map};
+use super::rows::{Directive, POINTER, Row, add};
+
+/// What a mapper's handle points to.
+struct Expansion<'a> {
+    construct: &'a mut Construct,
+    directive: Directive,
+    /// The item that the mapper was called for.
+    range: HostRange,
+    original: Row,
+    pushed: i64,
+    result: Result<()>,
+}
+
+/// Has a user-defined mapper add the row's components. Returns the item that stands for it.
+pub fn expand(
+    mapper: Mapper,
+    row: &Row,
+    directive: Directive,
+    construct: &mut Construct,
+) -> Result<usize> {
+    let (first, range) = (construct.items.len(), row.range(row.begin, row.size)?);
+    let mut expansion =
+        Expansion { construct, directive, range, original: *row, pushed: 0, result: Ok(()) };
+    // SAFETY: these are the arguments that the compiler's mapper expects, and the handle is
+    // what the two callbacks below expect.
+    unsafe {
+        mapper(
+            (&raw mut expansion).cast(),
+            row.base.0,
+            row.begin.0,
+            row.size,
+            row.bits,
+            row.label.0,
+        )
+    };
+    expansion.result?;
+    if row.has(map::PTR_AND_OBJ) && matches!(directive, Directive::Enter | Directive::Target) {
+        // The mapper passes this on only for an array.
+        let attach = Attach {
+            pointer: row.range(row.base, POINTER)?,
+            pointee: row.begin,
+            when: When::NewOrChanged,
+        };
+        construct.attaches.push(attach);
+    }
+    let inside = construct.items[first..].iter().position(|item| range.contains(item.range));
+    Ok(first
+        + inside.unwrap_or_else(|| {
+            construct.items.push(Item::new(HostRange::at(row.begin), row.flags() & MapFlags::HOLD));
+            construct.items.len() - 1 - first
+        }))
+}
+
+versioned! {
+    fn __tgt_push_mapper_component(handle: *mut c_void, base: usize, begin: usize, size: i64, bits: u64, name: usize) {
+        // SAFETY: a mapper passes on the handle that `expand` gave it.
+        let expansion = unsafe { &mut *handle.cast::<Expansion<'_>>() };
+        let original = expansion.original;
+        // The compiler's mapper keeps only `to` and `from`, but the construct's modifiers apply
+        // to everything that it maps.
+        let mut inherited = MapFlags::ALWAYS | MapFlags::DELETE | MapFlags::HOLD | MapFlags::CLOSE;
+        if expansion.range.contains(HostRange::at(HostAddr(begin))) {
+            inherited |= MapFlags::PRESENT | MapFlags::IMPLICIT;
+        }
+        if bits & map::ATTACH != 0 {
+            inherited = MapFlags::empty();
+        }
+        let mut bits = bits | u64::from((original.flags() & inherited).bits());
+        // It also calls the row for a whole array implicit, which would excuse an overlap.
+        if (begin, size) == (original.begin.0, original.size) && !original.flags().contains(MapFlags::IMPLICIT) {
+            bits &= !u64::from(MapFlags::IMPLICIT.bits());
+        }
+        let label = if name == 0 { original.label } else { Label(name) };
+        let row = Row { base: HostAddr(base), begin: HostAddr(begin), size, bits, label };
+        expansion.pushed += 1;
+        if expansion.result.is_ok() {
+            // SAFETY: the row is the compiler's.
+            expansion.result = unsafe { add(row, expansion.directive, expansion.construct) };
+        }
+    }
+
+    fn __tgt_mapper_num_components(handle: *mut c_void) -> i64 {
+        // SAFETY: a mapper passes on the handle that `expand` gave it.
+        unsafe { (*handle.cast::<Expansion<'_>>()).pushed }
+    }
+}
