@@ -2,7 +2,7 @@
 //!
 //! crossbeam-epoch runs a deferred closure on whichever thread notices that its grace period is
 //! over. Freeing nodes there would pass every node between cores. So a [`Recycler`] keeps what it
-//! retires, and only asks [`grace`] when it is safe to use again.
+//! retires, and only asks `grace` when it is safe to use again.
 
 mod boxed;
 mod grace;

@@ -9,11 +9,11 @@
 //!    unlinked or its territory shrinks. The root slot is never frozen. So an unfrozen slot
 //!    belongs to a linked node, whose territory includes all that it ever did.
 //! 4. Every write takes effect at one compare-and-swap of an unfrozen slot. Most replace one
-//!    leaf. The others ([`rebuild`]) freeze the nodes that they must replace, copy them with
+//!    leaf. The others (`rebuild`) freeze the nodes that they must replace, copy them with
 //!    the change applied, and swap the nearest unfrozen slot above. Readers ignore the marks.
 //! 5. The thread whose swap unlinks a node takes it back. While a thread that might have reached
 //!    it stays pinned, the node is not freed and no equal link is made, which rules out ABA. An
-//!    inner node waits that long; a [`leaf`] is used again at once, under another link.
+//!    inner node waits that long; a leaf is used again at once, under another link.
 
 mod descent;
 mod leaf;
