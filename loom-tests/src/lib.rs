@@ -16,11 +16,15 @@ use std::sync::Arc;
 /// Runs `model` under every schedule with up to `preemptions` forced switches. There is no time
 /// limit, which would end a model as a silent pass.
 fn explore(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
-    // Unwinding through the engine's destructors in a failed execution can hang.
-    std::panic::set_hook(Box::new(|panic| {
-        let _ = writeln!(std::io::stderr(), "{:?} {panic}", std::thread::current().name());
-        std::process::exit(101);
-    }));
+    // Unwinding through the engine's destructors in a failed execution can hang. Loom wraps the
+    // hook that it first finds, to hide panics of its own, so ours is set once and before that.
+    static HOOK: std::sync::Once = std::sync::Once::new();
+    HOOK.call_once(|| {
+        std::panic::set_hook(Box::new(|panic| {
+            let _ = writeln!(std::io::stderr(), "{:?} {panic}", std::thread::current().name());
+            std::process::exit(101);
+        }));
+    });
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = builder.preemption_bound.or(Some(preemptions));
     builder.max_branches = 100_000;
