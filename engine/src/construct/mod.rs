@@ -68,7 +68,7 @@ impl Device {
         }
     }
 
-    /// As [`Self::run`], but by way of the planner even for one item. For tests of the planner.
+    /// The general route of [`Self::run`]. Public so that tests can send one item this way too.
     ///
     /// # Safety
     /// As for that.

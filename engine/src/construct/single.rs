@@ -11,6 +11,9 @@ use crate::error::Result;
 use crate::mapping::{Counts, Phase, Released, Storage, User};
 use crate::reclaim::Guard;
 
+/// The modifiers that are left to the planner.
+const PLANNED: MapFlags = MapFlags::ALWAYS.union(MapFlags::DELETE);
+
 impl Device {
     /// Does what [`Self::run`] would with this one item and no kernel, so that an interface need
     /// not build a [`Construct`]. `pointer` is one to attach [`When::New`]. Returns false, having
@@ -28,7 +31,7 @@ impl Device {
     ) -> Result<bool> {
         self.load_programs(context)?;
         let guard = context.heap.pin();
-        if item.flags.intersects(MapFlags::ALWAYS | MapFlags::DELETE) {
+        if item.flags.intersects(PLANNED) {
             return Ok(false);
         }
         let user = match (operation, self.mappings.containing(item.range, &guard, &context.heap)) {
@@ -78,7 +81,7 @@ impl Device {
             // SAFETY: the caller's contract.
             return unsafe { self.try_single(operation, item, pointer, context) };
         };
-        if item.flags.intersects(MapFlags::ALWAYS | MapFlags::DELETE)
+        if item.flags.intersects(PLANNED)
             || construct.args.iter().any(|arg| matches!(arg, Arg::Private(_)))
         {
             return Ok(false);

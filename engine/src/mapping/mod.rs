@@ -3,7 +3,7 @@
 //! 1. An entry is reused as soon as it is dead and has no user, in a new *generation*, which its
 //!    record repeats. Every step on a [`Found`] entry checks that. After its last generation an
 //!    entry waits for a grace period, so a pinned thread never sees one number twice.
-//! 2. A [`User`] keeps it, and its device memory, for longer. Counts cannot do that job:
+//! 2. A [`User`] keeps the generation and its device memory. Counts cannot do that job:
 //!    `update` takes none and `delete` zeroes them. A `Gone` entry takes no new users.
 //! 3. The thread that makes an entry `Gone` is a user, and unlinks it before leaving. So the
 //!    last user of a `Gone` entry knows that it is unlinked, and takes it back. That user also
@@ -64,6 +64,7 @@ pub struct Mappings {
 
 /// The bits of a record's value that hold a generation; entries are aligned beyond them.
 const GENERATION_BITS: usize = align_of::<Entry>() - 1;
+const _: () = assert!(LAST_GENERATION as usize <= GENERATION_BITS);
 
 #[inline(always)]
 fn record_of(range: HostRange, entry: NonNull<Entry>, generation: u64) -> Record {
@@ -214,18 +215,18 @@ impl Mappings {
     }
 
     /// Ends an entry: one whose last reference the caller released, one that it created and
-    /// could not fill, or one without counts. Says whether this call unlinked it.
+    /// could not fill, or one without counts. Another thread may unlink it first (rule 5).
     ///
     /// # Safety
     /// The entry belongs to these mappings.
     #[inline]
-    pub unsafe fn unlink(&self, user: &User, heap: &mut Heap) -> bool {
+    pub unsafe fn unlink(&self, user: &User, heap: &mut Heap) {
         user.advance(Phase::Gone);
         self.table.remove(
             record_of(user.range, user.0, user.state().generation()),
             &heap.pin(),
             &mut heap.local,
-        )
+        );
     }
 
     /// Stops using an entry. The last user of a dead one gets its mapping, to free the memory.
