@@ -34,8 +34,16 @@ pub(crate) fn prefetch<T>(value: *const T) {
     }
 }
 
-/// A static that is made at first use; under loom, afresh for each execution.
+/// A static that is made at first use, or when compiling if it is `const`. Under loom it is made
+/// afresh for each execution.
 macro_rules! shared_static {
+    ($(#[$doc:meta])* const $name:ident: $type:ty = $value:expr;) => {
+        $(#[$doc])*
+        #[cfg(not(loom))]
+        static $name: $type = $value;
+        #[cfg(loom)]
+        loom::lazy_static!(static ref $name: $type = $value;);
+    };
     (static $name:ident: $type:ty = $value:expr;) => {
         #[cfg(not(loom))]
         static $name: std::sync::LazyLock<$type> = std::sync::LazyLock::new(|| $value);

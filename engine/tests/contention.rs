@@ -37,7 +37,7 @@ fn fight<const W: usize>() {
                 held.push(record);
             }
             let fixed = begin / LANDMARK * LANDMARK;
-            assert_eq!(table.get(fixed, &guard, Some(&local.trails)), Some(landmark(fixed)));
+            assert_eq!(table.get(fixed, &guard, Some(&local.fingers)), Some(landmark(fixed)));
             while held.len() > round % 300 {
                 let record = held.swap_remove(random.usize(..held.len()));
                 assert_eq!(table.get(record.span.end - 1, &guard, None), Some(record));

@@ -28,7 +28,7 @@ impl Thread {
     }
 
     fn get(&self, table: &Table, addr: usize) -> Option<Record> {
-        table.get(addr, &self.participant.pin(), Some(&self.local.trails))
+        table.get(addr, &self.participant.pin(), Some(&self.local.fingers))
     }
 
     /// A table with the records 10..12, 20..22 and so on.
@@ -121,6 +121,22 @@ fn a_write_during_a_split_is_not_lost() {
 }
 
 #[test]
+fn an_insert_into_a_node_that_is_being_tidied_is_not_lost() {
+    explore(2, || {
+        let mut us = Thread::default();
+        let table = us.table_of(16);
+        (1..16).for_each(|i| assert!(us.remove(&table, record(10 * i, 10 * i + 2))));
+        // The last removal empties another bottom node, so the one before it is unlinked.
+        let outcome = race(
+            &table,
+            |t| Thread::default().insert(t, record(130, 132)),
+            |t| us.remove(t, record(160, 162)),
+        );
+        assert_eq!((outcome, us.begins(&table)), ((true, true), vec![130]));
+    });
+}
+
+#[test]
 fn one_of_two_removes_wins() {
     explore(2, || {
         let mut us = Thread::default();
@@ -170,6 +186,28 @@ fn a_look_up_while_inner_nodes_are_reclaimed() {
         assert_eq!(race(&table, |t| Thread::default().get(t, 11), write).0, Some(record(10, 12)));
     });
     assert!(REUSED.load(Relaxed), "reclamation never ran");
+}
+
+#[test]
+fn a_finger_does_not_lead_to_a_node_that_has_been_replaced_or_reused() {
+    explore(2, || {
+        let mut us = Thread::default();
+        let table = us.table_of(3);
+        let write = |table: &Table| {
+            for begin in [40, 50, 60, 70] {
+                assert!(us.insert(table, record(begin, begin + 2)));
+                if begin == 40 {
+                    assert!(us.remove(table, record(20, 22)));
+                    us.local.relieve();
+                }
+            }
+        };
+        let look_twice = |table: &Table| {
+            let reader = Thread::default();
+            (0..2).for_each(|_| assert_eq!(reader.get(table, 11), Some(record(10, 12))));
+        };
+        race(&table, look_twice, write);
+    });
 }
 
 #[test]

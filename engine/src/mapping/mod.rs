@@ -34,7 +34,7 @@ use state::LAST_GENERATION;
 /// What one thread needs to read and write any [`Mappings`].
 #[derive(Default)]
 pub struct Heap {
-    /// Its leaves and trails.
+    /// Its leaves and fingers.
     pub local: Local,
     /// Its supply of entries.
     pub entries: Recycler<Entry>,
@@ -121,7 +121,7 @@ impl Mappings {
     ) -> Option<Found<'g>> {
         let record = self
             .table
-            .get(range.0.begin, guard, Some(&heap.local.trails))
+            .get(range.0.begin, guard, Some(&heap.local.fingers))
             .filter(|record| range.0.end <= record.span.end)?;
         Some(self.found(record, guard))
     }
@@ -139,7 +139,7 @@ impl Mappings {
             let record = self.table.first_in(
                 Span { begin, end: end.max(begin.saturating_add(1)) },
                 guard,
-                Some(&heap.local.trails),
+                Some(&heap.local.fingers),
             )?;
             let entry = self.found(record, guard);
             if entry.state().phase() != Phase::Gone {

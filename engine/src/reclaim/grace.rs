@@ -17,8 +17,6 @@ use crate::sync::{AtomicUsize, Mutex, Padded, lock, shared_static, thread};
 
 struct Grace {
     collector: Collector,
-    /// Tickets issued.
-    issued: Padded<AtomicUsize>,
     /// The last ticket for which the epoch was pushed. Only a hint, like `participants`.
     pushed: Padded<std::sync::atomic::AtomicUsize>,
     participants: std::sync::atomic::AtomicUsize,
@@ -47,10 +45,15 @@ impl Brake {
 }
 
 shared_static! {
+    /// Tickets issued.
+    const ISSUED: Padded<AtomicUsize> = Padded(AtomicUsize::new(0));
+}
+
+shared_static! {
     static GRACE: Grace = {
         let collector = Collector::new();
-        let (brake, (issued, pushed, participants, finished)) = (Mutex::new(Brake::new(&collector)), Default::default());
-        Grace { collector, issued, pushed, participants, finished, brake }
+        let (brake, (pushed, participants, finished)) = (Mutex::new(Brake::new(&collector)), Default::default());
+        Grace { collector, pushed, participants, finished, brake }
     };
 }
 
@@ -90,6 +93,14 @@ impl Participant {
 }
 
 impl Guard {
+    /// Changes between the unlinking of an object and the start of its grace period. So what was
+    /// linked after one reading is kept by any guard that reads the same.
+    #[inline(always)]
+    pub(crate) fn era(&self) -> usize {
+        // If this misses a ticket, the pin's fence came before that of the ticket's push.
+        ISSUED.0.load(Acquire)
+    }
+
     /// Calls `dispose`, on any thread, once every thread that is pinned now has unpinned.
     ///
     /// # Safety
@@ -105,10 +116,10 @@ impl Guard {
 /// # Safety
 /// As for that.
 pub(super) unsafe fn defer_at_exit(dispose: impl FnOnce()) {
-    let mut brake = lock(&GRACE.brake);
+    ticket();
+    let brake = lock(&GRACE.brake);
     // SAFETY: the caller's contract.
     unsafe { brake.0.defer_unchecked(dispose) };
-    brake.advance();
 }
 
 /// Tickets from one push of the epoch to the next. A push reads a cache line of every thread, so
@@ -121,7 +132,7 @@ fn interval() -> usize {
 /// Taking tickets is also what makes [`Guard::defer`] come true.
 pub(crate) fn ticket() -> usize {
     // Release orders the unlinking before the note of whoever reads this count.
-    let ticket = GRACE.issued.0.fetch_add(1, AcqRel) + 1;
+    let ticket = ISSUED.0.fetch_add(1, AcqRel) + 1;
     if ticket >= GRACE.pushed.0.load(Relaxed) + interval() {
         push();
     }
@@ -132,14 +143,14 @@ pub(crate) fn ticket() -> usize {
 /// Other writers that get it meanwhile push the epoch; if there are few, the caller has to.
 pub(super) fn hasten(ticket: usize) {
     thread::yield_now();
-    if GRACE.issued.0.load(Relaxed) < ticket + interval() {
+    if ISSUED.0.load(Relaxed) < ticket + interval() {
         push();
     }
 }
 
 fn push() {
     let Ok(mut brake) = GRACE.brake.try_lock() else { return };
-    let (issued, finished) = (GRACE.issued.0.load(Acquire), std::sync::Arc::clone(&GRACE.finished));
+    let (issued, finished) = (ISSUED.0.load(Acquire), std::sync::Arc::clone(&GRACE.finished));
     GRACE.pushed.0.store(issued, Relaxed);
     // Release pairs with `finished`: it passes on the collector's proof that readers are done.
     brake.0.defer(move || finished.fetch_max(issued, Release));

@@ -1,28 +1,45 @@
-//! Finding the leaf for an address.
+//! Finding the leaf for an address. The rules cited are in [`super`].
 //!
-//! Searching a node is a chain of dependent steps. But programs name the same addresses again and
-//! again, so a thread keeps the *trail* of each: the index that it took at every level. Checking
-//! an index is off the critical path, which leaves one load for each level. A trail holds no
-//! pointer, and is checked against whatever nodes are there now, so a wrong one costs only time.
+//! A descent is a chain of dependent loads, as long as the tree is high. But programs name the
+//! same addresses again and again, and one write names its address several times. So a thread
+//! keeps a *finger* on the bottom slot that each led to, and goes straight back there. It may:
+//!
+//! - if no ticket has been taken since, for then the node has not been reused, and cannot be while
+//!   the thread is pinned ([`Guard::era`]);
+//! - and if the slot is not frozen, for then it is linked and has all its old territory (rule 3).
 
 use std::cell::Cell;
+use std::ptr;
 
 use super::leaf::Glimpse;
 use super::node::{Inner, Link, Slot, TOP};
-use super::search::Keys;
 use super::{Record, Table};
 use crate::reclaim::Guard;
 use crate::sync;
 
 /// One under loom, whose executions must not depend on where things were allocated.
-const TRAILS: usize = if cfg!(loom) { 1 } else { 128 };
+const FINGERS: usize = if cfg!(loom) { 1 } else { 128 };
 
-/// One thread's trails, by a hash of the address. Four bits for each level, the root's lowest.
-pub struct Trails([Cell<u32>; TRAILS]);
+/// One thread's fingers, by a hash of the address.
+pub struct Fingers([Cell<Finger>; FINGERS]);
 
-impl Default for Trails {
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+struct Finger {
+    addr: usize,
+    /// The table's [`Table::serial`], which is never zero.
+    table: usize,
+    era: usize,
+    bottom: usize,
+    slot: usize,
+    fence: usize,
+    /// The address's place in the leaf. Checking it is off the critical path; a search is not.
+    index: usize,
+}
+
+impl Default for Fingers {
     fn default() -> Self {
-        Self([const { Cell::new(0) }; _])
+        Self(std::array::from_fn(|_| Cell::default()))
     }
 }
 
@@ -40,49 +57,86 @@ pub(super) struct Position<'g, const W: usize> {
     pub fence: usize,
 }
 
-impl<const W: usize> Table<W> {
-    /// Descends by the indices that `choose` gives for each node's keys, unless it gives up or
-    /// the leaf is reused under us.
+impl<'g, const W: usize> Position<'g, W> {
+    /// Reads the leaf in a bottom slot. `None` if it is reused under us.
+    ///
+    /// # Safety
+    /// The link was read from `bottom` under `guard`, which was linked at some moment since the pin.
     #[inline(always)]
-    fn walk<'g>(
-        &'g self,
+    unsafe fn read(
+        (bottom, slot, link, fence): (&'g Inner<W>, &'g Slot, Link, usize),
         addr: usize,
         guard: &'g Guard,
-        may_be_cold: bool,
-        mut choose: impl FnMut(&Keys<W>) -> Option<usize>,
-    ) -> Option<Position<'g, W>> {
+        rank: impl FnOnce(Glimpse<'g, W>) -> usize,
+    ) -> Option<Self> {
+        // SAFETY: the caller's contract.
+        let leaf = unsafe { Glimpse::of(link, guard) };
+        let mut found = Self { bottom, slot, link, leaf, index: 0, next: None, fence };
+        let Some(leaf) = leaf else { return Some(found) };
+        found.index = rank(leaf);
+        found.next = Some(leaf.record(found.index))
+            .filter(|next| addr < next.span.end && next.span.end != TOP);
+        leaf.is_valid().then_some(found)
+    }
+}
+
+impl<const W: usize> Table<W> {
+    #[inline(always)]
+    fn search<'g>(&'g self, addr: usize, guard: &'g Guard) -> Option<Position<'g, W>> {
         let mut link = self.root.load();
         // SAFETY: read from the root slot, under `guard`.
         let mut node = unsafe { link.inner::<W>(guard) };
         let mut fence = TOP;
         // Counting down spares each lower node the cache line that holds its height.
         let mut height = node.height;
-        let is_cold = may_be_cold && height > 3;
+        let is_cold = height > 3;
         loop {
             if is_cold {
                 node.prefetch();
             }
-            let index = choose(node.keys())?;
+            let index = node.index_of(addr);
             let slot = node.slot(link, index);
             link = slot.load();
             fence = fence.min(node.fences.get(index));
             height -= 1;
             if height == 0 {
+                let rank = |leaf: Glimpse<'g, W>| {
+                    if is_cold {
+                        leaf.prefetch();
+                    }
+                    leaf.keys().rank(addr)
+                };
                 // SAFETY: `node` is a bottom node, read under `guard`.
-                let leaf = unsafe { Glimpse::of(link, guard) };
-                let mut found =
-                    Position { bottom: node, slot, link, leaf, index: 0, next: None, fence };
-                let Some(leaf) = leaf else { return Some(found) };
-                if is_cold {
-                    leaf.prefetch();
-                }
-                found.index = choose(leaf.keys())?;
-                found.next = Some(leaf.record(found.index))
-                    .filter(|next| addr < next.span.end && next.span.end != TOP);
-                return leaf.is_valid().then_some(found);
+                return unsafe { Position::read((node, slot, link, fence), addr, guard, rank) };
             }
             // SAFETY: `node` is above the bottom, read under `guard`.
             node = unsafe { link.inner(guard) };
+        }
+    }
+
+    #[inline(always)]
+    fn follow<'g>(
+        &'g self,
+        finger: Finger,
+        (addr, era): (usize, usize),
+        guard: &'g Guard,
+    ) -> Option<Position<'g, W>> {
+        if (finger.addr ^ addr) | (finger.table ^ self.serial) | (finger.era ^ era) != 0 {
+            return None;
+        }
+        let rank = |leaf: Glimpse<'g, W>| match finger.index % W {
+            index if leaf.keys().is_rank(addr, index) => index,
+            _ => leaf.keys().rank(addr),
+        };
+        // SAFETY: the node was this table's in this era, so it lasts as long as `guard`.
+        unsafe {
+            let bottom = &*ptr::with_exposed_provenance::<Inner<W>>(finger.bottom);
+            let slot: &Slot = &*ptr::with_exposed_provenance(finger.slot);
+            let link = bottom.load(slot);
+            if link.is_frozen() {
+                return None;
+            }
+            Position::read((bottom, slot, link, finger.fence), addr, guard, rank)
         }
     }
 
@@ -91,44 +145,30 @@ impl<const W: usize> Table<W> {
         &'g self,
         addr: usize,
         guard: &'g Guard,
-        trails: Option<&Trails>,
+        fingers: Option<&Fingers>,
     ) -> Position<'g, W> {
         let addr = addr.min(TOP - 1);
-        let trail = trails.map(|trails| &trails.0[sync::bucket(addr, TRAILS)]);
-        if let Some(mut rest) = trail.map(Cell::get)
-            && let Some(position) = self.walk(
-                addr,
-                guard,
-                false,
-                #[inline(always)]
-                |keys| {
-                    let index = (rest % 16) as usize % W;
-                    rest /= 16;
-                    keys.is_rank(addr, index).then_some(index)
-                },
-            )
+        let finger = fingers.map(|all| (&all.0[sync::bucket(addr, FINGERS)], guard.era()));
+        if let Some((finger, era)) = finger
+            && let Some(position) = self.follow(finger.get(), (addr, era), guard)
         {
             return position;
         }
         loop {
-            let (mut taken, mut weight) = (0u32, 1u32);
-            let found = self.walk(
-                addr,
-                guard,
-                true,
-                #[inline(always)]
-                |keys| {
-                    let index = keys.rank(addr);
-                    taken |= weight.wrapping_mul(index as u32);
-                    weight = weight.wrapping_mul(16);
-                    Some(index)
-                },
-            );
-            // Otherwise a write has taken effect since we began.
-            if let Some(position) = found {
-                trail.inspect(|trail| trail.set(taken));
-                return position;
+            // It fails only if a write has taken effect since it began.
+            let Some(found) = self.search(addr, guard) else { continue };
+            if let Some((finger, era)) = finger {
+                finger.set(Finger {
+                    addr,
+                    table: self.serial,
+                    era,
+                    bottom: ptr::from_ref(found.bottom).expose_provenance(),
+                    slot: ptr::from_ref(found.slot).expose_provenance(),
+                    fence: found.fence,
+                    index: found.index,
+                });
             }
+            return found;
         }
     }
 }

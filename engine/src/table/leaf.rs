@@ -169,7 +169,9 @@ impl<const W: usize> Draft<W> {
     /// Copies `old`'s records. From number `at` on, they move up by one, or else down over it.
     #[inline(always)]
     pub fn copy(&self, old: Glimpse<'_, W>, at: usize, makes_room: bool) {
-        (0..at).for_each(|index| self.set(index, old.record(index)));
+        for index in 0..at {
+            self.set(index, old.record(index));
+        }
         for index in at..W - 1 {
             let (to, from) = if makes_room { (index + 1, index) } else { (index, index + 1) };
             match old.record(from) {

@@ -15,25 +15,25 @@
 //!    it stays pinned, the node is not freed and no equal link is made, which rules out ABA. An
 //!    inner node waits that long; a leaf is used again at once, under another link.
 
+mod crowding;
 mod descent;
 mod leaf;
 mod node;
 mod rebuild;
 mod search;
+mod tidy;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::reclaim::{Guard, NodeBox, Participant, Recycler};
+pub use descent::Fingers;
 use descent::Position;
-pub use descent::Trails;
 use leaf::{Draft, Glimpse, Leaf};
 use node::{Child, Inner, Link, Slot, TOP};
 use rebuild::{Change, Outcome};
 
 /// Records in a leaf, and children of an inner node. Tiny under loom, so that models split.
 pub const WIDTH: usize = if cfg!(loom) { 3 } else { 16 };
-
-/// One removal in this many looks for a neighbour this far away. Small in tests.
-const SAMPLE: usize = if cfg!(debug_assertions) { 17 } else { 251 };
-const FAR: usize = if cfg!(debug_assertions) { 1 << 8 } else { 1 << 20 };
 
 /// The addresses from `begin` up to, but excluding, `end`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -66,9 +66,10 @@ pub struct Record {
 pub struct Local<const W: usize = WIDTH> {
     leaves: Recycler<Leaf<W>>,
     inners: Recycler<Inner<W>>,
-    removals: usize,
-    /// The ways that it has gone before.
-    pub trails: Trails,
+    sampler: crowding::Sampler,
+    spent: tidy::Spent,
+    /// The places where it has been before.
+    pub fingers: Fingers,
 }
 
 impl<const W: usize> Local<W> {
@@ -88,13 +89,16 @@ impl<const W: usize> Local<W> {
 /// A set of [`Record`]s whose spans do not overlap. No operation takes a lock or waits.
 pub struct Table<const W: usize = WIDTH> {
     root: Slot,
+    /// A number that no other table has had.
+    serial: usize,
 }
 
 impl<const W: usize> Default for Table<W> {
     fn default() -> Self {
         const { assert!(W >= 3) };
         search::choose();
-        Self { root: Slot::new(Self::empty_root()) }
+        static SERIALS: AtomicUsize = AtomicUsize::new(1);
+        Self { root: Slot::new(Self::empty_root()), serial: SERIALS.fetch_add(1, Relaxed) }
     }
 }
 
@@ -108,10 +112,10 @@ impl<const W: usize> Table<W> {
         )
     }
 
-    /// The record that holds `addr`. Give `trails` if the address is likely to come again.
+    /// The record that holds `addr`. Give `fingers` if the address is likely to come again.
     #[inline(always)]
-    pub fn get(&self, addr: usize, guard: &Guard, trails: Option<&Trails>) -> Option<Record> {
-        self.descend(addr, guard, trails).next.filter(|record| record.span.begin <= addr)
+    pub fn get(&self, addr: usize, guard: &Guard, fingers: Option<&Fingers>) -> Option<Record> {
+        self.descend(addr, guard, fingers).next.filter(|record| record.span.begin <= addr)
     }
 
     /// The lowest record that overlaps `span`, which must not be empty.
@@ -120,10 +124,10 @@ impl<const W: usize> Table<W> {
     /// The answer was in the table during the call, and no record that was there throughout
     /// is passed over.
     #[inline(always)]
-    pub fn first_in(&self, span: Span, guard: &Guard, trails: Option<&Trails>) -> Option<Record> {
+    pub fn first_in(&self, span: Span, guard: &Guard, fingers: Option<&Fingers>) -> Option<Record> {
         let mut addr = span.begin;
         loop {
-            let at = self.descend(addr, guard, trails);
+            let at = self.descend(addr, guard, fingers);
             if let Some(record) = at.next {
                 return (record.span.begin < span.end).then_some(record);
             }
@@ -154,7 +158,7 @@ impl<const W: usize> Table<W> {
         assert!(span.begin < span.end && span.end < TOP, "a record's span is impossible");
         let mut rival = None;
         loop {
-            let at = self.descend(span.begin, guard, Some(&local.trails));
+            let at = self.descend(span.begin, guard, Some(&local.fingers));
             if let Some(next) = at.next.filter(|next| next.span.begin < span.end) {
                 return Err(next);
             }
@@ -180,20 +184,14 @@ impl<const W: usize> Table<W> {
     /// Removes `record`, and says whether it was there.
     pub fn remove(&self, record: Record, guard: &Guard, local: &mut Local<W>) -> bool {
         let begin = record.span.begin;
-        local.removals += 1;
-        let mut rival = if local.removals.is_multiple_of(SAMPLE) {
-            self.far_neighbour(record.span, guard)
-        } else {
-            None
-        };
+        let mut rival = self.crowding(record.span, guard, &mut local.sampler);
         loop {
-            let at = self.descend(begin, guard, Some(&local.trails));
+            let at = self.descend(begin, guard, Some(&local.fingers));
             let Some(old) = at.leaf.filter(|_| at.next == Some(record)) else {
                 return false;
             };
             let is_last = !old.has_more_than(1);
-            let is_ordinary = rival.is_none() && !at.link.is_frozen() && at.bottom.is_spread();
-            if is_ordinary && !(is_last && at.empties_bottom(self)) {
+            if rival.is_none() && !at.link.is_frozen() && at.bottom.is_spread() {
                 let mut link = Link::EMPTY;
                 if !is_last {
                     let draft = Draft::new(&mut local.leaves);
@@ -201,27 +199,17 @@ impl<const W: usize> Table<W> {
                     link = draft.into_link();
                 }
                 match at.replace(link, record.span, guard, local) {
+                    Ok(()) if is_last => {
+                        self.tidy(at.bottom, begin, guard, local);
+                        return true;
+                    }
                     Ok(()) => return true,
                     Err(other) => rival = other,
                 }
-            } else if let Outcome::Done =
-                self.rebuild(Change::Remove(record), rival.take(), guard, local)
-            {
+            } else if self.rebuild(Change::Remove(record), rival.take(), guard, local).is_done() {
                 return true;
             }
         }
-    }
-
-    /// An address far from `span` that shares its leaf. Threads that only look there, as each does
-    /// for the pointers on its stack, never lose a swap, yet miss the cache after each write. So a
-    /// writer now and then splits its leaf as if it had met a rival there.
-    #[cold]
-    fn far_neighbour(&self, span: Span, guard: &Guard) -> Option<Span> {
-        let slot = |addr| std::ptr::from_ref(self.descend(addr, guard, None).slot);
-        let probes =
-            [span.end.checked_add(FAR).filter(|&addr| addr < TOP - 1), span.begin.checked_sub(FAR)];
-        let begin = probes.into_iter().flatten().find(|&addr| slot(addr) == slot(span.begin))?;
-        Some(Span { begin, end: begin + 1 })
     }
 
     /// Frees the subtree at `link`.
@@ -269,13 +257,6 @@ impl<const W: usize> Position<'_, W> {
         // SAFETY: our swap unlinked it, or failed to link it.
         unsafe { Leaf::recycle(unused, &mut local.leaves) };
         result
-    }
-
-    /// Whether the bottom node would be worth unlinking if this leaf were empty.
-    fn empties_bottom(&self, table: &Table<W>) -> bool {
-        let is_root = table.root.load().pointer() == Some(self.bottom.into());
-        let is_spent = |slot: &Slot| std::ptr::eq(slot, self.slot) || slot.load() == Link::EMPTY;
-        !is_root && self.bottom.slots().all(is_spent)
     }
 }
 

@@ -179,6 +179,13 @@ impl<const W: usize> Inner<W> {
         &self.slots.as_flattened()[if link.0 & Link::SPREAD == 0 { index } else { index * PITCH }]
     }
 
+    /// Reads one of its slots.
+    #[inline(always)]
+    pub fn load(&self, slot: &Slot) -> Link {
+        self.tracked.read();
+        slot.load()
+    }
+
     pub fn slots(&self) -> impl Iterator<Item = &Slot> {
         self.tracked.read();
         self.slots

@@ -15,6 +15,8 @@ use crate::reclaim::{Guard, NodeBox};
 pub(super) enum Change {
     Insert(Record),
     Remove(Record),
+    /// Unlink the bottom node that holds this span, if it is empty.
+    Tidy(Span),
 }
 
 pub(super) enum Outcome {
@@ -22,6 +24,12 @@ pub(super) enum Outcome {
     Overlaps(Record),
     /// Another write won; nothing has changed.
     Stale,
+}
+
+impl Outcome {
+    pub fn is_done(&self) -> bool {
+        matches!(self, Self::Done)
+    }
 }
 
 /// The children of one node in the making, which may be too many for it.
@@ -57,12 +65,14 @@ impl<const W: usize> Table<W> {
         guard: &Guard,
         local: &mut Local<W>,
     ) -> Outcome {
-        let (Change::Insert(Record { span, .. }) | Change::Remove(Record { span, .. })) = change;
+        let (Change::Insert(Record { span, .. })
+        | Change::Remove(Record { span, .. })
+        | Change::Tidy(span)) = change;
         // Do not freeze a wide part of the tree only to refuse.
         if let (Change::Insert(_), Some(other)) = (change, self.first_in(span, guard, None)) {
             return Outcome::Overlaps(other);
         }
-        let spreads = rival.is_some() || matches!(change, Change::Remove(_));
+        let spreads = rival.is_some() || !matches!(change, Change::Insert(_));
         let (made, replaced) = (SmallVec::new(), SmallVec::new());
         let mut rebuild = Rebuild { change, span, rival, spreads, guard, local, made, replaced };
         let result = rebuild.attempt(self);
@@ -143,6 +153,7 @@ impl<'a, const W: usize> Rebuild<'a, W> {
         // A full node that is mostly empty leaves sheds them rather than splitting.
         let is_empty = |child: &Child| child.link == Link::EMPTY;
         let shed = old.len() == W && 2 * old.iter().filter(|child| is_empty(child)).count() > W;
+        self.spreads |= shed;
 
         let mut new = Children::new();
         for (index, child) in old.into_iter().enumerate() {
@@ -181,6 +192,7 @@ impl<'a, const W: usize> Rebuild<'a, W> {
             (Change::Insert(_), _) => return Ok(leaf.map(|_| child).into_iter().collect()),
             (Change::Remove(record), Some(&found)) if found == record => drop(records.remove(at)),
             (Change::Remove(_), _) => return Err(Outcome::Stale),
+            (Change::Tidy(_), _) => return Ok(smallvec![child]),
         }
         self.replaced.push((child.link, 0));
 

@@ -29,7 +29,7 @@ pub fn check<const W: usize>(steps: &[Step]) {
         let len = 1 + usize::from(len) * if action >= 224 { 32 } else { 1 } / 16;
         let span = Span { begin: at.into(), end: usize::from(at) + len };
         let overlapped = model.first_in(span);
-        assert_eq!(table.first_in(span, &guard, Some(&local.trails)), overlapped);
+        assert_eq!(table.first_in(span, &guard, Some(&local.fingers)), overlapped);
         assert_eq!(
             table.get(span.begin, &guard, None),
             overlapped.filter(|r| r.span.holds(span.begin))
