@@ -27,6 +27,21 @@
 compile_error!("Davit runs on x86-64 Linux");
 
 pub mod cpu;
+pub mod cuda;
+mod devices;
+mod host;
+mod names;
 mod settings;
 
-pub use settings::{DeviceList, SettingError, Settings};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use devices::DeviceList;
+pub use settings::{SettingError, Settings};
+
+/// The most devices that a process can have.
+pub const MAX_DEVICES: usize = 64;
+
+/// Locks `mutex`. No critical section here can panic halfway through a change.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

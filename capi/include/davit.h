@@ -24,7 +24,7 @@
 // The most arguments that a launch can have.
 #define DAVIT_MAX_ARGS 4096
 
-// The foreign runtime of a `cpu` device: this API. Other ids are OpenMP's `omp_ifr_` values.
+// This API as a foreign runtime, which every device supports. Other ids are OpenMP's `omp_ifr_` values.
 #define DAVIT_RUNTIME_NATIVE 100
 
 // The object has a queue: OpenMP's `targetsync`.
@@ -175,6 +175,10 @@ typedef struct davit_interop_info {
   void *context;
   // The object's queue, which ends with it; NULL if it has none.
   davit_queue queue;
+  // The runtime's handle of that queue, such as a `CUstream`.
+  void *stream;
+  // The runtime's number for the device, such as a `CUdevice`; -1 if it has none.
+  int64_t ordinal;
 } davit_interop_info;
 
 // Runs on the thread of a barrier or release, after its wait. The object is still valid.

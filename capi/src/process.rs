@@ -3,26 +3,42 @@
 use std::fmt::Display;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::OnceLock;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use davit_backends::Settings;
-use davit_engine::{Error, Result, Runtime};
+use davit_engine::{Error, Program, Registry, Result, Runtime};
+
+/// Programs register before `main`, when no driver may be called. They wait here for the runtime,
+/// whose devices depend on them.
+pub static REGISTRY: LazyLock<Arc<Registry>> = LazyLock::new(Arc::default);
+static RUNTIME: OnceLock<Runtime> = OnceLock::new();
 
 /// The process's runtime. It is never dropped, so offloading works until the process ends.
 #[inline]
 pub fn runtime() -> Result<&'static Runtime> {
-    static RUNTIME: OnceLock<Result<Runtime>> = OnceLock::new();
-    RUNTIME.get_or_init(start).as_ref().map_err(Error::clone)
+    RUNTIME.get().map_or_else(start, Ok)
 }
 
 #[cold]
-fn start() -> Result<Runtime> {
+fn start() -> Result<&'static Runtime> {
+    // Made outside the cell, because loading a driver takes the system loader's lock.
     let runtime = Settings::from_env().and_then(|mut settings| {
         settings.config.describe = crate::openmp::describe_label;
         settings.libomptarget = Some(c"libdavit.so");
-        settings.runtime()
+        settings.runtime_for(Arc::clone(&REGISTRY))
     });
-    runtime.map_err(|error| Error::invalid(error.to_string()))
+    let runtime = runtime.map_err(|error| Error::invalid(error.to_string()))?;
+    Ok(RUNTIME.get_or_init(|| runtime))
+}
+
+/// Takes a program out of the registry, and off every device.
+///
+/// # Safety
+/// Nothing is using its kernels or globals.
+pub unsafe fn unregister(program: &Arc<Program>) {
+    REGISTRY.remove(program);
+    // SAFETY: the caller's contract. A runtime that starts later will not find it.
+    RUNTIME.get().inspect(|runtime| unsafe { runtime.unload(program) });
 }
 
 /// The panic boundary.
@@ -61,4 +77,29 @@ pub fn print(message: impl Display) {
     let line = std::ffi::CString::new(message.to_string()).unwrap_or_default();
     // SAFETY: the string is terminated.
     unsafe { libc::puts(line.as_ptr()) };
+}
+
+/// Whether we were called by `exit`, rather than by `dlclose`.
+///
+/// Objects unregister through `atexit`, which serves both. At exit their destructors, and other
+/// threads, may go on offloading, so nothing may be unloaded. Only the call stack tells.
+pub fn is_exiting() -> bool {
+    let mut frames = [std::ptr::null_mut(); 24];
+    // SAFETY: the buffer has that many elements.
+    let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as i32) };
+    let verdict = frames[..depth as usize].iter().find_map(|frame| {
+        // SAFETY: `dladdr` takes any address; a return address may be just past its function.
+        // On success the name is null or terminated.
+        unsafe {
+            let mut info: libc::Dl_info = std::mem::zeroed();
+            let is_named = libc::dladdr(frame.wrapping_byte_sub(1), &mut info) != 0
+                && !info.dli_sname.is_null();
+            match is_named.then(|| std::ffi::CStr::from_ptr(info.dli_sname).to_bytes())? {
+                b"exit" => Some(true),
+                b"dlclose" => Some(false),
+                _ => None,
+            }
+        }
+    });
+    verdict == Some(true)
 }

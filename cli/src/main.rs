@@ -37,7 +37,7 @@ enum Cli {
 
 #[derive(Args)]
 struct Choice {
-    /// The devices to offer, such as cpu:2 or cpu@0-7,cpu@8-15 [variable: DAVIT_DEVICES]
+    /// The devices to offer, such as cpu:2, cuda or cpu@0-7,cpu@8-15 [variable: DAVIT_DEVICES]
     #[arg(long, value_name = "LIST", value_parser = |list: &str| list.parse::<DeviceList>().map(|_| list.to_owned()))]
     devices: Option<String>,
 }
@@ -76,7 +76,22 @@ fn list_devices(settings: &Settings) -> anyhow::Result<()> {
     if runtime.devices().is_empty() {
         writeln!(out, "no devices: DAVIT_DEVICES offers none")?;
     }
-    Ok(runtime.devices().iter().try_for_each(|device| writeln!(out, "{device}"))?)
+    runtime.devices().iter().try_for_each(|device| writeln!(out, "{device}"))?;
+    if settings.devices.is_automatic() {
+        let mut with_gpus = settings.clone();
+        with_gpus.devices = "cuda".parse().map_err(anyhow::Error::msg)?;
+        match with_gpus.runtime() {
+            Ok(gpus) => {
+                writeln!(
+                    out,
+                    "\nA program with an image for them gets these instead, as does `--devices cuda`:"
+                )?;
+                gpus.devices().iter().try_for_each(|device| writeln!(out, "{device}"))?;
+            }
+            Err(error) => writeln!(out, "\nThere is no GPU to offer: {}", error.problem)?,
+        }
+    }
+    Ok(())
 }
 
 fn main() -> ExitCode {

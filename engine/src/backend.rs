@@ -2,12 +2,17 @@
 //! and may assume that the engine has validated what it is given.
 
 use std::alloc::Layout;
+use std::any::Any;
 use std::ffi::CStr;
 use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
 
 use crate::addr::{DeviceAddr, HostRange};
-use crate::command::{Batch, KernelId, Transfer};
-use crate::error::Result;
+use crate::command::{Batch, Command, KernelId, Transfer, Value};
+pub use crate::desk::Desk;
+use crate::error::{Cause, Result};
+use crate::program::Symbol;
 use crate::workers::Workers;
 
 /// Who can reach a piece of memory.
@@ -47,6 +52,12 @@ pub struct Properties {
     /// Whether the device and the host have one address space, and each can use the other's
     /// addresses.
     pub shares_host_memory: bool,
+    /// Whether kernels can use any host address, at least.
+    pub reaches_host_memory: bool,
+    /// Whether waiting for the device costs much more than a small command does.
+    pub is_distant: bool,
+    /// Whether it orders work by itself, in [`Stream`]s.
+    pub has_streams: bool,
 }
 
 /// A device as a foreign runtime knows it. A handle is zero if that runtime has no such thing.
@@ -62,8 +73,10 @@ pub struct Foreign {
     pub vendor_name: &'static CStr,
     /// The runtime's handle of the platform.
     pub platform: usize,
-    /// Its handle of the device.
+    /// Its handle of the device, if that is a pointer.
     pub device: usize,
+    /// Its number for the device, if it uses one instead.
+    pub ordinal: Option<i32>,
     /// Its handle of the device's context.
     pub context: usize,
 }
@@ -77,18 +90,31 @@ impl Foreign {
         vendor_name: c"unknown",
         platform: 0,
         device: 0,
+        ordinal: None,
         context: 0,
     };
 }
 
-/// How far a submitted batch has got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use]
-pub enum Progress {
-    /// All of it has finished.
-    Done,
-    /// Pass the token to [`Backend::wait`].
-    Pending(u64),
+/// What an image is told when it is loaded.
+#[derive(Clone, Copy, Debug)]
+pub struct Surroundings<'a> {
+    /// The number of its device.
+    pub number: usize,
+    /// How many devices there are.
+    pub count: usize,
+    /// The program's symbols, among which are those that kernels reach by their host address.
+    pub symbols: &'a [Symbol],
+}
+
+/// What a kernel takes, and the most that it can be launched with.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Signature {
+    /// The bytes of each parameter, when they are [`Value::Packed`], if the device can tell.
+    pub parameters: Option<Vec<Range<usize>>>,
+    /// Threads in a team.
+    pub max_threads: u32,
+    /// Bytes of dynamic shared memory.
+    pub max_shared_bytes: u32,
 }
 
 /// One device. Creating it must start nothing: no thread, driver or image.
@@ -96,7 +122,7 @@ pub enum Progress {
 /// # Safety
 /// The engine's safe functions rely on these doing what they say: on allocations being
 /// distinct, and on commands touching only the bytes that they name.
-pub unsafe trait Backend: Send + Sync {
+pub unsafe trait Backend: Any + Send + Sync {
     /// Describes the device.
     fn properties(&self) -> Properties;
 
@@ -117,6 +143,9 @@ pub unsafe trait Backend: Send + Sync {
     /// The arguments are those of an allocation that no command uses any more.
     unsafe fn free(&self, kind: MemoryKind, addr: DeviceAddr, layout: Layout);
 
+    /// The bytes of device memory that nobody has allocated.
+    fn available_memory(&self) -> Result<u64>;
+
     /// Makes host memory directly reachable, and returns its device address. The range
     /// overlaps no other that is pinned.
     ///
@@ -130,19 +159,23 @@ pub unsafe trait Backend: Send + Sync {
     /// Says why the device cannot run `image`, if it cannot.
     fn check_image(&self, image: &[u8]) -> Result<(), String>;
 
-    /// Loads a private copy of an image that passed [`Self::check_image`]. `number` is what
-    /// its kernels are told when they ask which device they are on.
+    /// Loads a private copy of an image that passed [`Self::check_image`].
     ///
     /// # Safety
     /// Loading runs the image's constructors, and dropping it its destructors.
-    unsafe fn load(&self, image: Vec<u8>, number: usize) -> Result<Box<dyn Module>>;
+    unsafe fn load(
+        &self,
+        image: Vec<u8>,
+        surroundings: Surroundings<'_>,
+    ) -> Result<Box<dyn Module>>;
 
-    /// Starts a batch. After an error none of it is still running.
+    /// Runs a batch and waits for it. After an error none of it is still running. `desk` is the
+    /// calling thread's.
     ///
     /// # Safety
     /// Until the batch is done, the memory that it names is valid and its kernels are loaded.
     /// The kernels are sound to call with their arguments.
-    unsafe fn submit(&self, batch: &Batch) -> Result<Progress>;
+    unsafe fn submit(&self, batch: &Batch, desk: &Desk) -> Result<()>;
 
     /// Makes a copy at once, as a batch of its own, if the device gains nothing from batching
     /// and cannot fail. Says whether it did.
@@ -153,10 +186,26 @@ pub unsafe trait Backend: Send + Sync {
         false
     }
 
-    /// Waits for the batch that answered [`Progress::Pending`] with this token.
-    fn wait(&self, _token: u64) -> Result<()> {
-        Ok(())
+    /// Makes a stream. Called only if [`Properties::has_streams`].
+    fn open_stream(&self) -> Result<Box<dyn Stream>> {
+        Err(Cause::Unsupported("this device has no streams".into()).into())
     }
+
+    /// Whether [`Route::OnDevice`](crate::command::Route) copies can name `other`'s memory too.
+    fn reaches(&self, _other: &dyn Backend) -> bool {
+        false
+    }
+
+    /// Describes a kernel, if its image does.
+    ///
+    /// # Safety
+    /// The kernel stays loaded while the result is used.
+    unsafe fn signature(&self, _kernel: KernelId) -> Option<&Signature> {
+        None
+    }
+
+    /// Gives up what it keeps only for speed.
+    fn shut_down(&self) {}
 
     /// A host range has been mapped. Its first transfer follows.
     fn host_mapped(&self, _range: HostRange) {}
@@ -164,6 +213,48 @@ pub unsafe trait Backend: Send + Sync {
     /// A range given to [`Self::host_mapped`] is unmapped, and its last transfer is done.
     /// The same addresses may have been reported mapped again already.
     fn host_unmapped(&self, _range: HostRange) {}
+}
+
+/// An in-order queue of the device's own. Any thread may use it.
+///
+/// # Safety
+/// As for [`Backend`], and it reports work as done only when it is.
+pub unsafe trait Stream: Send + Sync {
+    /// What the vendor's runtime knows it by.
+    fn handle(&self) -> usize;
+
+    /// Whether [`Self::start`] would return without waiting for earlier work.
+    fn is_prompt(&self, command: &Command) -> bool;
+
+    /// Adds a command. A launch's arguments are among `values`.
+    ///
+    /// # Safety
+    /// As for [`Backend::submit`], until the stream is done with it.
+    unsafe fn start(&self, command: &Command, values: &[Value]) -> Result<()>;
+
+    /// Marks the point that the stream has been filled to.
+    fn record(&self) -> Result<Arc<dyn Signal>>;
+
+    /// Makes later commands wait for a point, unless it is another vendor's. Says whether it did.
+    fn wait_for(&self, signal: &dyn Signal) -> Result<bool>;
+
+    /// Whether all its work is done.
+    fn query(&self) -> Result<bool>;
+
+    /// Waits until it is. After an error none of it is still running.
+    fn synchronize(&self) -> Result<()>;
+}
+
+/// A point in a [`Stream`].
+pub trait Signal: Any + Send + Sync {
+    /// Whether the stream has come to it.
+    fn query(&self) -> Result<bool>;
+
+    /// Waits until it has.
+    fn synchronize(&self) -> Result<()>;
+
+    /// The time since another point, if one clock measured both. Both have been reached.
+    fn seconds_since(&self, start: &dyn Signal) -> Result<Option<f64>>;
 }
 
 /// A symbol that an image defines.
@@ -178,11 +269,11 @@ pub struct Export {
 /// An image, loaded on one device. Dropping it unloads it.
 pub trait Module: Send + Sync {
     /// Finds a kernel.
-    fn kernel(&self, name: &str) -> Option<KernelId>;
+    fn kernel(&self, name: &str) -> Result<Option<KernelId>>;
 
     /// Finds a global's address and size.
-    fn global(&self, name: &str) -> Option<(DeviceAddr, usize)>;
+    fn global(&self, name: &str) -> Result<Option<(DeviceAddr, usize)>>;
 
     /// Lists the kernels and globals.
-    fn exports(&self) -> Vec<Export>;
+    fn exports(&self) -> Result<Vec<Export>>;
 }

@@ -12,7 +12,7 @@ pub enum Route {
     ToDevice,
     /// From the device to host memory.
     ToHost,
-    /// From one place on the device to another.
+    /// From one place on the device to another, or between it and a device that it reaches.
     OnDevice,
 }
 
@@ -58,6 +58,11 @@ pub enum Value {
     F32(f32),
     /// A `double`.
     F64(f64),
+    /// The hidden first argument of an OpenMP kernel, which is the device's to supply.
+    Environment,
+    /// Eight more bytes of arguments that are laid out already, as the members of a C struct.
+    /// Either all of a launch's values are of this kind, or none.
+    Packed(u64),
 }
 
 /// The launch shape that the program asked for. Zero leaves a choice to the device.

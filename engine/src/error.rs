@@ -30,6 +30,18 @@ fn for_subject(subject: &Option<Subject>) -> String {
     subject.as_ref().map(|subject| format!(" for {subject}")).unwrap_or_default()
 }
 
+/// How a kernel went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// It used an address that is not the device's.
+    Address,
+    /// One of its assertions failed.
+    Assertion,
+    /// In some other way.
+    Other,
+}
+
 /// Why a call failed. Each message ends with what to try, where there is something.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -85,6 +97,8 @@ pub enum Cause {
     System { action: &'static str, reason: String },
     #[error("the device is lost: {0}")]
     DeviceLost(String),
+    #[error("{1}")]
+    Fault(Fault, String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -41,6 +41,8 @@ pub struct Interop {
     foreign: Foreign,
     choice: Preference,
     queue: Option<(Queue, Owned<Queue>)>,
+    /// The foreign runtime's handle of that queue, if the runtime is a vendor's.
+    stream: Option<usize>,
     /// Whether an implicit object has been handed out since it was last synchronized.
     is_dirty: AtomicBool,
     /// `None` once a release has begun.
@@ -82,6 +84,8 @@ impl Interop {
     pub fn new(runtime: &Runtime, device: &Arc<Device>, request: Request<'_>) -> Result<Self> {
         let (foreign, choice) = choose(device, request.preferences)?;
         let queue = request.has_queue.then(|| Queue::new(device));
+        let foreign_queue = queue.as_ref().filter(|_| foreign.runtime != Foreign::NATIVE.runtime);
+        let stream = foreign_queue.map_or(Ok(None), Queue::share_stream)?;
         let queue =
             queue.map(|queue| runtime.queues().lend(queue.clone()).map(|owned| (queue, owned)));
         let (is_dirty, callbacks) = (AtomicBool::new(false), Mutex::new(Some(Vec::new())));
@@ -90,6 +94,7 @@ impl Interop {
             foreign,
             choice,
             queue: queue.transpose()?,
+            stream,
             is_dirty,
             callbacks,
         })
@@ -113,6 +118,11 @@ impl Interop {
     /// Its queue.
     pub fn queue(&self) -> Option<&Queue> {
         self.queue.as_ref().map(|(queue, _)| queue)
+    }
+
+    /// What the vendor's runtime knows its queue by.
+    pub fn stream(&self) -> Option<usize> {
+        self.stream
     }
 
     /// Its queue's handle in [`Runtime::queues`].

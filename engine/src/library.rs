@@ -39,8 +39,8 @@ impl Library {
             .check_image(image)
             .map_err(|reason| on_device(Cause::BadImage(reason).into()))?;
         // SAFETY: the caller's contract.
-        let module =
-            unsafe { device.backend.load(image.to_vec(), device.number()) }.map_err(on_device)?;
+        let module = unsafe { device.backend.load(image.to_vec(), device.surroundings(&[])) }
+            .map_err(on_device)?;
         Ok(Self(Arc::new(Loaded { device: Arc::clone(device), module: Some(module) })))
     }
 
@@ -70,20 +70,20 @@ impl Library {
 
     /// Finds a kernel: for a `cpu` device, any exported function.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let id = self.module().kernel(name).ok_or_else(|| self.lacks("kernel", name))?;
+        let id = self.module().kernel(name)?.ok_or_else(|| self.lacks("kernel", name))?;
         Ok(Kernel { library: self.clone(), id })
     }
 
     /// Finds a global's device address and size.
     pub fn global(&self, name: &str) -> Result<(DeviceAddr, usize)> {
-        self.module().global(name).ok_or_else(|| self.lacks("global", name))
+        self.module().global(name)?.ok_or_else(|| self.lacks("global", name))
     }
 
     /// Its kernels and globals, by name.
-    pub fn exports(&self) -> Vec<Export> {
-        let mut exports = self.module().exports();
+    pub fn exports(&self) -> Result<Vec<Export>> {
+        let mut exports = self.module().exports()?;
         exports.sort_by(|a, b| a.name.cmp(&b.name));
-        exports
+        Ok(exports)
     }
 }
 

@@ -125,7 +125,7 @@ impl Pending {
         let spare = lock(&self.spare[device.number()]).pop();
         let lane = spare.unwrap_or_else(|| {
             Arc::new(Lane {
-                queue: Queue::new(device),
+                queue: Queue::on_workers(device),
                 started: Event::default(),
                 done: Event::default(),
             })
@@ -150,10 +150,8 @@ impl Pending {
         let InFlight { lane, began, origin, kernel } = &*operation;
         let outcome = lane.done.wait(Some((began.elapsed() / 8).min(LONGEST_POLL)));
         if outcome != Ok(false) && self.operations.remove(handle).is_ok() && outcome.is_ok() {
-            if let (Some(kernel), Ok(started), Ok(done)) =
-                (*kernel, lane.started.time(), lane.done.time())
-            {
-                self.remember(kernel, done - started);
+            if let (Some(kernel), Ok(seconds)) = (*kernel, lane.done.seconds_since(&lane.started)) {
+                self.remember(kernel, Duration::from_secs_f64(seconds));
             }
             let mut spare = lock(&self.spare[lane.queue.device().number()]);
             if spare.len() < SPARE {

@@ -1,7 +1,6 @@
 //! The set of devices, and the programs and handles that they share.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use crate::arena::{Arena, Handle, Owned};
 use crate::backend::Backend;
@@ -20,6 +19,8 @@ use crate::queue::{Busy, Event, Queue};
 pub struct Config {
     /// Bytes of wholly idle memory that each device's pool keeps for reuse.
     pub pool_limit: usize,
+    /// Whether a pool raises that limit when it has to ask again for memory that it gave back.
+    pub pool_grows: bool,
     /// Use mapped data in place on devices that share the host's memory.
     pub zero_copy: bool,
     /// Turns an item's label into its name, for messages.
@@ -28,7 +29,7 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { pool_limit: 1 << 30, zero_copy: false, describe: |_| None }
+        Self { pool_limit: 1 << 30, pool_grows: true, zero_copy: false, describe: |_| None }
     }
 }
 
@@ -45,9 +46,24 @@ pub struct Runtime {
 impl Runtime {
     /// A runtime with one device for each back end, numbered from 0.
     pub fn new(backends: Vec<Arc<dyn Backend>>, config: Config) -> Self {
-        let (registry, busy) = <(Arc<Registry>, Arc<Busy>)>::default();
+        Self::with_registry(backends, config, Arc::default())
+    }
+
+    /// The same, for programs that may have been registered already.
+    pub fn with_registry(
+        backends: Vec<Arc<dyn Backend>>,
+        config: Config,
+        registry: Arc<Registry>,
+    ) -> Self {
+        let (busy, count) = (Arc::<Busy>::default(), backends.len());
         let device = |(number, backend)| {
-            Arc::new(Device::new(number, backend, Arc::clone(&registry), Arc::clone(&busy), config))
+            Arc::new(Device::new(
+                (number, count),
+                backend,
+                Arc::clone(&registry),
+                Arc::clone(&busy),
+                config,
+            ))
         };
         Self {
             pending: Pending::new(backends.len()),
@@ -114,28 +130,18 @@ impl Runtime {
         })
     }
 
-    /// Makes a program's kernels and globals known. Each device loads it when it needs it.
-    ///
-    /// # Safety
-    /// Loading and unloading its images must be sound.
-    pub unsafe fn register(&self, program: &Arc<Program>) {
-        self.registry.add(program);
+    /// The programs that its devices load.
+    pub fn registry(&self) -> &Registry {
+        &self.registry
     }
 
-    /// Unloads a program from every device, and lets go of its images.
+    /// Unloads a program that has been removed from the registry.
     ///
     /// # Safety
     /// No construct is using its kernels or globals.
-    pub unsafe fn unregister(&self, program: &Arc<Program>) {
-        self.registry.remove(program);
+    pub unsafe fn unload(&self, program: &Arc<Program>) {
         for device in &self.devices {
             Context::with(|context| device.unload(program, context));
         }
-    }
-
-    /// From now on, devices that share the host's memory map in place, and the others refuse.
-    pub fn require_unified_memory(&self) {
-        self.registry.unified_memory.store(true, Relaxed);
-        self.registry.touch();
     }
 }

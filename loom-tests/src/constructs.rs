@@ -179,3 +179,26 @@ fn a_map_that_waits_for_a_failed_fill_fills_for_itself() {
         world.expect_references(1, &mut us);
     });
 }
+
+#[test]
+fn a_map_against_a_region_in_one_batch_sees_all_of_it_or_shares_its_entry() {
+    explore(2, || {
+        let (world, mut us) = (World::new(Device::run), Context::default());
+        world.mock.ledger().is_distant = true;
+        world.runtime.devices()[0].properties();
+        let region = |w: &World| {
+            let mut construct = Construct::default();
+            construct.items.push(Item::new(w.range, MapFlags::TO | MapFlags::FROM));
+            construct.args =
+                vec![Arg::Mapped { item: 0, base: w.range.begin() }, Arg::Value(Value::Word(1))];
+            let launch = Operation::Launch(crate::mock::INCREMENT, Geometry::default());
+            // SAFETY: the kernel keeps to our own range, and loom runs one thread at a time.
+            unsafe { w.runtime.devices()[0].run(&launch, &construct, &mut Context::default()) }
+        };
+        let outcome = race(&world, region, |w| w.run(Operation::Enter, MapFlags::TO, &mut us));
+        assert_eq!(outcome, (Ok(()), Ok(())));
+        // SAFETY: our reference keeps the copy.
+        assert_eq!(unsafe { *world.copy(&mut us).unwrap() }, 8);
+        world.expect_references(1, &mut us);
+    });
+}

@@ -15,6 +15,7 @@ pub(super) unsafe fn call(entry: HostAddr, args: &[Value]) {
     for (index, arg) in args.iter().enumerate() {
         match (w.get_mut(index), arg) {
             (Some(word), Value::Word(value)) => *word = *value,
+            (Some(_), Value::Environment) => {}
             // SAFETY: the caller's contract.
             _ => return unsafe { call_any(entry, args) },
         }
@@ -36,7 +37,8 @@ unsafe fn call_any(entry: HostAddr, args: &[Value]) {
     let (types, values): (Vec<_>, Vec<_>) = args
         .iter()
         .map(|arg| match arg {
-            Value::Word(value) => (Type::u64(), Arg::new(value)),
+            Value::Word(value) | Value::Packed(value) => (Type::u64(), Arg::new(value)),
+            Value::Environment => (Type::u64(), Arg::new(&0u64)),
             Value::F32(value) => (Type::f32(), Arg::new(value)),
             Value::F64(value) => (Type::f64(), Arg::new(value)),
         })

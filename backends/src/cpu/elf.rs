@@ -14,7 +14,6 @@ pub(super) fn check(image: &[u8]) -> Result<(), String> {
     let built_for = match header.e_machine(Le) {
         elf::EM_X86_64 if header.e_type(Le) == elf::ET_DYN => return Ok(()),
         elf::EM_X86_64 => return Err("an image is not a shared object".into()),
-        elf::EM_CUDA => "NVIDIA GPUs (nvptx64)".into(),
         elf::EM_AMDGPU => "AMD GPUs (amdgcn)".into(),
         elf::EM_AARCH64 => "AArch64".into(),
         other => format!("ELF machine {other}"),

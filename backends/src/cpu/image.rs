@@ -166,7 +166,7 @@ unsafe fn redirect_openmp(
     // The gates and `teams` point into the runtime for good.
     scopes.into_iter().for_each(|scope| _ = scope.into_raw());
     Ok(match teams {
-        _ if options.is_confined => Policy::OnWorker,
+        _ if options.cores != crate::host::cores() => Policy::OnWorker,
         Some(teams) if !sees_every_call => Policy::HandOverAtStart(teams),
         Some(teams) if calls_openmp => Policy::HandOverAtGate(teams),
         _ => Policy::OnCaller,
@@ -188,17 +188,17 @@ fn in_memory(image: &[u8]) -> io::Result<(File, PathBuf)> {
 }
 
 impl Module for Image {
-    fn kernel(&self, name: &str) -> Option<KernelId> {
-        self.kernels.get(name).map(|kernel| KernelId(HostAddr::of(kernel).0))
+    fn kernel(&self, name: &str) -> Result<Option<KernelId>> {
+        Ok(self.kernels.get(name).map(|kernel| KernelId(HostAddr::of(kernel).0)))
     }
 
-    fn global(&self, name: &str) -> Option<(DeviceAddr, usize)> {
-        self.globals.get(name).copied()
+    fn global(&self, name: &str) -> Result<Option<(DeviceAddr, usize)>> {
+        Ok(self.globals.get(name).copied())
     }
 
-    fn exports(&self) -> Vec<Export> {
+    fn exports(&self) -> Result<Vec<Export>> {
         let kernels = self.kernels.keys().map(|name| (name, None));
         let globals = self.globals.iter().map(|(name, &(_, size))| (name, Some(size)));
-        kernels.chain(globals).map(|(name, size)| Export { name: name.clone(), size }).collect()
+        Ok(kernels.chain(globals).map(|(name, size)| Export { name: name.clone(), size }).collect())
     }
 }

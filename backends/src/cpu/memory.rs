@@ -1,23 +1,16 @@
 //! The device's memory, which is more of the host's, and the commands that move bytes in it.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use davit_engine::command::Transfer;
-use davit_engine::{Axis, DeviceAddr, HostAddr, Workers};
+use davit_engine::{Axis, DeviceAddr};
 use rustix::mm::{Advice, madvise};
 
-const HUGE_PAGE: usize = 2 << 20;
-/// What one thread takes of a large copy at a time.
-const PART: usize = 1 << 20;
-/// A copy of this size would push itself out of the cache anyway.
-const BEYOND_CACHE: usize = 32 << 20;
+use crate::host::{at, copy};
 
-fn at<T>(addr: usize) -> *mut T {
-    HostAddr(addr).as_ptr()
-}
+const HUGE_PAGE: usize = 2 << 20;
 
 pub(super) fn allocate(layout: Layout) -> Option<DeviceAddr> {
     // SAFETY: the size is not zero.
@@ -40,62 +33,6 @@ pub(super) fn allocate(layout: Layout) -> Option<DeviceAddr> {
 pub(super) unsafe fn free(addr: DeviceAddr, layout: Layout) {
     // SAFETY: the caller's contract.
     unsafe { System.dealloc(at(addr.0), layout) }
-}
-
-/// # Safety
-/// Both ends are valid. They may overlap.
-#[inline]
-pub(super) unsafe fn copy(Transfer { to, from, len, .. }: Transfer) {
-    // SAFETY: the caller's contract.
-    unsafe { ptr::copy(at::<u8>(from), at(to), len) }
-}
-
-/// As [`copy`]. One core cannot fill the memory bus, so workers help with a large one.
-///
-/// # Safety
-/// As for that.
-#[inline(always)]
-pub(super) unsafe fn copy_with_help(whole: Transfer, workers: &Workers) {
-    let is_large = whole.len >= 8 * PART && whole.to.abs_diff(whole.from) >= whole.len;
-    // SAFETY: the caller's contract.
-    unsafe {
-        if is_large { copy_in_parts(whole.to, whole.from, whole.len, workers) } else { copy(whole) }
-    }
-}
-
-/// # Safety
-/// Both ends are valid, and do not overlap.
-#[inline(never)]
-unsafe fn copy_in_parts(to: usize, from: usize, len: usize, workers: &Workers) {
-    let helpers = (workers.placement().cores.count() as usize).min(8) - 1;
-    workers.share(len.div_ceil(PART), helpers, &|part| {
-        let (done, count) = (part * PART, PART.min(len - part * PART));
-        // SAFETY: the caller's contract, and the parts do not overlap.
-        unsafe {
-            let copy = if len >= BEYOND_CACHE { stream } else { ptr::copy_nonoverlapping };
-            copy(at(from + done), at(to + done), count);
-        }
-    });
-}
-
-/// Copies with non-temporal stores, which do not first read the lines that they replace.
-///
-/// # Safety
-/// As for [`ptr::copy_nonoverlapping`].
-unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
-    let head = to.align_offset(64).min(len);
-    let tail = len - (len - head) % 64;
-    // SAFETY: the caller's contract; the stores are aligned, and fenced before we return.
-    unsafe {
-        to.copy_from_nonoverlapping(from, head);
-        for line in (head..tail).step_by(64) {
-            for at in [0, 16, 32, 48].map(|offset| line + offset) {
-                _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
-            }
-        }
-        _mm_sfence();
-        to.add(tail).copy_from_nonoverlapping(from.add(tail), len - tail);
-    }
 }
 
 /// # Safety

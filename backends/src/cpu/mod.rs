@@ -10,28 +10,24 @@ mod thunks;
 use std::alloc::Layout;
 use std::ffi::CStr;
 
-use davit_engine::backend::{Module, Progress};
+use davit_engine::backend::{Desk, Module, Surroundings};
 use davit_engine::command::{Batch, Command, Transfer};
-use davit_engine::{
-    Backend, DeviceAddr, HostRange, MemoryKind, Placement, Properties, Result, Workers,
-};
-use rustix::process::{Resource, getpid, getrlimit};
-use rustix::thread::{CpuSet, sched_getaffinity};
+use davit_engine::{Backend, DeviceAddr, HostRange, MemoryKind, Properties, Result, Workers};
+use rustix::thread::CpuSet;
 
-/// The most devices that a process can have.
-pub const MAX_DEVICES: usize = 64;
+use crate::{cuda, host};
 
 /// What tells one `cpu` device from another.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Its place among the `cpu` devices.
+    /// Its place among the devices.
     pub index: usize,
-    /// The cores that its workers run on.
+    /// The cores that its workers run on. If the process has others, kernels run only there.
     pub cores: CpuSet,
-    /// Whether those are only some of the process's, so that kernels belong on the workers.
-    pub is_confined: bool,
     /// See [`Settings::libomptarget`](crate::Settings::libomptarget).
     pub libomptarget: Option<&'static CStr>,
+    /// What to tell a program that has only a GPU's image.
+    pub why_no_gpu: String,
 }
 
 /// A `cpu` device.
@@ -40,26 +36,10 @@ pub struct Cpu {
     workers: Workers,
 }
 
-/// The cores that the process may use: its first thread's.
-pub(crate) fn process_cores() -> CpuSet {
-    sched_getaffinity(Some(getpid())).unwrap_or_else(|_| {
-        // The kernel's mask is wider than a `CpuSet`; it ignores the cores that it lacks.
-        let mut all = CpuSet::new();
-        (0..CpuSet::MAX_CPU).for_each(|core| all.set(core));
-        all
-    })
-}
-
 impl Cpu {
     /// A device that has no thread and no memory yet.
     pub fn new(options: Options) -> Self {
-        // A kernel that fits the main thread's stack fits wherever else it runs.
-        let stack =
-            getrlimit(Resource::Stack).current.unwrap_or(u64::MAX).clamp(8 << 20, 256 << 20);
-        Self {
-            workers: Workers::new(Placement { cores: options.cores, stack: stack as usize }),
-            options,
-        }
+        Self { workers: host::workers(options.cores), options }
     }
 }
 
@@ -74,6 +54,9 @@ unsafe impl Backend for Cpu {
             memory: system.totalram * u64::from(system.mem_unit),
             compute_units: self.options.cores.count() as usize,
             shares_host_memory: true,
+            reaches_host_memory: true,
+            is_distant: false,
+            has_streams: false,
         }
     }
 
@@ -90,33 +73,46 @@ unsafe impl Backend for Cpu {
         unsafe { memory::free(addr, layout) }
     }
 
+    fn available_memory(&self) -> Result<u64> {
+        let system = rustix::system::sysinfo();
+        Ok((system.freeram + system.bufferram) * u64::from(system.mem_unit))
+    }
+
     /// The device reaches all host memory as it is, and takes page faults as the host does.
     unsafe fn pin(&self, range: HostRange) -> Result<DeviceAddr> {
         Ok(DeviceAddr(range.begin().0))
     }
 
     fn check_image(&self, image: &[u8]) -> Result<(), String> {
+        if cuda::is_for_nvidia(image) {
+            let why = &self.options.why_no_gpu;
+            return Err(format!("an image was built for another architecture, NVIDIA GPUs: {why}"));
+        }
         elf::check(image)
     }
 
-    unsafe fn load(&self, image: Vec<u8>, number: usize) -> Result<Box<dyn Module>> {
+    unsafe fn load(
+        &self,
+        image: Vec<u8>,
+        surroundings: Surroundings<'_>,
+    ) -> Result<Box<dyn Module>> {
         // SAFETY: the caller's contract is the same.
-        Ok(Box::new(unsafe { image::Image::load(image, number, &self.options) }?))
+        Ok(Box::new(unsafe { image::Image::load(image, surroundings.number, &self.options) }?))
     }
 
     unsafe fn copy_now(&self, copy: &Transfer) -> bool {
         // SAFETY: the caller says that the memory is valid.
-        unsafe { memory::copy_with_help(*copy, &self.workers) };
+        unsafe { host::copy_with_help(*copy, &self.workers) };
         true
     }
 
-    unsafe fn submit(&self, batch: &Batch) -> Result<Progress> {
+    unsafe fn submit(&self, batch: &Batch, _: &Desk) -> Result<()> {
         for command in &batch.commands {
             // SAFETY: the caller says that the memory is valid, and that the kernel is loaded
             // and sound to call.
             unsafe {
                 match *command {
-                    Command::Copy(transfer) => memory::copy_with_help(transfer, &self.workers),
+                    Command::Copy(transfer) => host::copy_with_help(transfer, &self.workers),
                     Command::CopyStrided(transfer, axes) => memory::copy_strided(transfer, axes),
                     Command::Fill { to, len, byte } => memory::fill(to, byte, len),
                     Command::Attach { to, value } => memory::store_pointer(to, value),
@@ -127,6 +123,6 @@ unsafe impl Backend for Cpu {
                 }
             }
         }
-        Ok(Progress::Done)
+        Ok(())
     }
 }

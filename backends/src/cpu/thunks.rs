@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use davit_engine::HostAddr;
 
-use super::MAX_DEVICES;
+use crate::MAX_DEVICES;
 
 /// Room for every entry point that OpenMP has, several times over.
 const GATES: usize = 512;

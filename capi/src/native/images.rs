@@ -163,7 +163,7 @@ pub unsafe extern "C" fn davit_image_entries(
 ) -> davit_status {
     status(|| {
         let (visit, exports) =
-            (visit.ok_or_else(|| null("visit"))?, IMAGES.get(handle(image))?.library.exports());
+            (visit.ok_or_else(|| null("visit"))?, IMAGES.get(handle(image))?.library.exports()?);
         for export in exports {
             let name = CString::new(export.name).unwrap_or_default();
             let (size, is_kernel) = (export.size.unwrap_or(0), export.size.is_none().into());

@@ -16,7 +16,7 @@ pub struct davit_interop_s;
 /// `omp_interop_t` is the same thing, and can be cast.
 pub type davit_interop = *mut davit_interop_s;
 
-/// The foreign runtime of a `cpu` device: this API. Other ids are OpenMP's `omp_ifr_` values.
+/// This API as a foreign runtime, which every device supports. Other ids are OpenMP's `omp_ifr_` values.
 pub const DAVIT_RUNTIME_NATIVE: i32 = 100;
 const _: () = assert!(DAVIT_RUNTIME_NATIVE == davit_engine::backend::Foreign::NATIVE.runtime);
 
@@ -48,6 +48,10 @@ pub struct davit_interop_info {
     pub context: *mut c_void,
     /// The object's queue, which ends with it; NULL if it has none.
     pub queue: davit_queue,
+    /// The runtime's handle of that queue, such as a `CUstream`.
+    pub stream: *mut c_void,
+    /// The runtime's number for the device, such as a `CUdevice`; -1 if it has none.
+    pub ordinal: i64,
 }
 
 /// Runs on the thread of a barrier or release, after its wait. The object is still valid.
@@ -104,6 +108,8 @@ pub unsafe extern "C" fn davit_interop_describe(
             device: HostAddr(foreign.device).as_ptr(),
             context: HostAddr(foreign.context).as_ptr(),
             queue: interop.queue_handle().map_or(std::ptr::null_mut(), opaque),
+            stream: HostAddr(interop.stream().unwrap_or(0)).as_ptr(),
+            ordinal: foreign.ordinal.unwrap_or(-1).into(),
         };
         // SAFETY: the header's contract.
         unsafe { write_struct(info, value, "info") }

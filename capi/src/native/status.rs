@@ -71,7 +71,7 @@ pub(super) fn report(error: &Error) -> davit_status {
         Cause::Aborted(_) => DAVIT_ERROR_CALLBACK,
         Cause::Unsupported(_) => DAVIT_ERROR_UNSUPPORTED,
         Cause::System { .. } | Cause::TooManyReferences { .. } => DAVIT_ERROR_SYSTEM,
-        Cause::DeviceLost(_) => DAVIT_ERROR_DEVICE_LOST,
+        Cause::DeviceLost(_) | Cause::Fault(..) => DAVIT_ERROR_DEVICE_LOST,
         _ => DAVIT_ERROR_INVALID,
     }
 }

@@ -93,7 +93,7 @@ impl Call {
                 let operation =
                     Operation::Launch(device.kernel(HostAddr::of(key), context)?, geometry);
                 if takes_environment {
-                    construct.args.push(Arg::Value(Value::Word(0)));
+                    construct.args.push(Arg::Value(Value::Environment));
                 }
                 rows.translate(Directive::Target, construct)?;
                 // SAFETY: the caller's contract.

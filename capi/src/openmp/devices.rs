@@ -51,7 +51,7 @@ pub fn visible() -> Result<&'static [Arc<Device>]> {
         Ok(OFFERED.get_or_init(|| devices))
     }
     let devices = OFFERED.get().copied().map_or_else(offer, Ok)?;
-    Ok(if registration::nothing_runs() { &[] } else { devices })
+    Ok(if registration::why_nothing_runs(devices).is_some() { &[] } else { devices })
 }
 
 /// The device that a routine's argument names; `None` for the host.
@@ -82,8 +82,10 @@ pub fn for_construct(number: i64) -> Result<Option<&'static Arc<Device>>> {
 #[cold]
 fn without_devices(number: i64) -> Result<()> {
     let names_host = number == 0;
-    match (offload_policy()?, registration::why_nothing_runs()) {
-        (Offload::Disabled, _) => Ok(()),
+    if offload_policy()? == Offload::Disabled {
+        return Ok(());
+    }
+    match (offload_policy()?, registration::why_nothing_runs(runtime()?.devices())) {
         (Offload::Mandatory, Some(reason)) => Err(reason),
         (Offload::Mandatory, None) if !names_host => Err(Error::invalid(
             "OMP_TARGET_OFFLOAD is mandatory, but DAVIT_DEVICES offers no device",

@@ -26,6 +26,7 @@ enum Type {
     Text = -5,
 }
 
+#[derive(Clone, Copy)]
 struct Property {
     name: &'static CStr,
     kind: Type,
@@ -46,9 +47,11 @@ const fn property(
 
 /// `omp_ipr_first`. OpenMP's properties are negative, and Davit's count from zero.
 const FIRST: i32 = -9;
+const DEVICE: i32 = -7;
+const CUDA_DRIVER: i32 = 2;
 const PROPERTIES: [Property; 11] = [
     property(c"targetsync", Type::Pointer, c"davit_queue", |it| {
-        it.queue_handle().map_or(0, |queue| queue.0 as usize)
+        it.stream().or(it.queue_handle().map(|queue| queue.0 as usize)).unwrap_or(0)
     }),
     property(c"device_context", Type::Pointer, c"void *", |it| it.foreign().context),
     property(c"device", Type::Pointer, c"void *", |it| it.foreign().device),
@@ -67,14 +70,37 @@ const PROPERTIES: [Property; 11] = [
 ];
 
 /// A property and its value, or the code for why there is none.
-fn find(object: *mut c_void, id: i32) -> Result<(&'static Property, usize), i32> {
+fn find(object: *mut c_void, id: i32) -> Result<(Property, usize), i32> {
     if object.is_null() {
         return Err(EMPTY);
     }
     let interop =
         guarded(|| runtime()?.interops().get(Handle(object.addr() as u64))).map_err(|_| OTHER)?;
-    let property = PROPERTIES.get(id.wrapping_sub(FIRST) as usize).ok_or(OUT_OF_RANGE)?;
+    let property = *PROPERTIES.get(id.wrapping_sub(FIRST) as usize).ok_or(OUT_OF_RANGE)?;
+    let property = if interop.foreign().ordinal.is_some() {
+        in_cuda(property, id, &interop)
+    } else {
+        property
+    };
     Ok((property, (property.read)(&interop)))
+}
+
+/// CUDA has types of its own for the handles, and its device is a number.
+fn in_cuda(property: Property, id: i32, interop: &Interop) -> Property {
+    let names = match interop.foreign().runtime {
+        CUDA_DRIVER => [c"CUstream", c"CUcontext", c"CUdevice"],
+        _ => [c"cudaStream_t", c"CUcontext", c"int"],
+    };
+    let description = names.get((id - FIRST) as usize).copied().unwrap_or(property.description);
+    match id {
+        DEVICE => Property {
+            kind: Type::Int,
+            description,
+            read: |it| it.foreign().ordinal.unwrap_or(0) as usize,
+            ..property
+        },
+        _ => Property { description, ..property },
+    }
 }
 
 fn get(object: *mut c_void, id: i32, kind: Type, code: Option<&mut i32>) -> usize {

@@ -6,11 +6,13 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use davit_engine::{Cause, Error, HostAddr, HostRange, Image, Program, Result, Role, Symbol};
+use davit_engine::{
+    Cause, Device, Error, HostAddr, HostRange, Image, Program, Result, Role, Symbol,
+};
 
 use super::abi::{self, Descriptor, Entry, OldEntry, entry, requires};
 use super::{names, or_die};
-use crate::process::runtime;
+use crate::process::{self, REGISTRY};
 
 /// The requirements that every object in a process has to agree on.
 const SHARED_REQUIREMENTS: [(u64, &str); 3] = [
@@ -19,19 +21,14 @@ const SHARED_REQUIREMENTS: [(u64, &str); 3] = [
     (requires::REVERSE_OFFLOAD, "reverse_offload"),
 ];
 
-struct Object {
-    program: Arc<Program>,
-    /// Why no device can run it.
-    problem: Option<Error>,
-}
-
 struct Objects {
-    by_descriptor: BTreeMap<usize, Object>,
+    by_descriptor: BTreeMap<usize, Arc<Program>>,
     /// The first object to state its requirements, and those.
     requirements: Option<(String, u64)>,
 }
 
-static NOTHING_RUNS: AtomicBool = AtomicBool::new(false);
+/// Whether some object is known to run on some device, or there is none.
+static SOMETHING_RUNS: AtomicBool = AtomicBool::new(true);
 
 fn objects() -> MutexGuard<'static, Objects> {
     static OBJECTS: Mutex<Objects> =
@@ -39,22 +36,30 @@ fn objects() -> MutexGuard<'static, Objects> {
     OBJECTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Whether there are registered objects, and no device can run any of them. OpenMP then has
-/// no devices: with data on a device and kernels on the host, results would be lost.
+/// Why no device can run any of the registered objects, if that is so. OpenMP then has no
+/// devices: with data on a device and kernels on the host, results would be lost.
 #[inline]
-pub fn nothing_runs() -> bool {
-    NOTHING_RUNS.load(Relaxed)
+pub fn why_nothing_runs(devices: &[Arc<Device>]) -> Option<Error> {
+    if SOMETHING_RUNS.load(Relaxed) { None } else { examine(devices) }
 }
 
-pub fn why_nothing_runs() -> Option<Error> {
-    objects().by_descriptor.values().find_map(|object| object.problem.clone())
+#[cold]
+fn examine(devices: &[Arc<Device>]) -> Option<Error> {
+    let objects = objects();
+    let pairs = objects
+        .by_descriptor
+        .values()
+        .flat_map(|program| devices.iter().map(move |device| (program, device)));
+    let refusals: Option<Vec<_>> =
+        pairs.map(|(program, device)| device.check_program(program).err()).collect();
+    let first = refusals.and_then(|refusals| refusals.into_iter().next());
+    SOMETHING_RUNS.store(first.is_none(), Relaxed);
+    first
 }
 
 impl Objects {
     fn changed(&self) {
-        let all = &self.by_descriptor;
-        NOTHING_RUNS
-            .store(!all.is_empty() && all.values().all(|object| object.problem.is_some()), Relaxed);
+        SOMETHING_RUNS.store(false, Relaxed);
     }
 
     fn require(&mut self, object: &str, bits: u64) -> Result<()> {
@@ -70,7 +75,7 @@ impl Objects {
             )));
         }
         if bits & requires::UNIFIED_SHARED_MEMORY != 0 {
-            runtime()?.require_unified_memory();
+            REGISTRY.require_unified_memory();
         }
         Ok(())
     }
@@ -181,40 +186,11 @@ unsafe fn register(descriptor: &Descriptor) -> Result<()> {
         let symbols = entries.iter().filter_map(|entry| symbol(entry, is_unified)).collect();
         Arc::new(Program::new(name, images, symbols))
     };
-    let runtime = runtime()?;
-    let refusals: Option<Vec<Error>> =
-        runtime.devices().iter().map(|device| device.check_program(&program).err()).collect();
-    let problem = refusals.and_then(|refusals| refusals.into_iter().next());
     // SAFETY: the images are part of the program that is running.
-    unsafe { runtime.register(&program) };
-    objects.by_descriptor.insert(ptr::from_ref(descriptor).addr(), Object { program, problem });
+    unsafe { REGISTRY.add(&program) };
+    objects.by_descriptor.insert(ptr::from_ref(descriptor).addr(), program);
     objects.changed();
     Ok(())
-}
-
-/// Whether we were called by `exit`, rather than by `dlclose`.
-///
-/// Objects unregister through `atexit`, which serves both. At exit their destructors, and other
-/// threads, may go on offloading, so nothing may be unloaded. Only the call stack tells.
-fn is_exiting() -> bool {
-    let mut frames = [ptr::null_mut(); 24];
-    // SAFETY: the buffer has that many elements.
-    let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as i32) };
-    let verdict = frames[..depth as usize].iter().find_map(|frame| {
-        // SAFETY: `dladdr` takes any address; a return address may be just past its function.
-        // On success the name is null or terminated.
-        unsafe {
-            let mut info: libc::Dl_info = std::mem::zeroed();
-            let is_named = libc::dladdr(frame.wrapping_byte_sub(1), &mut info) != 0
-                && !info.dli_sname.is_null();
-            match is_named.then(|| CStr::from_ptr(info.dli_sname).to_bytes())? {
-                b"exit" => Some(true),
-                b"dlclose" => Some(false),
-                _ => None,
-            }
-        }
-    });
-    verdict == Some(true)
 }
 
 versioned! {
@@ -225,16 +201,16 @@ versioned! {
 
     fn __tgt_unregister_lib(descriptor: *const Descriptor) {
         let unregister = || {
-            if is_exiting() {
+            if process::is_exiting() {
                 return Ok(());
             }
             let mut objects = objects();
-            let object = objects.by_descriptor.remove(&descriptor.addr());
+            let program = objects.by_descriptor.remove(&descriptor.addr());
             objects.changed();
             drop(objects);
-            if let Some(object) = object {
+            if let Some(program) = program {
                 // SAFETY: the object is being unloaded, so none of its constructs is running.
-                unsafe { runtime()?.unregister(&object.program) };
+                unsafe { process::unregister(&program) };
             }
             Ok(())
         };

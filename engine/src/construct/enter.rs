@@ -3,11 +3,11 @@
 use super::Run;
 use super::claim::Purpose;
 use super::describe::{Attach, MapFlags};
-use super::plan::{Claim, Plan};
+use super::plan::{Claim, Patch, Plan};
 use crate::addr::DeviceAddr;
 use crate::command::{Command, Route, Transfer};
 use crate::error::Result;
-use crate::mapping::{POINTER, Phase};
+use crate::mapping::{POINTER, Phase, User};
 
 impl Run<'_> {
     /// Maps the items. On success every claimed entry is settled.
@@ -27,9 +27,8 @@ impl Run<'_> {
         }
     }
 
-    /// What is left to do once every entry is filled.
-    #[inline(never)]
-    fn settle(&mut self) -> Result<()> {
+    /// Queues the copies into entries that were there already.
+    pub(super) fn emit_refreshes(&mut self) -> Result<()> {
         for (index, item) in self.construct.items.iter().enumerate() {
             if item.flags.contains(MapFlags::TO | MapFlags::ALWAYS)
                 && self.plan.claim_of(index).is_some_and(|claim| !claim.created)
@@ -37,6 +36,13 @@ impl Run<'_> {
                 self.copy(index, Route::ToDevice)?;
             }
         }
+        Ok(())
+    }
+
+    /// What is left to do once every entry is filled.
+    #[inline(never)]
+    fn settle(&mut self) -> Result<()> {
+        self.emit_refreshes()?;
         self.attach()?;
         self.advance_own(Phase::Settled);
         // A filled entry is never aborted, so there is no need to claim again.
@@ -47,23 +53,35 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Queues the copies of the items with `flag` whose entries we have created and not filled.
+    #[inline(always)]
+    pub(super) fn copy_new(&mut self, flag: MapFlags, route: Route) -> Result<()> {
+        for (index, item) in self.construct.items.iter().enumerate() {
+            if item.flags.contains(flag)
+                && self.plan.claim_of(index).is_some_and(Claim::is_unfilled)
+            {
+                self.copy(index, route)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn emit_fills(&mut self) -> Result<()> {
+        for claim in self.plan.claims.iter_mut().filter(|claim| claim.is_unfilled()) {
+            self.device.backend.host_mapped(claim.user.range);
+            claim.is_announced = true;
+        }
+        self.copy_new(MapFlags::TO, Route::ToDevice)
+    }
+
     /// Copies in the entries that this pass created.
     #[inline(always)]
     fn fill(&mut self) -> Result<()> {
         if !self.plan.has_created {
             return Ok(());
         }
-        for claim in self.plan.claims.iter_mut().filter(|claim| claim.is_unfilled()) {
-            self.device.backend.host_mapped(claim.user.range);
-            claim.is_announced = true;
-        }
-        for (index, item) in self.construct.items.iter().enumerate() {
-            if item.flags.contains(MapFlags::TO)
-                && self.plan.claim_of(index).is_some_and(Claim::is_unfilled)
-            {
-                self.copy(index, Route::ToDevice)?;
-            }
-        }
+        self.emit_fills()?;
         self.flush()?;
         // Another pass may find pointers to attach that this one did not.
         let is_filled = |claim: &Claim| claim.created || claim.phase >= Phase::Filled;
@@ -92,18 +110,21 @@ impl Run<'_> {
         if self.plan.patches.is_empty() {
             return self.flush();
         }
+        self.emit_patches()?;
+        self.flush()?;
+        self.note_patches();
+        Ok(())
+    }
+
+    pub(super) fn emit_patches(&mut self) -> Result<()> {
         let Plan { claims, patches, outbox, .. } = &mut *self.plan;
         let attaches = &self.construct.attaches;
-        let place = |claim: usize, attach: usize| {
-            let (entry, pointer) = (&claims[claim].user, attaches[attach].pointer.begin());
-            (entry, pointer.0 - entry.range.begin().0)
-        };
         patches.retain(|patch| {
-            let (entry, offset) = place(patch.claim, patch.attach);
+            let (entry, offset) = patch.place(claims, attaches);
             patch.is_due || entry.attachments().value(offset) != patch.value
         });
         for patch in patches.iter() {
-            let (entry, offset) = place(patch.claim, patch.attach);
+            let (entry, offset) = patch.place(claims, attaches);
             entry.attachments().mark(offset, entry.range.len());
             for command in
                 attach_commands(&attaches[patch.attach], entry.device.offset(offset), patch.value)
@@ -113,13 +134,23 @@ impl Run<'_> {
                 unsafe { self.device.emit(outbox, command)? };
             }
         }
-        // SAFETY: as for each command.
-        unsafe { self.device.flush(outbox)? };
-        for patch in patches.iter() {
-            let (entry, offset) = place(patch.claim, patch.attach);
+        Ok(())
+    }
+
+    /// Remembers the values, once they have been written.
+    pub(super) fn note_patches(&self) {
+        for patch in &self.plan.patches {
+            let (entry, offset) = patch.place(&self.plan.claims, &self.construct.attaches);
             entry.attachments().set_value(offset, patch.value);
         }
-        Ok(())
+    }
+}
+
+impl Patch {
+    /// The entry that holds the pointer, and its offset there.
+    fn place<'c>(&self, claims: &'c [Claim], attaches: &[Attach]) -> (&'c User, usize) {
+        let entry = &claims[self.claim].user;
+        (entry, attaches[self.attach].pointer.begin().0 - entry.range.begin().0)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::mapping::POINTER;
 
 impl Run<'_> {
     #[inline]
-    pub(super) fn launch(&mut self, kernel: KernelId, geometry: &Geometry) -> Result<()> {
+    pub(super) fn emit_launch(&mut self, kernel: KernelId, geometry: &Geometry) -> Result<()> {
         for private in &self.construct.privates {
             self.prepare(private)?;
         }
@@ -34,7 +34,7 @@ impl Run<'_> {
         }
         let args = 0..self.plan.outbox.batch.values.len();
         self.plan.outbox.batch.commands.push(Command::Launch { kernel, geometry: *geometry, args });
-        self.flush()
+        Ok(())
     }
 
     /// Allocates and fills a private buffer.

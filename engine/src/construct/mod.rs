@@ -12,6 +12,7 @@
 //! 5. Release every entry, copy back, and unlink those that lost their last reference.
 //!
 //! A failure before step 5 aborts the unfilled entries and gives back the counts.
+//! [`single`] and [`whole`] are shorter ways to the same result.
 
 mod claim;
 mod describe;
@@ -21,12 +22,14 @@ mod launch;
 mod plan;
 mod single;
 mod steps;
+mod whole;
 
 pub use describe::{Arg, Attach, Construct, Item, Label, MapFlags, Operation, Private, When};
 pub(crate) use plan::Plan;
+pub(crate) use whole::Contended;
 
 use crate::addr::HostRange;
-use crate::command::Route;
+use crate::command::{Geometry, KernelId, Route};
 use crate::context::Context;
 use crate::device::Device;
 use crate::error::{Result, Subject};
@@ -87,9 +90,7 @@ impl Device {
             Operation::Exit => run.claim_settled(Purpose::Exit).and_then(|()| run.exit()),
             Operation::Update => run.update(),
             Operation::Attach => run.attach_only(),
-            Operation::Launch(kernel, geometry) => {
-                run.enter().and_then(|()| run.launch(*kernel, geometry)).and_then(|()| run.exit())
-            }
+            Operation::Launch(kernel, geometry) => run.region(*kernel, geometry),
         };
         if result.is_err() {
             run.undo(matches!(operation, Operation::Enter | Operation::Launch(..)));
@@ -100,6 +101,18 @@ impl Device {
 }
 
 impl Run<'_> {
+    #[inline(always)]
+    fn region(&mut self, kernel: KernelId, geometry: &Geometry) -> Result<()> {
+        if self.device.properties().is_distant {
+            self.launch_whole(kernel, geometry)?;
+        } else {
+            self.enter()?;
+            self.emit_launch(kernel, geometry)?;
+            self.flush()?;
+        }
+        self.exit()
+    }
+
     /// Claims the entries that exist, and waits until their creators are done with them.
     #[inline(always)]
     fn claim_settled(&mut self, purpose: Purpose) -> Result<()> {

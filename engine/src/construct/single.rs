@@ -82,6 +82,7 @@ impl Device {
             return unsafe { self.try_single(operation, item, pointer, context) };
         };
         if item.flags.intersects(PLANNED)
+            || self.properties().is_distant
             || construct.args.iter().any(|arg| matches!(arg, Arg::Private(_)))
         {
             return Ok(false);

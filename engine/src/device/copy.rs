@@ -36,6 +36,7 @@ impl Device {
         std::ptr::eq(self, other)
             || self.properties().shares_host_memory
             || other.properties().shares_host_memory
+            || self.backend.reaches(&*other.backend)
     }
 
     /// The copy in this device's terms, if one end is on it and it can reach the other.
@@ -48,6 +49,8 @@ impl Device {
             (true, true) => Route::OnDevice,
             (true, false) if is_host(from) => Route::ToDevice,
             (false, true) if is_host(to) => Route::ToHost,
+            (true, false) if self.backend.reaches(&*from.device()?.backend) => Route::OnDevice,
+            (false, true) if self.backend.reaches(&*to.device()?.backend) => Route::OnDevice,
             _ => return None,
         };
         Some(Transfer { route, to: to.addr(), from: from.addr(), len })

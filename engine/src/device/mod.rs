@@ -14,15 +14,15 @@ pub use statistics::Statistics;
 pub use table::MappingInfo;
 
 use crate::addr::HostRange;
-use crate::backend::{Backend, Progress, Properties};
+use crate::backend::{Backend, Desk, Properties, Surroundings};
 use crate::command::{Batch, Command};
-use crate::construct::Label;
+use crate::construct::{Contended, Label};
 use crate::context::Context;
 use crate::error::{Result, Subject};
 use crate::mapping::Mappings;
 use crate::pool::Pool;
-use crate::program::Registry;
 use crate::program::loaded::Loaded;
+use crate::program::{Registry, Symbol};
 use crate::queue::Busy;
 use crate::roster::{Roster, Seats};
 use crate::runtime::Config;
@@ -35,7 +35,14 @@ const BATCH: usize = 256;
 #[derive(Default)]
 pub(crate) struct Outbox {
     pub batch: Batch,
-    tallies: Seats<Tally>,
+    posts: Seats<Post>,
+}
+
+/// What a device keeps for each thread that gives it commands.
+#[derive(Default)]
+struct Post {
+    tally: Tally,
+    desk: Desk,
 }
 
 impl Outbox {
@@ -48,10 +55,13 @@ impl Outbox {
 /// One accelerator. Every method may be called from any thread at any time.
 pub struct Device {
     number: usize,
+    /// How many devices its runtime has.
+    count: usize,
     properties: std::sync::OnceLock<Properties>,
     config: Config,
     pins: pins::Pins,
-    tallies: Roster<Tally>,
+    posts: Roster<Post>,
+    pub(crate) contended: Contended,
     pub(crate) busy: Arc<Busy>,
     pub(crate) mappings: Mappings,
     pub(crate) loaded: Loaded,
@@ -62,20 +72,22 @@ pub struct Device {
 
 impl Device {
     pub(crate) fn new(
-        number: usize,
+        (number, count): (usize, usize),
         backend: Arc<dyn Backend>,
         registry: Arc<Registry>,
         busy: Arc<Busy>,
         config: Config,
     ) -> Self {
-        let (properties, pins, tallies, mappings, loaded) = Default::default();
-        let pool = Pool::new(Arc::clone(&backend), config.pool_limit);
+        let (properties, pins, posts, contended, mappings, loaded) = Default::default();
+        let pool = Pool::new(Arc::clone(&backend), &config);
         Self {
             number,
+            count,
             properties,
             config,
             pins,
-            tallies,
+            posts,
+            contended,
             busy,
             mappings,
             loaded,
@@ -101,7 +113,23 @@ impl Device {
     #[inline]
     pub fn maps_in_place(&self) -> bool {
         (self.config.zero_copy || self.registry.unified_memory.load(Relaxed))
-            && self.properties().shares_host_memory
+            && self.properties().reaches_host_memory
+    }
+
+    /// Its back end, for what only that kind of device can say.
+    #[inline]
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.backend
+    }
+
+    pub(crate) fn surroundings<'a>(&self, symbols: &'a [Symbol]) -> Surroundings<'a> {
+        Surroundings { number: self.number, count: self.count, symbols }
+    }
+
+    /// Adds a command that is not run from `outbox` to the statistics.
+    #[inline(always)]
+    pub(crate) fn count(&self, command: &Command, outbox: &mut Outbox) {
+        self.posts.own(&mut outbox.posts).tally.count(command);
     }
 
     /// Does now what its first construct would: maps the globals of the registered programs.
@@ -114,6 +142,8 @@ impl Device {
     pub fn shut_down(&self) -> Result<()> {
         let result = self.synchronize();
         self.backend.workers().stop();
+        self.posts.for_each(|post| post.desk.clear());
+        self.backend.shut_down();
         self.trim();
         result
     }
@@ -136,7 +166,7 @@ impl Device {
                 && outbox.batch.commands.is_empty()
                 && self.backend.copy_now(copy)
             {
-                self.tallies.own(&mut outbox.tallies).count(&command);
+                self.count(&command, outbox);
                 return Ok(());
             }
             self.add_to_batch(outbox, command)
@@ -171,15 +201,11 @@ impl Device {
 
     /// # Safety
     /// As for [`Self::flush`].
-    unsafe fn submit(&self, Outbox { batch, tallies }: &mut Outbox) -> Result<()> {
-        let tally = self.tallies.own(tallies);
+    unsafe fn submit(&self, Outbox { batch, posts }: &mut Outbox) -> Result<()> {
+        let Post { tally, desk } = self.posts.own(posts);
         batch.commands.iter().for_each(|command| tally.count(command));
         // SAFETY: the caller's contract.
-        let result = match unsafe { self.backend.submit(batch) } {
-            Ok(Progress::Done) => Ok(()),
-            Ok(Progress::Pending(token)) => self.backend.wait(token),
-            Err(error) => Err(error),
-        };
+        let result = unsafe { self.backend.submit(batch, desk) };
         batch.commands.clear();
         batch.values.clear();
         result.map_err(|error| error.on(self.number))

@@ -57,7 +57,7 @@ impl Device {
             all.mappings += 1;
             all.mapped_bytes += mapping.range.len() as u64;
         }
-        self.tallies.for_each(|tally| {
+        self.posts.for_each(|super::Post { tally, .. }| {
             all.bytes_in += tally.bytes[Route::ToDevice as usize].load(Relaxed);
             all.bytes_out += tally.bytes[Route::ToHost as usize].load(Relaxed);
             all.launches += tally.launches.load(Relaxed);

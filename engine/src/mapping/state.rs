@@ -194,7 +194,7 @@ impl State {
     }
 
     #[inline(always)]
-    pub(super) fn users(self) -> u64 {
+    pub(crate) fn users(self) -> u64 {
         self.get(USERS)
     }
 

@@ -26,6 +26,10 @@ pub(super) struct Depot {
     idle: BTreeMap<u64, Key>,
     idle_bytes: usize,
     clock: u64,
+    /// The most idle bytes to keep.
+    limit: usize,
+    /// How many slabs of each class the limit has cost, if it may be raised to make that good.
+    evicted: Option<BTreeMap<(MemoryKind, Class), usize>>,
 }
 
 /// The mask of all the blocks in a slab.
@@ -34,11 +38,21 @@ pub(super) fn all_blocks(class: Class) -> u64 {
 }
 
 impl Depot {
+    pub fn new(limit: usize, grows: bool) -> Self {
+        Self { limit, evicted: grows.then(BTreeMap::new), ..Self::default() }
+    }
+
     /// Takes all the free blocks of one slab, so that no other thread will share its record.
     pub fn take(&mut self, kind: MemoryKind, class: Class) -> Option<(SlabRef, u64)> {
         let keys = (kind, class, DeviceAddr(0))..=(kind, class, DeviceAddr(usize::MAX));
-        let key = *self.stock.range(keys).next()?.0;
-        self.remove(key)
+        if let Some((&key, _)) = self.stock.range(keys).next() {
+            return self.remove(key);
+        }
+        // The program goes round a loop that needs more than the limit.
+        let evicted = self.evicted.as_mut()?.get_mut(&(kind, class))?;
+        *evicted = evicted.checked_sub(1)?;
+        self.limit = self.limit.saturating_add(class.slab_layout().size());
+        None
     }
 
     fn remove(&mut self, key: Key) -> Option<(SlabRef, u64)> {
@@ -63,8 +77,19 @@ impl Depot {
         }
     }
 
+    /// Gives up the idle slabs that are past the limit.
+    pub fn surplus(&mut self) -> Vec<SlabRef> {
+        let slabs = self.take_idle(self.limit);
+        if let Some(evicted) = &mut self.evicted {
+            for slab in &slabs {
+                *evicted.entry((slab.get().kind, slab.get().class)).or_default() += 1;
+            }
+        }
+        slabs
+    }
+
     /// Gives up idle slabs until no more than `limit` bytes of them remain.
-    pub fn surplus(&mut self, limit: usize) -> Vec<SlabRef> {
+    pub fn take_idle(&mut self, limit: usize) -> Vec<SlabRef> {
         let oldest = || {
             let key = *self.idle.first_key_value().filter(|_| self.idle_bytes > limit)?.1;
             Some(self.remove(key)?.0)

@@ -26,6 +26,7 @@ use crate::backend::{Backend, MemoryKind};
 use crate::error::{Cause, Result};
 use crate::mapping::Heap;
 use crate::roster::{Roster, Seats};
+use crate::runtime::Config;
 use crate::sync::{Mutex, lock, thread};
 use crate::table::Table;
 use crate::trylock::TryLock;
@@ -39,14 +40,14 @@ pub(crate) struct Pool {
     slabs: Table,
     caches: Roster<TryLock<Cache>>,
     depot: Mutex<Depot>,
-    idle_limit: usize,
     reserved: AtomicUsize,
 }
 
 impl Pool {
-    pub fn new(backend: Arc<dyn Backend>, idle_limit: usize) -> Self {
-        let (slabs, caches, depot, reserved) = Default::default();
-        Self { backend, slabs, caches, depot, idle_limit, reserved }
+    pub fn new(backend: Arc<dyn Backend>, config: &Config) -> Self {
+        let (slabs, caches, reserved) = Default::default();
+        let depot = Mutex::new(Depot::new(config.pool_limit, config.pool_grows));
+        Self { backend, slabs, caches, depot, reserved }
     }
 
     /// Bytes that the pool has from the back end, in use or not.
@@ -133,7 +134,8 @@ impl Pool {
             cache.try_with(|cache| cache.spill(put));
         }
         put(block);
-        self.release_surplus(self.idle_limit, heap);
+        let surplus = lock(&self.depot).surplus();
+        self.release(surplus, heap);
     }
 
     /// [`Self::reclaim`] and [`Self::free`].
@@ -221,13 +223,13 @@ impl Pool {
                 thread::yield_now();
             }
         });
-        self.release_surplus(0, heap);
+        let idle = lock(&self.depot).take_idle(0);
+        self.release(idle, heap);
     }
 
     #[cold]
-    fn release_surplus(&self, limit: usize, heap: &mut Heap) {
-        let surplus = lock(&self.depot).surplus(limit);
-        for slab in surplus {
+    fn release(&self, slabs: Vec<SlabRef>, heap: &mut Heap) {
+        for slab in slabs {
             let (kind, base, layout) =
                 (slab.get().kind, slab.get().base, slab.get().class.slab_layout());
             let guard = heap.pin();

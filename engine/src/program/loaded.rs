@@ -90,7 +90,7 @@ impl Device {
 
     #[cold]
     fn catch_up(&self, generation: u64, context: &mut Context) -> Result<()> {
-        if self.registry.unified_memory.load(Relaxed) && !self.properties().shares_host_memory {
+        if self.registry.unified_memory.load(Relaxed) && !self.properties().reaches_host_memory {
             let message = "the program requires unified shared memory, which this device lacks";
             return Err(Cause::Unsupported(message.into()).into());
         }
@@ -167,19 +167,19 @@ impl Device {
     /// Loads the image and finds its symbols. A symbol that the device link dropped is skipped.
     fn instantiate(&self, program: &Arc<Program>, context: &mut Context) -> Result<Instance> {
         let image = program.with_image(&*self.backend, <[u8]>::to_vec)?;
-        // SAFETY: `Runtime::register`'s caller vouches for the program's code.
-        let module = unsafe { self.backend.load(image, self.number())? };
+        // SAFETY: `Registry::add`'s caller vouches for the program's code.
+        let module = unsafe { self.backend.load(image, self.surroundings(&program.symbols))? };
         let (mut kernels, mut globals) = (Vec::new(), Vec::new());
         for symbol in &program.symbols {
             let (range, size) = match symbol.role {
                 Role::Kernel(key) => {
-                    kernels.extend(module.kernel(&symbol.name).map(|kernel| (key, kernel)));
+                    kernels.extend(module.kernel(&symbol.name)?.map(|kernel| (key, kernel)));
                     continue;
                 }
                 Role::Global(range) => (range, range.len()),
                 Role::Reference(range, _) | Role::Indirect(range) => (range, POINTER),
             };
-            let Some((mut addr, actual)) = module.global(&symbol.name) else { continue };
+            let Some((mut addr, actual)) = module.global(&symbol.name)? else { continue };
             if actual < size {
                 let (name, program) = (&symbol.name, &program.name);
                 let message =

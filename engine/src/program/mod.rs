@@ -5,7 +5,7 @@
 
 pub(crate) mod loaded;
 
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, PoisonError, RwLock};
 
@@ -55,6 +55,12 @@ impl Program {
         Self { name, images: RwLock::new(images), symbols }
     }
 
+    /// Whether any of its images passes `test`.
+    pub fn has_image(&self, mut test: impl FnMut(&[u8]) -> bool) -> bool {
+        let images = self.images.read().unwrap_or_else(PoisonError::into_inner);
+        images.iter().any(|image| test((**image).as_ref()))
+    }
+
     /// Calls `body` with the first image that `backend` accepts.
     pub(crate) fn with_image<R>(
         &self,
@@ -81,21 +87,28 @@ impl Program {
     }
 }
 
-/// The registered programs, and what they require.
+/// The registered programs, and what they require. It can be filled before there is a runtime, so
+/// that they can decide which devices there are.
 #[derive(Default)]
-pub(crate) struct Registry {
+pub struct Registry {
     programs: ArcSwap<Vec<Arc<Program>>>,
     /// Raised after each change, so that a device can tell with one load that it is current.
     generation: AtomicU64,
-    pub unified_memory: AtomicBool,
+    pub(crate) unified_memory: AtomicBool,
 }
 
 impl Registry {
-    pub fn add(&self, program: &Arc<Program>) {
+    /// Makes a program's kernels and globals known. Each device loads it when it needs it.
+    ///
+    /// # Safety
+    /// Loading and unloading its images must be sound.
+    pub unsafe fn add(&self, program: &Arc<Program>) {
         self.programs.rcu(|old| old.iter().chain([program]).cloned().collect::<Vec<_>>());
         self.touch();
     }
 
+    /// Keeps a program from being loaded, and lets go of its images.
+    /// [`Runtime::unload`](crate::Runtime::unload) then removes it from the devices that have it.
     pub fn remove(&self, program: &Arc<Program>) {
         let others = |old: &[Arc<Program>]| -> Vec<_> {
             old.iter().filter(|other| !Arc::ptr_eq(other, program)).cloned().collect()
@@ -104,15 +117,22 @@ impl Registry {
         program.images.write().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
-    pub fn touch(&self) {
+    /// From now on, devices that reach the host's memory map in place, and the others refuse.
+    pub fn require_unified_memory(&self) {
+        self.unified_memory.store(true, Relaxed);
+        self.touch();
+    }
+
+    fn touch(&self) {
         self.generation.fetch_add(1, Release);
     }
 
     #[inline]
-    pub fn generation(&self) -> u64 {
+    pub(crate) fn generation(&self) -> u64 {
         self.generation.load(Acquire)
     }
 
+    /// Those that are registered now.
     pub fn programs(&self) -> Arc<Vec<Arc<Program>>> {
         self.programs.load_full()
     }

@@ -5,12 +5,13 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use slab::Slab;
 
-use super::{Event, Queue, Shared, Step};
+use super::{Event, Queue, Shared};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::sync::{AtomicUsize, Mutex, lock};
 
-/// A queue joins before the submit that activates it returns, and leaves after its last step.
+/// A queue joins before the submit that activates it returns, and leaves once its last step
+/// is known to be done.
 #[derive(Default)]
 pub(crate) struct Busy {
     queues: Mutex<Slab<Arc<Shared>>>,
@@ -43,12 +44,7 @@ impl Busy {
     /// Drops `resource` once everything submitted so far is done. Does not wait.
     pub fn drop_later(&self, resource: impl Send + Sync + 'static) {
         let resource = Arc::new(resource);
-        for queue in self.snapshot() {
-            let mut inbox = lock(&queue.inbox);
-            if inbox.unfinished > 0 {
-                inbox.push(Step::Keep(Arc::clone(&resource) as _));
-            }
-        }
+        self.snapshot().iter().for_each(|queue| queue.keep(Arc::clone(&resource) as _));
     }
 }
 
@@ -61,7 +57,7 @@ impl Device {
             .busy
             .snapshot()
             .into_iter()
-            .map(Queue)
+            .map(Queue::of)
             .filter(|queue| std::ptr::eq(&**queue.device(), self))
         {
             if queue.is_current() {
@@ -69,8 +65,14 @@ impl Device {
             }
             let event = Event::default();
             queue.record(&event);
-            events.push(event);
+            events.push((queue, event));
         }
-        events.iter().map(Event::synchronize).collect::<Vec<_>>().into_iter().collect()
+        let wait = |(queue, event): &(Queue, Event)| {
+            let result = event.synchronize();
+            // That lets it leave the busy queues, if its stream has landed.
+            let _ = queue.query();
+            result
+        };
+        events.iter().map(wait).collect::<Vec<_>>().into_iter().collect()
     }
 }

@@ -4,9 +4,8 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
-use super::marker::Marker;
+use super::marker::{Marker, Stamp};
 use super::{Inbox, Shared, Step};
 use crate::command::{Command, Value};
 use crate::construct::{Construct, Operation};
@@ -66,8 +65,11 @@ impl Shared {
     /// The inbox is locked meanwhile, so the queue and the marker never disagree about whether
     /// the work is done.
     fn reach(&self, marker: &Marker, takes_error: bool, drain: &mut Drain) {
+        let forwards = self.streams && !takes_error && drain.error.is_none();
+        let forwarded = forwards.then(|| self.forward_record());
+        let stamp = forwarded.and_then(|stamp| stamp.map_err(|error| drain.note(Err(error))).ok());
         let mut inbox = self.settle(drain);
-        let outcome = drain.error.clone().map_or_else(|| Ok(Instant::now()), Err);
+        let outcome = drain.error.clone().map_or_else(|| Ok(stamp.unwrap_or_else(Stamp::now)), Err);
         if takes_error {
             (inbox.error, drain.error) = (None, None);
         }
@@ -82,7 +84,15 @@ impl Shared {
             if !matches!(step, Step::Command(_)) {
                 self.flush(drain);
             }
+            if !matches!(step, Step::Command(_) | Step::Record(_) | Step::Wait(_)) {
+                drain.note(self.land());
+            }
             match step {
+                Step::Command(_) if drain.error.is_some() => {}
+                Step::Command(command) if self.streams => {
+                    let result = self.forward_command(&command, &drain.values, &mut drain.outbox);
+                    drain.note(result);
+                }
                 Step::Command(command) => drain.add(command),
                 Step::Construct(mut job) => {
                     if drain.error.is_none() {
@@ -106,7 +116,13 @@ impl Shared {
                         self.settle(drain).worker = None;
                         return false;
                     };
-                    drain.note(outcome.map(drop));
+                    drain.note(outcome.and_then(|stamp| {
+                        if self.forward_wait(&stamp)? {
+                            Ok(())
+                        } else {
+                            stamp.is_done(true).map(drop)
+                        }
+                    }));
                 }
                 Step::Record(ref marker) | Step::Report(ref marker) => {
                     drain.done += 1;
@@ -174,9 +190,10 @@ impl Shared {
     }
 
     /// Makes the queue idle (rule 2).
-    fn retire(&self, inbox: &mut Inbox, drain: &mut Drain) {
+    fn retire(self: &Arc<Self>, inbox: &mut Inbox, drain: &mut Drain) {
         inbox.worker = None;
-        inbox.active.take().inspect(|&key| self.device.busy.leave(key));
+        inbox.is_active = false;
+        self.update_busy(inbox);
         inbox.spare.truncate(ROOM);
         [&mut inbox.steps, &mut drain.steps].into_iter().for_each(|steps| steps.shrink_to(ROOM));
         [&mut inbox.values, &mut drain.values]
@@ -200,9 +217,6 @@ impl Drain {
     }
 
     fn add(&mut self, mut command: Command) {
-        if self.error.is_some() {
-            return;
-        }
         let batch = &mut self.outbox.batch;
         if let Command::Launch { args, .. } = &mut command {
             let first = batch.values.len();

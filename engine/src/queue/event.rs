@@ -1,9 +1,9 @@
 //! Events: named points in queues.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::marker::{Marker, Markers};
+use super::marker::{Marker, Markers, Stamp};
 use super::{Queue, Step};
 use crate::error::{Cause, Error, Result};
 use crate::sync::{Mutex, lock};
@@ -24,7 +24,9 @@ impl Event {
 
     /// Whether that work is done, or the error if it failed.
     pub fn query(&self) -> Result<bool> {
-        self.marker().map_or(Ok(true), |marker| Ok(marker.outcome().transpose()?.is_some()))
+        self.marker().map_or(Ok(true), |marker| {
+            marker.outcome().map_or(Ok(false), |stamp| stamp?.is_done(false))
+        })
     }
 
     /// Waits for that work, and returns its error.
@@ -34,20 +36,29 @@ impl Event {
 
     /// As [`Self::query`], after waiting for up to about `limit`.
     pub fn wait(&self, limit: Option<Duration>) -> Result<bool> {
-        self.marker().map_or(Ok(true), |marker| Ok(marker.wait(limit).transpose()?.is_some()))
+        self.marker().map_or(Ok(true), |marker| {
+            marker.wait(limit).map_or(Ok(false), |stamp| stamp?.is_done(limit.is_none()))
+        })
     }
 
-    /// When its queue reached it.
-    pub fn time(&self) -> Result<Instant> {
+    fn stamp(&self) -> Result<Stamp> {
         let marker =
             self.marker().ok_or_else(|| Error::invalid("the event has never been recorded"))?;
-        marker.outcome().unwrap_or_else(|| Err(Cause::NotReady.into()))
+        let stamp = marker.outcome().ok_or(Cause::NotReady)??;
+        if stamp.is_done(false)? { Ok(stamp) } else { Err(Cause::NotReady.into()) }
     }
 
-    /// The seconds from `start` to this event; negative if this came first.
+    /// The seconds from `start` to this event; negative if this came first. A device with streams
+    /// has its own clock, so its events can be compared only with each other.
     pub fn seconds_since(&self, start: &Self) -> Result<f64> {
-        let (start, end) = (start.time()?, self.time()?);
-        Ok((end - start).as_secs_f64() - (start - end).as_secs_f64())
+        let seconds = match (start.stamp()?, self.stamp()?) {
+            (Stamp::Time(start), Stamp::Time(end)) => {
+                Some((end - start).as_secs_f64() - (start - end).as_secs_f64())
+            }
+            (Stamp::Signal(start), Stamp::Signal(end)) => end.seconds_since(&*start)?,
+            _ => None,
+        };
+        seconds.ok_or_else(|| Error::invalid("the events were timed by different devices' clocks"))
     }
 }
 
@@ -82,6 +93,6 @@ impl Queue {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.0.reach(Ok(Instant::now())).iter().for_each(super::Shared::start);
+        self.0.reach(Ok(Stamp::now())).iter().for_each(super::Shared::start);
     }
 }

@@ -7,12 +7,37 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::Shared;
+use crate::backend::Signal;
 use crate::error::Result;
 use crate::latch::Latch;
 use crate::sync::{Mutex, lock};
 
 /// The queues that were waiting for a marker. Whoever reached it resumes them, with no lock held.
 pub(super) type Parked = SmallVec<[Arc<Shared>; 2]>;
+
+/// What a marker that has been reached stands for.
+#[derive(Clone)]
+pub(super) enum Stamp {
+    /// Work that was done by this time.
+    Time(Instant),
+    /// Work that a stream has, and may not have done yet.
+    Signal(Arc<dyn Signal>),
+}
+
+impl Stamp {
+    pub fn now() -> Self {
+        Self::Time(Instant::now())
+    }
+
+    /// Whether the work is done, after waiting for it if the caller is patient.
+    pub fn is_done(&self, is_patient: bool) -> Result<bool> {
+        match self {
+            Self::Time(_) => Ok(true),
+            Self::Signal(signal) if is_patient => signal.synchronize().map(|()| true),
+            Self::Signal(signal) => signal.query(),
+        }
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Marker {
@@ -23,14 +48,14 @@ pub(super) struct Marker {
 
 #[derive(Default)]
 struct State {
-    /// When it was reached, or what failed before it.
-    outcome: Option<Result<Instant>>,
+    /// What it stands for, or what failed before it.
+    outcome: Option<Result<Stamp>>,
     parked: Parked,
 }
 
 impl Marker {
     #[must_use]
-    pub fn reach(&self, outcome: Result<Instant>) -> Parked {
+    pub fn reach(&self, outcome: Result<Stamp>) -> Parked {
         let mut state = lock(&self.state);
         state.outcome = Some(outcome);
         self.latch.open();
@@ -38,7 +63,7 @@ impl Marker {
     }
 
     /// The outcome; or else `None`, and `queue` is resumed when there is one.
-    pub fn outcome_or_park(&self, queue: &Arc<Shared>) -> Option<Result<Instant>> {
+    pub fn outcome_or_park(&self, queue: &Arc<Shared>) -> Option<Result<Stamp>> {
         let mut state = lock(&self.state);
         if state.outcome.is_none() {
             state.parked.push(Arc::clone(queue));
@@ -46,12 +71,12 @@ impl Marker {
         state.outcome.clone()
     }
 
-    pub fn outcome(&self) -> Option<Result<Instant>> {
+    pub fn outcome(&self) -> Option<Result<Stamp>> {
         self.latch.is_open().then(|| lock(&self.state).outcome.clone()).flatten()
     }
 
     /// Waits for the outcome, but not for much longer than `limit`.
-    pub fn wait(&self, limit: Option<Duration>) -> Option<Result<Instant>> {
+    pub fn wait(&self, limit: Option<Duration>) -> Option<Result<Stamp>> {
         self.latch.wait(limit);
         self.outcome()
     }

@@ -8,17 +8,20 @@
 //!    active, and whoever reaches the marker starts it again.
 //! 4. After a failure, commands are skipped. Events and callbacks get the error instead. A
 //!    synchronize takes the error, and the commands behind it run.
+//! 5. On a device with streams of its own, most steps are only passed on to one ([`flow`]).
 //!
 //! Lock order: an event, a queue's drain, its inbox, then a marker or the list of busy queues.
 
 mod busy;
 mod drain;
 mod event;
+mod flow;
 mod marker;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use busy::Busy;
 pub use event::{Event, Hold};
@@ -28,21 +31,25 @@ use self::marker::{Marker, Markers};
 use crate::addr::DeviceAddr;
 use crate::command::{Axis, Command, Value};
 use crate::construct::{Arg, Construct, Operation};
-use crate::device::{Device, Place};
+use crate::device::{Device, Outbox, Place};
 use crate::error::{Error, Result};
 use crate::strided;
-use crate::sync::{self, Mutex, Padded, lock};
+use crate::sync::{self, Mutex, MutexGuard, Padded, lock};
 
 /// Runs commands one after another, and beside those of every other queue. Any thread may
 /// submit to it, and submitting never waits for work. Clones are the same queue. Work that is
 /// pending when the last is dropped still runs.
 ///
 /// [`Queue::scope`] offers the `unsafe` methods safely.
-#[derive(Clone)]
 pub struct Queue(Arc<Shared>);
 
 struct Shared {
     device: Arc<Device>,
+    /// Whether it forwards to a stream, which is opened at its first use.
+    streams: bool,
+    flow: OnceLock<flow::Flow>,
+    /// How many [`Queue`]s there are.
+    clones: AtomicUsize,
     inbox: Mutex<Inbox>,
     /// Raised when the inbox stops being empty, for a worker that lingers. Only a hint.
     has_mail: Padded<AtomicBool>,
@@ -70,8 +77,11 @@ struct Inbox {
     values: Vec<Value>,
     /// Steps that are here, or that the worker has not yet said are done.
     unfinished: usize,
-    /// Its key among the busy queues, while it is active.
-    active: Option<usize>,
+    is_active: bool,
+    /// Its key among the busy queues, while it is active or its stream has not landed.
+    key: Option<usize>,
+    /// Counts the commands that submitters forward.
+    outbox: Outbox,
     /// The thread that is draining it.
     worker: Option<usize>,
     /// Times that the worker has emptied it since the last record or synchronize.
@@ -97,14 +107,37 @@ impl Shared {
         let mut inbox = lock(&self.inbox);
         let was_empty = inbox.steps.is_empty();
         fill(&mut inbox);
+        if self.streams && !inbox.is_active {
+            self.forward_now(&mut inbox);
+        }
         if was_empty {
             self.has_mail.0.store(true, Relaxed);
         }
-        let activates = inbox.active.is_none() && inbox.unfinished > 0;
-        if activates {
-            inbox.active = Some(self.device.busy.join(self));
+        let activates = !inbox.is_active && inbox.unfinished > 0;
+        if !inbox.is_active {
+            inbox.is_active = activates;
+            self.update_busy(&mut inbox);
         }
         activates
+    }
+
+    /// Joins or leaves the busy queues, as its state calls for.
+    fn update_busy(self: &Arc<Self>, inbox: &mut Inbox) {
+        if inbox.is_active || self.flow.get().is_some_and(|flow| !flow.has_landed()) {
+            inbox.key.get_or_insert_with(|| self.device.busy.join(self));
+        } else if let Some(key) = inbox.key.take() {
+            self.device.busy.leave(key);
+        }
+    }
+
+    /// Takes in what the stream of an idle queue has reported.
+    fn hear(self: &Arc<Self>, report: Result<()>) -> MutexGuard<'_, Inbox> {
+        let mut inbox = lock(&self.inbox);
+        if let Err(error) = report {
+            inbox.error.get_or_insert(error);
+        }
+        self.update_busy(&mut inbox);
+        inbox
     }
 
     #[inline]
@@ -119,17 +152,68 @@ impl Shared {
         self.start_if(self.append(fill));
     }
 
+    /// Holds on to `resource` until the work that is in the queue, if any, is done.
+    fn keep(self: &Arc<Self>, resource: Arc<dyn Send + Sync>) {
+        self.submit_with(|inbox| {
+            let landed = if inbox.unfinished > 0 { Ok(false) } else { self.poll() };
+            match landed {
+                Ok(false) => inbox.push(Step::Keep(Arc::clone(&resource))),
+                Ok(true) => {}
+                Err(error) => _ = inbox.error.get_or_insert(error),
+            }
+        });
+    }
+
     #[inline]
     fn submit(self: &Arc<Self>, step: Step) {
         self.submit_with(|inbox| inbox.push(step));
     }
 }
 
+impl Clone for Queue {
+    fn clone(&self) -> Self {
+        Self::of(Arc::clone(&self.0))
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // Nobody else would see its stream land.
+        if self.0.clones.fetch_sub(1, AcqRel) == 1 && self.0.streams {
+            self.0.keep(Arc::new(()));
+        }
+    }
+}
+
 impl Queue {
     /// A new queue. It has no thread of its own, and costs only memory while it is idle.
     pub fn new(device: &Arc<Device>) -> Self {
-        let (inbox, has_mail, is_awaited, drain) = Default::default();
-        Self(Arc::new(Shared { device: Arc::clone(device), inbox, has_mail, is_awaited, drain }))
+        Self::with(device, device.properties().has_streams)
+    }
+
+    /// A queue for whole constructs, which would gain nothing from a stream.
+    pub fn on_workers(device: &Arc<Device>) -> Self {
+        Self::with(device, false)
+    }
+
+    fn with(device: &Arc<Device>, streams: bool) -> Self {
+        let (flow, clones, inbox, has_mail, is_awaited, drain) = Default::default();
+        let device = Arc::clone(device);
+        Self::of(Arc::new(Shared {
+            device,
+            streams,
+            flow,
+            clones,
+            inbox,
+            has_mail,
+            is_awaited,
+            drain,
+        }))
+    }
+
+    fn of(shared: Arc<Shared>) -> Self {
+        shared.clones.fetch_add(1, Relaxed);
+        Self(shared)
     }
 
     /// The device whose workers drain it.
@@ -150,8 +234,18 @@ impl Queue {
 
     /// Whether all its work is done. An error stays to be reported by [`Self::synchronize`].
     pub fn query(&self) -> Result<bool> {
-        let inbox = lock(&self.0.inbox);
-        if inbox.unfinished > 0 { Ok(false) } else { inbox.error.clone().map_or(Ok(true), Err) }
+        let mut inbox = lock(&self.0.inbox);
+        if inbox.unfinished > 0 {
+            return Ok(false);
+        }
+        if self.0.streams {
+            drop(inbox);
+            match self.0.poll() {
+                Ok(false) => return Ok(false),
+                over => inbox = self.0.hear(over.map(drop)),
+            }
+        }
+        inbox.error.clone().map_or(Ok(true), Err)
     }
 
     /// Waits for the work submitted so far. Returns the first failure since the last call,
@@ -160,6 +254,10 @@ impl Queue {
         let mut inbox = lock(&self.0.inbox);
         inbox.streak = 0;
         if inbox.unfinished == 0 {
+            if self.0.streams {
+                drop(inbox);
+                inbox = self.0.hear(self.0.land());
+            }
             return inbox.error.take().map_or(Ok(()), Err);
         }
         if self.is_draining(&inbox) {

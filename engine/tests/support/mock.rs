@@ -3,7 +3,7 @@
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use davit_engine::backend::{Module, Progress};
+use davit_engine::backend::{Desk, Module, Surroundings};
 use davit_engine::command::{Batch, Command};
 use davit_engine::*;
 
@@ -18,6 +18,10 @@ pub struct Ledger {
     pub capacity: usize,
     /// Batches to run before one fails.
     pub fails_after: Option<usize>,
+    /// Whether regions go as one batch. Set it before the device is used.
+    pub is_distant: bool,
+    /// Batches so far.
+    pub batches: usize,
     /// The ranges reported mapped, and not yet unmapped.
     pub mapped: Vec<HostRange>,
     /// The device's memory under loom.
@@ -70,6 +74,9 @@ unsafe impl Backend for Mock {
             memory: 0,
             compute_units: 1,
             shares_host_memory: false,
+            reaches_host_memory: false,
+            is_distant: self.ledger().is_distant,
+            has_streams: false,
         }
     }
 
@@ -104,6 +111,11 @@ unsafe impl Backend for Mock {
         }
     }
 
+    fn available_memory(&self) -> Result<u64> {
+        let ledger = self.ledger();
+        Ok((ledger.capacity - ledger.allocated) as u64)
+    }
+
     unsafe fn pin(&self, range: HostRange) -> Result<DeviceAddr> {
         Ok(DeviceAddr(range.begin().0))
     }
@@ -112,12 +124,13 @@ unsafe impl Backend for Mock {
         Err("the mock runs no image".into())
     }
 
-    unsafe fn load(&self, _: Vec<u8>, _: usize) -> Result<Box<dyn Module>> {
+    unsafe fn load(&self, _: Vec<u8>, _: Surroundings<'_>) -> Result<Box<dyn Module>> {
         unreachable!("no image passes the check")
     }
 
-    unsafe fn submit(&self, batch: &Batch) -> Result<Progress> {
+    unsafe fn submit(&self, batch: &Batch, _: &Desk) -> Result<()> {
         let mut ledger = self.ledger();
+        ledger.batches += 1;
         if let Some(left) = ledger.fails_after {
             ledger.fails_after = left.checked_sub(1);
             if left == 0 {
@@ -154,8 +167,7 @@ unsafe impl Backend for Mock {
                 }
             }
         }
-        // As a device with a real queue would answer.
-        Ok(Progress::Pending(0))
+        Ok(())
     }
 
     fn host_mapped(&self, range: HostRange) {

@@ -159,6 +159,7 @@ fn clause(&(begin, len, bits): &(u8, u8, u8)) -> Clause {
 /// Panics if the engine ever disagrees with the rules.
 pub fn check(steps: &[Step]) {
     let mock = Mock::new();
+    mock.ledger().is_distant = steps.len() % 2 == 1;
     let runtime = mock.runtime();
     let device = &runtime.devices()[0];
     let mut host = [0u8; BYTES];

@@ -1,0 +1,209 @@
+//! Lists of devices, and the back ends that they stand for.
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use davit_engine::{Backend, Registry};
+use rustix::thread::CpuSet;
+
+use crate::cpu::{self, Cpu};
+use crate::cuda::{self, Cuda};
+use crate::{MAX_DEVICES, Settings, host};
+
+/// As many as LLVM offers, since programs and test suites have come to expect that.
+const USUAL_CPUS: usize = 4;
+
+/// The devices to offer, in order: `cpu:2,cuda`, `cpu@0-7,cpu@8-15+24-31`, `cuda@1+3`, or `none`.
+/// The default is the GPUs that can run the program, or else four `cpu` devices.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DeviceList(Option<Vec<Group>>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Cpu,
+    Cuda,
+}
+
+/// `KIND:COUNT@PLACES`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Group {
+    kind: Kind,
+    count: Option<usize>,
+    /// The cores of each device, or the GPUs' numbers; empty for all that the process has.
+    places: Vec<RangeInclusive<usize>>,
+}
+
+fn too_many() -> String {
+    format!("there can be at most {MAX_DEVICES} devices")
+}
+
+impl FromStr for Group {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (text, places) = text.split_once('@').map_or((text, None), |(a, b)| (a, Some(b)));
+        let (kind, count) = text.split_once(':').map_or((text, None), |(a, b)| (a, Some(b.trim())));
+        let kind = match kind.trim().to_ascii_lowercase().as_str() {
+            "cpu" => Kind::Cpu,
+            "cuda" => Kind::Cuda,
+            _ => {
+                return Err(format!(
+                    "there is no kind of device called '{}'; try 'cpu:2' or 'cuda'",
+                    kind.trim()
+                ));
+            }
+        };
+        let count = count.map(|count| {
+            count.parse().map_err(|_| format!("'{count}' is not a number of devices"))
+        });
+        let places = places.into_iter().flat_map(|places| places.split('+')).map(parse_range);
+        Ok(Self { kind, count: count.transpose()?, places: places.collect::<Result<_, _>>()? })
+    }
+}
+
+fn parse_range(text: &str) -> Result<RangeInclusive<usize>, String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first), Ok(last)) if first <= last && last < CpuSet::MAX_CPU => Ok(first..=last),
+        _ => Err(format!(
+            "'{}' is not a core or a GPU, nor a range of them such as 0-7",
+            text.trim()
+        )),
+    }
+}
+
+impl FromStr for DeviceList {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("none") {
+            return Ok(Self(Some(Vec::new())));
+        }
+        let groups = text.split(',').filter(|group| !group.trim().is_empty()).map(str::parse);
+        let groups: Vec<Group> = groups.collect::<Result<_, _>>()?;
+        match groups.iter().fold(0usize, |sum, group| sum.saturating_add(group.count.unwrap_or(1)))
+        {
+            0 => Err("it names no device; say 'none' to run without any".into()),
+            1..=MAX_DEVICES => Ok(Self(Some(groups))),
+            _ => Err(too_many()),
+        }
+    }
+}
+
+impl Group {
+    fn cores(&self) -> Result<CpuSet, String> {
+        let allowed = host::cores();
+        let mut cores = if self.places.is_empty() { allowed } else { CpuSet::new() };
+        let wanted = self.places.iter().flat_map(Clone::clone);
+        wanted.filter(|&core| allowed.is_set(core)).for_each(|core| cores.set(core));
+        if cores.count() == 0 {
+            return Err("none of a device's cores is in the process's affinity mask".into());
+        }
+        Ok(cores)
+    }
+
+    fn gpus(&self, options: cuda::Options) -> Result<Vec<Cuda>, String> {
+        let mut ordinals: Vec<_> = match self.places[..] {
+            [] => (0..Cuda::count()?).collect(),
+            _ => self.places.iter().flat_map(Clone::clone).collect(),
+        };
+        if let Some(count) = self.count {
+            if count > ordinals.len() {
+                return Err(format!("it asks for {count} GPUs out of {}", ordinals.len()));
+            }
+            ordinals.truncate(count);
+        }
+        ordinals.into_iter().map(|ordinal| Cuda::new(ordinal, options)).collect()
+    }
+}
+
+/// The GPUs that can run some of the programs. Only an image for one loads the driver.
+fn gpus_for(registry: &Registry, options: cuda::Options) -> Result<Vec<Cuda>, String> {
+    let programs = registry.programs();
+    let wanting: Vec<_> =
+        programs.iter().filter(|program| program.has_image(cuda::is_for_nvidia)).collect();
+    if wanting.is_empty() {
+        return Err("no GPU was wanted when the devices were chosen. Set DAVIT_DEVICES=cuda".into());
+    }
+    let (mut gpus, mut refusal) =
+        (Group { kind: Kind::Cuda, count: None, places: Vec::new() }.gpus(options)?, String::new());
+    gpus.retain(|gpu| {
+        let mut runs = |image: &[u8]| {
+            cuda::is_for_nvidia(image)
+                && gpu.check_image(image).map_err(|why| refusal = why).is_ok()
+        };
+        wanting.iter().any(|program| program.has_image(&mut runs))
+    });
+    if gpus.is_empty() { Err(refusal) } else { Ok(gpus) }
+}
+
+impl DeviceList {
+    /// Whether it leaves the choice to the program's images.
+    pub fn is_automatic(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub(crate) fn backends(
+        &self,
+        settings: &Settings,
+        registry: &Registry,
+    ) -> Result<Vec<Arc<dyn Backend>>, String> {
+        let shared =
+            |gpus: Vec<Cuda>| gpus.into_iter().map(|gpu| Arc::new(gpu) as Arc<dyn Backend>);
+        let usual = [Group { kind: Kind::Cpu, count: Some(USUAL_CPUS), places: Vec::new() }];
+        let (groups, why_no_gpu) = match &self.0 {
+            Some(groups) => (&groups[..], "choose a `cuda` device, with DAVIT_DEVICES=cuda".into()),
+            None => match gpus_for(registry, settings.cuda) {
+                Ok(gpus) => return Ok(shared(gpus).take(MAX_DEVICES).collect()),
+                Err(why) => (&usual[..], why),
+            },
+        };
+        let mut backends = Vec::new();
+        for group in groups {
+            match group.kind {
+                Kind::Cuda => backends.extend(shared(group.gpus(settings.cuda)?)),
+                Kind::Cpu => {
+                    for _ in 0..group.count.unwrap_or(1) {
+                        backends.push(Arc::new(Cpu::new(cpu::Options {
+                            index: backends.len(),
+                            cores: group.cores()?,
+                            libomptarget: settings.libomptarget,
+                            why_no_gpu: why_no_gpu.clone(),
+                        })));
+                    }
+                }
+            }
+        }
+        if backends.len() > MAX_DEVICES { Err(too_many()) } else { Ok(backends) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn device_lists_are_read_as_people_type_them() {
+        let parse = |text: &str| text.parse::<DeviceList>().map(|list| list.0.unwrap());
+        let group = |kind, count, places: &[_]| Group { kind, count, places: places.to_vec() };
+        assert_eq!(
+            parse(" CPU : 2 , Cuda ,"),
+            Ok(vec![group(Kind::Cpu, Some(2), &[]), group(Kind::Cuda, None, &[])])
+        );
+        assert_eq!(parse("cpu:2 @ 0-3 + 8"), Ok(vec![group(Kind::Cpu, Some(2), &[0..=3, 8..=8])]));
+        assert_eq!(parse(" None "), Ok(vec![]));
+        for (text, blamed) in [
+            ("gpu", "'gpu'"),
+            ("cpu:-1", "'-1'"),
+            ("cpu:", "''"),
+            ("cpu:0", "no device"),
+            ("cpu:64,cuda", "at most 64"),
+            ("cpu:18446744073709551615,cpu", "at most 64"),
+            ("cpu@3-1", "'3-1'"),
+            ("cuda@99999", "'99999'"),
+        ] {
+            assert!(parse(text).unwrap_err().contains(blamed), "{text}");
+        }
+    }
+}

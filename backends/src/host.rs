@@ -1,0 +1,92 @@
+//! What every kind of device uses of the host: its cores, and copies within its memory.
+
+use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+use std::ptr;
+
+use davit_engine::command::Transfer;
+use davit_engine::{HostAddr, Placement, Workers};
+use rustix::process::{Resource, getpid, getrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+/// What one thread takes of a large copy at a time.
+const PART: usize = 1 << 20;
+/// The smallest copy that workers help with.
+pub(crate) const LARGE: usize = 8 * PART;
+/// A copy of this size would push itself out of the cache anyway.
+const BEYOND_CACHE: usize = 32 << 20;
+
+/// The cores that the process may use: its first thread's.
+pub(crate) fn cores() -> CpuSet {
+    sched_getaffinity(Some(getpid())).unwrap_or_else(|_| {
+        // The kernel's mask is wider than a `CpuSet`; it ignores the cores that it lacks.
+        let mut all = CpuSet::new();
+        (0..CpuSet::MAX_CPU).for_each(|core| all.set(core));
+        all
+    })
+}
+
+/// Workers on those cores. Code that fits the main thread's stack fits theirs.
+pub(crate) fn workers(cores: CpuSet) -> Workers {
+    let stack = getrlimit(Resource::Stack).current.unwrap_or(u64::MAX).clamp(8 << 20, 256 << 20);
+    Workers::new(Placement { cores, stack: stack as usize })
+}
+
+pub(crate) fn at<T>(addr: usize) -> *mut T {
+    HostAddr(addr).as_ptr()
+}
+
+/// # Safety
+/// Both ends are valid. They may overlap.
+#[inline]
+pub(crate) unsafe fn copy(Transfer { to, from, len, .. }: Transfer) {
+    // SAFETY: the caller's contract.
+    unsafe { ptr::copy(at::<u8>(from), at(to), len) }
+}
+
+/// As [`copy`]. One core cannot fill the memory bus, so workers help with a large one.
+///
+/// # Safety
+/// As for that.
+#[inline(always)]
+pub(crate) unsafe fn copy_with_help(whole: Transfer, workers: &Workers) {
+    let is_large = whole.len >= LARGE && whole.to.abs_diff(whole.from) >= whole.len;
+    // SAFETY: the caller's contract.
+    unsafe {
+        if is_large { copy_in_parts(whole.to, whole.from, whole.len, workers) } else { copy(whole) }
+    }
+}
+
+/// # Safety
+/// Both ends are valid, and do not overlap.
+#[inline(never)]
+unsafe fn copy_in_parts(to: usize, from: usize, len: usize, workers: &Workers) {
+    let helpers = (workers.placement().cores.count() as usize).min(8) - 1;
+    workers.share(len.div_ceil(PART), helpers, &|part| {
+        let (done, count) = (part * PART, PART.min(len - part * PART));
+        // SAFETY: the caller's contract, and the parts do not overlap.
+        unsafe {
+            let copy = if len >= BEYOND_CACHE { stream } else { ptr::copy_nonoverlapping };
+            copy(at(from + done), at(to + done), count);
+        }
+    });
+}
+
+/// Copies with non-temporal stores, which do not first read the lines that they replace.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
+    let head = to.align_offset(64).min(len);
+    let tail = len - (len - head) % 64;
+    // SAFETY: the caller's contract; the stores are aligned, and fenced before we return.
+    unsafe {
+        to.copy_from_nonoverlapping(from, head);
+        for line in (head..tail).step_by(64) {
+            for at in [0, 16, 32, 48].map(|offset| line + offset) {
+                _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
+            }
+        }
+        _mm_sfence();
+        to.add(tail).copy_from_nonoverlapping(from.add(tail), len - tail);
+    }
+}

@@ -1,0 +1,41 @@
+//! What messages call a kernel.
+
+fn demangle(symbol: &str) -> String {
+    let plain = cpp_demangle::Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"));
+    let plain = plain.and_then(|symbol| symbol.demangle().ok());
+    plain.as_deref().unwrap_or(symbol).escape_debug().to_string()
+}
+
+/// The function and line in `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE`, which may have a count too.
+fn region(symbol: &str) -> Option<(&str, u32)> {
+    let (function, line) =
+        symbol.strip_prefix("__omp_offloading_")?.splitn(3, '_').nth(2)?.rsplit_once("_l")?;
+    Some((function, line.split('_').next()?.parse().ok()?))
+}
+
+/// Such as `the kernel 'scale(float*)'`, or `the target region at line 12 in main (SYMBOL)`.
+pub(crate) fn title(symbol: &str) -> String {
+    match region(symbol) {
+        Some((function, line)) => format!(
+            "the target region at line {line} in {} ({})",
+            demangle(function),
+            symbol.escape_debug()
+        ),
+        None => format!("the kernel '{}'", demangle(symbol)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_title_has_the_source_s_names() {
+        assert_eq!(title("_Z5scalePf"), "the kernel 'scale(float*)'");
+        assert_eq!(title("f\n"), "the kernel 'f\\n'");
+        assert!(
+            title("__omp_offloading_fe00_9a_on_line_l12_1")
+                .starts_with("the target region at line 12 in on_line (")
+        );
+    }
+}

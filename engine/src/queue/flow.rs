@@ -1,0 +1,153 @@
+//! A queue that is also one of its device's own streams.
+//!
+//! Commands, records and waits are *forwarded* to the stream, and count as finished from then on.
+//! While the queue is idle the submitter does that itself, so no worker is involved. A step that
+//! needs the host goes to a worker, which first waits for the stream to *land*; the steps behind
+//! it are forwarded by that worker. The queue stays among the busy ones until it is seen to land.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::marker::Stamp;
+use super::{Inbox, Queue, Shared, Step};
+use crate::backend::Stream;
+use crate::command::{Command, Value};
+use crate::error::{Error, Result};
+use crate::sync::lock;
+
+pub(super) struct Flow {
+    stream: Box<dyn Stream>,
+    /// Steps that have been forwarded, and how many of them are known to be done.
+    forwarded: AtomicU64,
+    landed: AtomicU64,
+    /// A library has the stream's handle, and adds work that we do not see.
+    is_shared: AtomicBool,
+}
+
+impl Flow {
+    pub fn has_landed(&self) -> bool {
+        self.landed.load(Acquire) >= self.forwarded.load(Acquire)
+    }
+
+    /// Whether `check` finds the stream done. After a failure nothing is running on it.
+    fn settle(&self, check: impl FnOnce(&dyn Stream) -> Result<bool>) -> Result<bool> {
+        if self.has_landed() && !self.is_shared.load(Relaxed) {
+            return Ok(true);
+        }
+        let forwarded = self.forwarded.load(Acquire);
+        let outcome = check(&*self.stream);
+        if outcome != Ok(false) {
+            self.landed.fetch_max(forwarded, AcqRel);
+        }
+        outcome
+    }
+
+    fn forward<T>(&self, add: impl FnOnce(&dyn Stream) -> Result<T>) -> Result<T> {
+        let result = add(&*self.stream);
+        self.forwarded.fetch_add(1, AcqRel);
+        result
+    }
+}
+
+impl Shared {
+    fn blame<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error: Error| error.on(self.device.number()))
+    }
+
+    /// Opens the stream if need be. The queue is one that streams.
+    fn open(&self) -> Result<&Flow> {
+        if let Some(flow) = self.flow.get() {
+            return Ok(flow);
+        }
+        let stream = self.blame(self.device.backend.open_stream())?;
+        let (forwarded, landed, is_shared) = Default::default();
+        Ok(self.flow.get_or_init(|| Flow { stream, forwarded, landed, is_shared }))
+    }
+
+    /// Waits for whatever has been forwarded.
+    #[inline]
+    pub(super) fn land(&self) -> Result<()> {
+        let Some(flow) = self.flow.get() else { return Ok(()) };
+        self.blame(flow.settle(|stream| stream.synchronize().map(|()| true))).map(drop)
+    }
+
+    /// Whether that is done.
+    pub(super) fn poll(&self) -> Result<bool> {
+        self.flow.get().map_or(Ok(true), |flow| self.blame(flow.settle(|stream| stream.query())))
+    }
+
+    pub(super) fn forward_command(
+        &self,
+        command: &Command,
+        values: &[Value],
+        outbox: &mut crate::device::Outbox,
+    ) -> Result<()> {
+        self.device.count(command, outbox);
+        // SAFETY: whoever submitted the command vouched for it.
+        self.blame(self.open()?.forward(|stream| unsafe { stream.start(command, values) }))
+    }
+
+    /// What stands for all that has been forwarded so far.
+    pub(super) fn forward_record(&self) -> Result<Stamp> {
+        self.blame(self.open()?.forward(|stream| stream.record()).map(Stamp::Signal))
+    }
+
+    /// Makes the stream wait for `stamp`, and says whether it could.
+    pub(super) fn forward_wait(&self, stamp: &Stamp) -> Result<bool> {
+        match stamp {
+            Stamp::Time(_) => Ok(true),
+            Stamp::Signal(_) if !self.streams => Ok(false),
+            Stamp::Signal(signal) => {
+                self.blame(self.open()?.forward(|stream| stream.wait_for(&**signal)))
+            }
+        }
+    }
+
+    /// Forwards the steps of an idle queue, up to the first that needs a worker.
+    pub(super) fn forward_now(&self, inbox: &mut Inbox) {
+        while let Some(step) = inbox.steps.front() {
+            let result = match (step, &inbox.error) {
+                (Step::Command(_), Some(_)) => Ok(true),
+                (Step::Command(command), None) => match self.open() {
+                    // A library's next call must find the command there, even if that means a wait.
+                    Ok(flow) if flow.is_shared.load(Relaxed) || flow.stream.is_prompt(command) => {
+                        self.forward_command(command, &inbox.values, &mut inbox.outbox)
+                            .map(|()| true)
+                    }
+                    other => other.map(|_| false),
+                },
+                (Step::Record(marker), error) => {
+                    let outcome = error.clone().map_or_else(|| self.forward_record(), Err);
+                    // Its event is still locked, so no queue has parked on it.
+                    drop(marker.reach(outcome.clone()));
+                    outcome.map(|_| true)
+                }
+                (Step::Wait(marker), _) => {
+                    marker.outcome().map_or(Ok(false), |stamp| self.forward_wait(&stamp?))
+                }
+                _ => Ok(false),
+            };
+            match result {
+                Ok(false) => return,
+                Ok(true) => {}
+                Err(error) => _ = inbox.error.get_or_insert(error),
+            }
+            inbox.steps.pop_front();
+            inbox.unfinished -= 1;
+        }
+        inbox.values.clear();
+    }
+}
+
+impl Queue {
+    /// The vendor's handle of the stream behind it, if there is one. Work that a library adds
+    /// there is in order with the commands that have been forwarded, and is waited for with them.
+    pub fn share_stream(&self) -> Result<Option<usize>> {
+        let share = |flow: &Flow| {
+            let _inbox = lock(&self.0.inbox);
+            flow.is_shared.store(true, Relaxed);
+            flow.stream.handle()
+        };
+        self.0.streams.then(|| self.0.open().map(share)).transpose()
+    }
+}
