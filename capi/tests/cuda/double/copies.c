@@ -1,0 +1,107 @@
+// Copies and fills. Even pageable memory is touched only when the stream gets there.
+#include "double.h"
+
+typedef struct {
+  char *first;
+  bool is_host;
+  size_t pitch, height;
+} End;
+
+typedef struct {
+  Step step;
+  // A fill has no source.
+  End to, from;
+  size_t width, height, depth;
+  int byte;
+  Object *used[2];
+} Copy;
+
+static Object *check(const Copy *copy, End end, CUcontext context) {
+  size_t rows = (copy->depth - 1) * end.height + copy->height - 1;
+  Object *memory = memory_at(end.first, rows * end.pitch + copy->width);
+  bool is_on_gpu = memory && (memory->kind == DEVICE || memory->kind == GLOBAL);
+  if (end.is_host ? is_on_gpu : !memory) forbidden("%p is on the wrong side", end.first);
+  if (is_on_gpu && memory->context != context && !context->reaches[memory->context->device])
+    forbidden("%p is on a GPU that is no peer", end.first);
+  return memory;
+}
+
+static char *row(End end, size_t z, size_t y) { return end.first + (z * end.height + y) * end.pitch; }
+
+static void run(Step *step, CUcontext context) {
+  Copy *copy = (Copy *)step;
+  pthread_mutex_lock(&lock);
+  for (int i = 0; i < 2; i++)
+    if (copy->used[i]) live(copy->used[i], copy->used[i]->kind);
+  pthread_mutex_unlock(&lock);
+  for (size_t z = 0; z < copy->depth; z++)
+    for (size_t y = 0; y < copy->height; y++)
+      copy->from.first ? memmove(row(copy->to, z, y), row(copy->from, z, y), copy->width)
+                       : memset(row(copy->to, z, y), copy->byte, copy->width);
+}
+
+static CUresult submit(Copy copy, CUstream stream) {
+  copy.step.run = run;
+  copy.height = copy.height ?: 1, copy.depth = copy.depth ?: 1;
+  if (!copy.width) return CUDA_SUCCESS;
+  copy.used[0] = check(&copy, copy.to, current);
+  copy.used[1] = copy.from.first ? check(&copy, copy.from, current) : NULL;
+  add_step(stream, memcpy(malloc(sizeof copy), &copy, sizeof copy));
+  bool is_pageable = !copy.used[0] || (copy.from.first && !copy.used[1]);
+  if (!stream || (is_pageable && setting("DOUBLE_PAGEABLE_BLOCKS", 0))) finish_stream(stream);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
+  ENTER(IN_CONTEXT);
+  return submit((Copy){.to = {(char *)to}, .from = {(char *)from, true}, size}, stream);
+}
+
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) {
+  ENTER(IN_CONTEXT);
+  return submit((Copy){.to = {to, true}, .from = {(char *)from}, size}, stream);
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
+  return cuMemcpyHtoDAsync(to, from, size, NULL);
+}
+
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) {
+  return cuMemcpyDtoHAsync(to, from, size, NULL);
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+  ENTER(IN_CONTEXT);
+  return submit((Copy){.to = {(char *)to}, .from = {(char *)from}, size}, stream);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t size, CUstream stream) {
+  ENTER(IN_CONTEXT);
+  return submit((Copy){.to = {(char *)to}, .width = size, .byte = byte}, stream);
+}
+
+static End end(CUmemorytype type, const void *host, CUdeviceptr device, size_t pitch, size_t height,
+               size_t width) {
+  if (type != CU_MEMORYTYPE_HOST && type != CU_MEMORYTYPE_DEVICE && type != CU_MEMORYTYPE_UNIFIED)
+    forbidden("%d is no type of memory", type);
+  if (pitch < width || pitch > INT32_MAX) forbidden("the pitch is %zu", pitch);
+  bool is_host = type == CU_MEMORYTYPE_HOST;
+  return (End){is_host ? (char *)host : (char *)device, is_host, pitch, height};
+}
+
+#define END(it, side, height)                                                                      \
+  end(it->side##MemoryType, it->side##Host, it->side##Device, it->side##Pitch, height,             \
+      it->WidthInBytes)
+
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *it, CUstream stream) {
+  ENTER(IN_CONTEXT);
+  return submit((Copy){.to = END(it, dst, 0), END(it, src, 0), it->WidthInBytes, it->Height},
+                stream);
+}
+
+CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *it, CUstream stream) {
+  ENTER(IN_CONTEXT);
+  if (it->srcHeight < it->Height || it->dstHeight < it->Height) forbidden("the planes overlap");
+  End to = END(it, dst, it->dstHeight), from = END(it, src, it->srcHeight);
+  return submit((Copy){.to = to, from, it->WidthInBytes, it->Height, it->Depth}, stream);
+}

@@ -1,0 +1,125 @@
+// Allocations. Device memory is never reused, and the host cannot touch it while streams are idle.
+#include "double.h"
+#include <sys/mman.h>
+
+enum { ALIGNMENT = 256, PAGE = 4096 };
+#define ARENA (1UL << 40)
+
+static char *arena;
+static size_t top, allocated;
+static int openers;
+
+Object *memory_at(const void *address, size_t size) {
+  const char *first = address;
+  for (Object *it = objects; it; it = it->next) {
+    if (it->kind > GLOBAL || first + size <= it->begin || it->begin + it->size <= first) continue;
+    if (first < it->begin || it->begin + it->size < first + size)
+      forbidden("%zu bytes at %p are only partly in an allocation", size, address);
+    return it;
+  }
+  if (arena && (size_t)(first - arena) < ARENA) forbidden("%p is not allocated", address);
+  return NULL;
+}
+
+static void protect(void) {
+  if (top && mprotect(arena, top, openers ? PROT_READ | PROT_WRITE : PROT_NONE)) abort();
+}
+
+void open_device_memory(void) {
+  if (!openers++) protect();
+}
+
+void close_device_memory(void) {
+  if (!--openers) protect();
+}
+
+static Object *add(Kind kind, void *begin, size_t size) {
+  if (!size) forbidden("the size is zero");
+  Object *memory = make(kind, sizeof *memory);
+  memory->begin = begin, memory->size = size;
+  return memory;
+}
+
+static Object *take(const void *address, Kind kind, Kind other) {
+  Object *memory = memory_at(address, 1);
+  if (!memory || memory->begin != address || (memory->kind != kind && memory->kind != other))
+    forbidden("%p is not an allocation of that kind", address);
+  unmake(memory);
+  return memory;
+}
+
+// No more aligned than the driver promises, and not cleared.
+static void *dirty(char *pages, size_t size) {
+  return memset(pages + ALIGNMENT, 0xa5, size < 1 << 20 ? size : 1 << 20);
+}
+
+static void *allocate_on_host(Kind kind, size_t size) {
+  char *pages;
+  if (posix_memalign((void **)&pages, PAGE, size + ALIGNMENT)) return NULL;
+  return add(kind, dirty(pages, size), size)->begin;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
+  ENTER(IN_CONTEXT);
+  if (size > setting("DOUBLE_MEMORY", 16L << 30) - allocated) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (!arena) arena = mmap(0, ARENA, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  char *pages = arena + top;
+  top += (size + 2 * PAGE) / PAGE * PAGE, allocated += size;
+  openers++, protect();
+  *address = (CUdeviceptr)add(DEVICE, dirty(pages, size), size)->begin;
+  close_device_memory();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags) {
+  ENTER(IN_CONTEXT);
+  if (flags != CU_MEM_ATTACH_GLOBAL && flags != CU_MEM_ATTACH_HOST) forbidden("bad flags");
+  *address = (CUdeviceptr)allocate_on_host(MANAGED, size);
+  return *address ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  ENTER_ANYWAY(IN_CONTEXT);
+  Object *memory = take((void *)address, DEVICE, MANAGED);
+  if (memory->kind == MANAGED) return free(memory->begin - ALIGNMENT), failure;
+  allocated -= memory->size;
+  madvise(memory->begin - ALIGNMENT, memory->size + ALIGNMENT, MADV_DONTNEED);
+  return failure;
+}
+
+CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags) {
+  ENTER(IN_CONTEXT);
+  *address = allocate_on_host(PINNED, size);
+  return *address ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemAllocHost(void **address, size_t size) { return cuMemHostAlloc(address, size, 0); }
+
+CUresult cuMemFreeHost(void *address) {
+  ENTER_ANYWAY(IN_CONTEXT);
+  free(take(address, PINNED, PINNED)->begin - ALIGNMENT);
+  return failure;
+}
+
+CUresult cuMemHostRegister(void *address, size_t size, unsigned flags) {
+  ENTER(IN_CONTEXT);
+  if (memory_at(address, size)) return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+  return add(REGISTERED, address, size), CUDA_SUCCESS;
+}
+
+CUresult cuMemHostUnregister(void *address) {
+  ENTER_ANYWAY(IN_CONTEXT);
+  return take(address, REGISTERED, REGISTERED), failure;
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *host, unsigned flags) {
+  ENTER(IN_CONTEXT);
+  if (!memory_at(host, 1)) return CUDA_ERROR_INVALID_VALUE;
+  return *address = (CUdeviceptr)host, CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo(size_t *available, size_t *total) {
+  ENTER(IN_CONTEXT);
+  *total = setting("DOUBLE_MEMORY", 16L << 30);
+  return *available = *total - allocated, CUDA_SUCCESS;
+}
