@@ -13,7 +13,7 @@ LOOM := RUSTFLAGS="--cfg loom --cfg crossbeam_loom" CARGO_TARGET_DIR=$(TARGET)/l
 export PREFIX DESTDIR
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
-.PHONY: build install stage demo test test-rust test-loom test-fuzz test-planted header lint bench clean
+.PHONY: build install stage demo test test-rust test-loom test-fuzz test-planted gpu-bundle header lint bench clean
 .NOTPARALLEL:
 
 build:
@@ -34,6 +34,7 @@ demo: stage
 test: test-rust test-loom test-fuzz
 
 test-rust: stage
+	@scripts/setup cuda
 	DAVIT_PREFIX="$(STAGE)" cargo test --locked --profile checked --workspace
 
 test-loom:
@@ -42,6 +43,10 @@ test-loom:
 test-fuzz:
 	@scripts/setup fuzzer
 	scripts/fuzz $(FUZZ_SECONDS)
+
+gpu-bundle: stage
+	@scripts/setup cuda
+	scripts/gpu-bundle "$(STAGE)" build/davit-gpu-bundle
 
 test-planted:
 	scripts/plant
@@ -57,7 +62,7 @@ lint:
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml -- -D warnings
 	$(LOOM) cargo clippy --locked -p davit-loom-tests --all-targets -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps -p davit-engine -p davit-backends
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run scripts/* capi/tests/cuda/bundle.sh
 	build/venv/bin/ruff check benches
 	build/venv/bin/mypy --strict --cache-dir build/mypy benches
 

@@ -21,7 +21,7 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("timeout");
     command.args(["--kill-after=5", "120"]).arg(program).env_remove("LD_LIBRARY_PATH");
     let is_setting = |name: &String| {
-        name != "DAVIT_CC" && ["DAVIT_", "OMP_"].iter().any(|p| name.starts_with(p))
+        name != "DAVIT_CC" && ["DAVIT_", "OMP_", "LIBOMPTARGET_"].iter().any(|p| name.starts_with(p))
     };
     for name in std::env::vars().map(|(name, _)| name).filter(is_setting) {
         command.env_remove(name);
@@ -102,7 +102,13 @@ pub fn build_openmp(source: &Path, name: &str, flags: &[&str]) -> PathBuf {
                 .arg(scratch(&format!("{name}.so"))),
         );
     }
-    let (program, proof) = (scratch(name), scratch(&format!("{name}.proof.o")));
+    succeed(clang().arg(proof(name)).arg("-o").arg(scratch(name)));
+    scratch(name)
+}
+
+/// An object that ends the program `name` unless its constructs go to Davit.
+pub fn proof(name: &str) -> PathBuf {
+    let proof = scratch(&format!("{name}.proof.o"));
     succeed(
         command("cc")
             .args(["-Wall", "-Werror", "-c"])
@@ -110,6 +116,5 @@ pub fn build_openmp(source: &Path, name: &str, flags: &[&str]) -> PathBuf {
             .arg("-o")
             .arg(&proof),
     );
-    succeed(clang().arg(proof).arg("-o").arg(&program));
-    program
+    proof
 }

@@ -1,6 +1,9 @@
 //! Tests of the installed tree, from C and from the shell. `make test` stages the tree first.
 
 mod command;
+mod conformance;
+mod cuda;
+mod gpu;
 mod harness;
 mod header;
 mod messages;

@@ -7,7 +7,7 @@ use rstest::rstest;
 
 use crate::harness::*;
 
-fn build(source: &Path, name: &str, flags: &[&str]) -> PathBuf {
+pub fn build(source: &Path, name: &str, flags: &[&str]) -> PathBuf {
     let script =
         r#"cc -std=gnu99 -O1 -g -Wall -Werror -pthread "$@" $(pkg-config --cflags --libs davit)"#;
     let mut shell = command("sh");

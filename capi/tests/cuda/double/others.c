@@ -3,9 +3,12 @@
 #include "double.h"
 
 #undef cuDeviceGetUuid
+#undef cuEventDestroy
 #undef cuEventElapsedTime
 
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) { return cuDeviceGetUuid_v2(uuid, device); }
+
+CUresult cuEventDestroy(CUevent event) { return cuEventDestroy_v2(event); }
 
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
   return cuEventElapsedTime_v2(milliseconds, start, end);

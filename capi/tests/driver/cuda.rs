@@ -1,0 +1,162 @@
+//! Real GPU binaries on the `cuda` device, over the test double of its driver.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use rstest::rstest;
+
+use crate::gpu::*;
+use crate::harness::*;
+
+/// Turns the one SPMD kernel of a program into one without a loop.
+fn set_mode_6(program: &std::path::Path) {
+    let configuration = [0, 0, 2, 0, 1, 0, 0, 0, 128, 0, 0, 0];
+    let mut bytes = std::fs::read(program).unwrap();
+    let at = bytes.windows(12).position(|window| window == configuration).unwrap();
+    bytes[at + 2] = 6;
+    std::fs::write(program, bytes).unwrap();
+}
+
+#[rstest]
+#[case(1, "mode 2, 32x1x1 of 32x1x1")]
+#[case(2, "mode 2, 3125x1x1 of 64x1x1")]
+#[case(3, "mode 2, 3200x1x1 of 128x1x1")]
+#[case(4, "mode 2, 7x1x1 of 512x1x1")]
+#[case(5, "mode 2, 4x1x1 of 256x1x1")]
+#[case(6, "mode 2, 16x1x1 of 64x1x1")]
+#[case(7, "mode 2")]
+#[case(8, "mode 6, 7813x1x1 of 128x1x1")]
+#[case(9, "mode 3, 3200x1x1 of 128x1x1")]
+#[case(10, "mode 2, 1x1x1")]
+#[case(11, "mode 2, 1x1x1 of 32x1x1")]
+#[case(12, "mode 2, 3200x1x1 of 128x1x1")]
+#[case(13, "mode 1, 3200x1x1")]
+#[case(14, "mode 1, 3200x1x1 of 128x1x1")]
+#[case(15, "mode 1, 3x1x1")]
+#[case(16, "shared 65536")]
+#[case(17, "reduction(0)")]
+#[case(18, "0000000000000440")]
+#[case(19, "nvptx$device$init")]
+#[case(20, "device 1 of 2")]
+#[case(21, "mode 0, 2x3x4 of 8x4x2")]
+#[case(22, "3200x1x1")]
+fn launches_agree_with_llvm_s(#[case] case: u32, #[case] expected: &str) {
+    let name = format!("shape-{case}");
+    succeed(gpu_cc("cuda/shapes.cpp", &name).arg(format!("-DCASE={case}")));
+    if case == 8 {
+        set_mode_6(&scratch(&name));
+    }
+    let [ours, theirs] = [true, false].map(|on_davit| {
+        let trace = trace(&mut over_double(scratch(&name), on_davit), &name);
+        // Only LLVM's library changes the context's flags.
+        assert_eq!(trace.contains("cuDevicePrimaryCtxSetFlags"), !on_davit);
+        let launches = trace.lines().filter(|line| line.starts_with("launch "));
+        launches.collect::<Vec<_>>().join("\n")
+    });
+    assert!(ours.contains(expected), "{ours}");
+    assert_eq!(ours, theirs);
+}
+
+#[rstest]
+fn a_program_passes(
+    #[files("tests/cuda/programs/*")]
+    #[files("tests/cases/{copy_back*,mapper*,nowait*,overaligned*,threads*,to_and*}.c")]
+    source: PathBuf,
+) {
+    let name = format!("gpu-{}", source.file_stem().unwrap().display());
+    succeed(gpu_cc(source.to_str().unwrap(), &name).arg(proof(&name)));
+    assert!(trace(&mut over_double(scratch(&name), true), &name).contains("\nlaunch "));
+}
+
+static LIFE: LazyLock<PathBuf> = LazyLock::new(|| {
+    succeed(gpu_cc("cuda/life.c", "life").arg(proof("life")));
+    scratch("life")
+});
+static LIFE_ON_GPUS_ONLY: LazyLock<PathBuf> = LazyLock::new(|| {
+    succeed(gpu_cc("cuda/life.c", "life-gpu").env("GPU_ONLY", "1"));
+    scratch("life-gpu")
+});
+
+fn life(episode: &str) -> Command {
+    let mut life = over_double(&*LIFE, true);
+    life.args(episode.split(' '));
+    life
+}
+
+#[rstest]
+fn a_warm_region_makes_few_calls_and_no_allocation(
+    #[values(8, 9000, 1 << 20, 40 << 20, 1100 << 20)] size: usize,
+) {
+    let trace = trace(&mut life(&format!("warm {size}")), &format!("warm-{size}"));
+    let round = trace.split("-- ").filter(|part| part.starts_with("round")).nth(3).unwrap();
+    let calls: Vec<_> = round.lines().filter(|line| line.starts_with("cu")).collect();
+    assert!(calls.contains(&"cuLaunchKernel"));
+    assert!(!calls.iter().any(|call| call.contains("Alloc") || call.contains("Free")), "{calls:?}");
+    // Very large copies may be relayed in pieces.
+    assert!(calls.len() <= 5 || size >= 16 << 20, "{calls:?}");
+}
+
+#[test]
+fn the_driver_is_first_called_in_main_and_only_for_a_gpu_s_image() {
+    assert!(trace(&mut life("count"), "start").starts_with("-- main\ncuInit\n"));
+    let source = format!("{TESTS}/cases/to_and_from_same_item.c");
+    let program = build_openmp(source.as_ref(), "no-gpu-image", &[]);
+    assert_eq!(trace(&mut over_double(program, true), "no-gpu-image"), "");
+}
+
+#[rstest]
+#[case("DOUBLE_GPUS=3", "3 devices, the first GPU-1010")]
+#[case("CUDA_VISIBLE_DEVICES=1", "1 devices, the first GPU-1111")]
+#[case("DAVIT_DEVICES=CUDA @ 1", "1 devices, the first GPU-1111")]
+#[case("DOUBLE_SM=80", "4 devices, the first x86_64-0")]
+#[case("CUDA_VISIBLE_DEVICES=", "4 devices, the first x86_64-0")]
+fn a_gpu_that_can_run_the_program_is_preferred(#[case] setting: &str, #[case] expected: &str) {
+    let (name, value) = setting.split_once('=').unwrap();
+    let said = succeed(life("count").env(name, value));
+    assert!(said.starts_with(expected), "{said}");
+}
+
+#[rstest]
+#[case("DOUBLE_SM=80", "sm_90, and this GPU is sm_80. Rebuild with --offload-arch=sm_80")]
+#[case("DOUBLE_GPUS=0", "finds no GPU. Check with nvidia-smi")]
+#[case("CUDA_VISIBLE_DEVICES=7", "CUDA_VISIBLE_DEVICES=\"7\"")]
+#[case("DOUBLE_INIT_ERROR=34", "stub")]
+#[case("DOUBLE_INIT_ERROR=12345", "CUDA error 12345")]
+#[case("DAVIT_DEVICES=cpu", "DAVIT_DEVICES=cuda")]
+fn a_program_that_cannot_have_a_gpu_is_told_why(#[case] setting: &str, #[case] why: &str) {
+    let (name, value) = setting.split_once('=').unwrap();
+    let mut program = over_double(&*LIFE_ON_GPUS_ONLY, true);
+    Outcome::of(program.arg("count").env(name, value)).expect(1, &["life.c:12", why]);
+}
+
+#[test]
+fn davit_devices_explains() {
+    let list = || over_double(prefix().join("bin/davit"), true);
+    assert!(succeed(list().arg("devices")).contains("device 1: cuda (test double 1, sm_90)"));
+    assert!(succeed(list().arg("devices").env("DOUBLE_GPUS", "0")).contains("finds no GPU"));
+    Outcome::of(list().args(["devices", "--devices", "cuda:3"])).expect(1, &["3 GPUs out of 2"]);
+}
+
+#[rstest]
+#[case("fault", 1, &["life.c:22", "line 22 in faulty", "illegal memory access", "device is lost"])]
+#[case("late", 1, &["the process is exiting"])]
+#[case("fork", 0, &["forked after CUDA had started"])]
+#[case("context", 0, &[])]
+#[case("memory", 1, &["out of device memory", "'bytes[0:size]'", "[209715200 bytes"])]
+fn a_mishap_is_reported(#[case] episode: &str, #[case] status: i32, #[case] said: &[&str]) {
+    Outcome::of(life(episode).env("DOUBLE_MEMORY", (128 << 20).to_string())).expect(status, said);
+}
+
+#[test]
+fn the_bundle_runs_to_its_end_without_a_gpu() {
+    let (bundle, unpacked) = (scratch("bundle"), scratch("un packed"));
+    succeed(command(format!("{ROOT}/scripts/gpu-bundle")).arg(prefix()).arg(&bundle));
+    let archive = bundle.with_extension("tar.gz");
+    assert!(archive.metadata().unwrap().len() < 40_000_000);
+    std::fs::create_dir_all(&unpacked).unwrap();
+    succeed(command("tar").arg("-xf").arg(archive).arg("-C").arg(&unpacked));
+    let said = succeed(command(unpacked.join("bundle/run")).args(["--double", "--quick"]));
+    assert!(said.contains("kernel results unchecked") && said.ends_with("0 failed on Davit\n"));
+    assert_eq!(std::fs::read_to_string(unpacked.join("bundle/report.txt")).unwrap(), said);
+}
