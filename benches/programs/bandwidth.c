@@ -10,8 +10,10 @@ static size_t size;
 static char *there;
 
 static void by_driver(char *here, int is_up) {
-  if (is_up) DRIVER(cuMemcpyHtoDAsync_v2, there, here, size, NULL);
-  else DRIVER(cuMemcpyDtoHAsync_v2, here, there, size, NULL);
+  if (is_up)
+    DRIVER(cuMemcpyHtoDAsync_v2, there, here, size, NULL);
+  else
+    DRIVER(cuMemcpyDtoHAsync_v2, here, there, size, NULL);
   DRIVER(cuStreamSynchronize, NULL);
 }
 

@@ -44,7 +44,8 @@ static struct {
 static void clean_up(void) {
   // One of these may be the call that fails.
   for (int i = 0; i < MOST; i++)
-    if (taken.queues[i]) davit_queue_synchronize(taken.queues[i]), davit_queue_destroy(taken.queues[i]);
+    if (taken.queues[i])
+      davit_queue_synchronize(taken.queues[i]), davit_queue_destroy(taken.queues[i]);
   if (taken.interop) davit_interop_release(taken.interop);
   for (int i = 0; i < MOST; i++) {
     if (taken.events[i]) OK(davit_event_destroy(taken.events[i]));
@@ -89,7 +90,8 @@ static void append(davit_arg log, long digit, davit_queue on) {
 
 static void scramble(unsigned char *from, unsigned char *to, size_t size) {
   static unsigned seed;
-  for (size_t i = 0; i < size; i++) from[i] = (seed = seed * 1103515245 + 12345) >> 24, to[i] = ~from[i];
+  for (size_t i = 0; i < size; i++)
+    from[i] = (seed = seed * 1103515245 + 12345) >> 24, to[i] = ~from[i];
 }
 
 static void round_trip(unsigned char *from, unsigned char *to, size_t size, davit_queue on) {
@@ -114,9 +116,7 @@ static void large_copies(void) {
   round_trip(from, to, SIZE, NULL);
 }
 
-static void copies_in_a_queue(void) {
-  round_trip(host.a, host.b, 1000, queue(0));
-}
+static void copies_in_a_queue(void) { round_trip(host.a, host.b, 1000, queue(0)); }
 
 static void pinned_memory(void) {
   void *address;
@@ -175,7 +175,8 @@ static void mappings(void) {
 }
 
 static void note_entry(const davit_entry *entry, void *seen) {
-  *(int *)seen += entry->is_kernel ? !strcmp(entry->name, "mix") : !strcmp(entry->name, "counter") && entry->size == sizeof(long);
+  *(int *)seen += entry->is_kernel ? !strcmp(entry->name, "mix")
+                                   : !strcmp(entry->name, "counter") && entry->size == sizeof(long);
 }
 
 static void images(void) {
@@ -190,7 +191,8 @@ static void images(void) {
   EXPECT(DAVIT_ERROR_NOT_FOUND, davit_image_kernel(taken.image, "counter", &absent));
 
   double *sum = memory(0, DAVIT_MEMORY_HOST, sizeof *sum);
-  davit_arg args[] = {davit_arg_pointer(sum), davit_arg_int(1), davit_arg_float(0.5f), davit_arg_int(1L << 20), davit_arg_double(0.25), davit_arg_int(-3)};
+  davit_arg args[] = {davit_arg_pointer(sum),  davit_arg_int(1),       davit_arg_float(0.5f),
+                      davit_arg_int(1L << 20), davit_arg_double(0.25), davit_arg_int(-3)};
   OK(davit_launch(kernel("mix"), NULL, args, 6, NULL));
   CHECK(*sum == (1L << 20) - 1.25);
 }
@@ -202,7 +204,8 @@ static void damaged_images(void) {
   fclose(file);
   EXPECT(DAVIT_ERROR_BAD_IMAGE, davit_image_load(0, "no image", 8, &image));
   // PTX may end well wherever it is cut.
-  if (host.a[0] != '/') EXPECT(DAVIT_ERROR_BAD_IMAGE, davit_image_load(0, host.a, size / 2, &image));
+  if (host.a[0] != '/')
+    EXPECT(DAVIT_ERROR_BAD_IMAGE, davit_image_load(0, host.a, size / 2, &image));
 }
 
 static davit_status append_on_host(davit_status so_far, void *log) {
@@ -299,10 +302,21 @@ static void describe(void) {
 }
 
 int main(int argc, char **argv) {
-  static void (*const steps[])(void) = {
-      describe,       copies,   large_copies, copies_in_a_queue, pinned_memory, memory_that_both_reach,
-      strided_copies, mappings, images,       damaged_images,    queues_and_events, constructs_in_a_queue,
-      early_releases, two_devices, interop};
+  static void (*const steps[])(void) = {describe,
+                                        copies,
+                                        large_copies,
+                                        copies_in_a_queue,
+                                        pinned_memory,
+                                        memory_that_both_reach,
+                                        strided_copies,
+                                        mappings,
+                                        images,
+                                        damaged_images,
+                                        queues_and_events,
+                                        constructs_in_a_queue,
+                                        early_releases,
+                                        two_devices,
+                                        interop};
   static size_t step;
   CHECK(argc > 1);
   path = argv[1], retries = argc > 2;

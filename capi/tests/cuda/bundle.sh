@@ -9,7 +9,10 @@ driver=driver passed=passed failures=0 mib=256
 cases=(lookup remap churn insert update launch region nowait alloc bulk deep halo)
 for option; do
   case $option in
-  --double) driver=fixtures/double passed='ran, kernel results unchecked' ;;
+  --double)
+    driver=fixtures/double passed='ran, kernel results unchecked'
+    export DOUBLE_PAGEABLE_BLOCKS=1 DOUBLE_DELAY_US=0
+    ;;
   --quick) cases=(region) mib=16 ;;
   *) echo "run: there is no option $option; there are --double and --quick" >&2 && exit 2 ;;
   esac
@@ -69,6 +72,7 @@ on_the_gpu() {
   done
   printf '\n== Programs\n'
   for program in programs/*; do
+    if [[ $program == *.both ]]; then continue; fi
     for library in davit llvm; do check $library "${program##*/}" 0 '' "$program"; done
   done
   check davit 'a fault' 1 'in faulty' ./life fault

@@ -13,7 +13,7 @@ static char *marks = (char *)calloc(10000000, 1);
   int main() {                                                                                     \
     long n = count;                                                                                \
     char *p = marks;                                                                               \
-    PRAGMA(omp target __VA_ARGS__ map(p[0 : n]))                                                   \
+    PRAGMA(omp target __VA_ARGS__ map(p [0:n]))                                                    \
     for (long i = 0; i < n; i++) p[i]++;                                                           \
     for (long i = 0; i < n; i++) CHECK(p[i] == 1);                                                 \
   }
@@ -23,7 +23,7 @@ static char *marks = (char *)calloc(10000000, 1);
   int main() {                                                                                     \
     long n = count;                                                                                \
     char *p = marks;                                                                               \
-    PRAGMA(omp target teams distribute __VA_ARGS__ map(p[0 : n + 1]))                              \
+    PRAGMA(omp target teams distribute __VA_ARGS__ map(p [0:n + 1]))                               \
     for (long i = 0; i < n; i++) {                                                                 \
       if (p[i]) printf("never\n");                                                                 \
       PRAGMA(omp parallel for)                                                                     \

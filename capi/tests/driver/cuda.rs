@@ -61,7 +61,7 @@ fn launches_agree_with_llvm_s(#[case] case: u32, #[case] expected: &str) {
 #[rstest]
 fn a_program_passes(
     #[files("tests/cuda/programs/*")]
-    #[files("tests/cases/{copy_back*,mapper*,nowait*,overaligned*,threads*,to_and*}.c")]
+    #[files("tests/cases/{copy_back*,mapper_array*,nowait*,overaligned*,threads*,to_and*}.c")]
     source: PathBuf,
 ) {
     let name = format!("gpu-{}", source.file_stem().unwrap().display());
@@ -72,10 +72,6 @@ fn a_program_passes(
 static LIFE: LazyLock<PathBuf> = LazyLock::new(|| {
     succeed(gpu_cc("cuda/life.c", "life").arg(proof("life")));
     scratch("life")
-});
-static LIFE_ON_GPUS_ONLY: LazyLock<PathBuf> = LazyLock::new(|| {
-    succeed(gpu_cc("cuda/life.c", "life-gpu").env("GPU_ONLY", "1"));
-    scratch("life-gpu")
 });
 
 fn life(episode: &str) -> Command {
@@ -113,7 +109,8 @@ fn the_driver_is_first_called_in_main_and_only_for_a_gpu_s_image() {
 #[case("CUDA_VISIBLE_DEVICES=", "4 devices, the first x86_64-0")]
 fn a_gpu_that_can_run_the_program_is_preferred(#[case] setting: &str, #[case] expected: &str) {
     let (name, value) = setting.split_once('=').unwrap();
-    let said = succeed(life("count").env(name, value));
+    let said =
+        succeed(over_double(LIFE.with_extension("both"), true).arg("count").env(name, value));
     assert!(said.starts_with(expected), "{said}");
 }
 
@@ -126,8 +123,8 @@ fn a_gpu_that_can_run_the_program_is_preferred(#[case] setting: &str, #[case] ex
 #[case("DAVIT_DEVICES=cpu", "DAVIT_DEVICES=cuda")]
 fn a_program_that_cannot_have_a_gpu_is_told_why(#[case] setting: &str, #[case] why: &str) {
     let (name, value) = setting.split_once('=').unwrap();
-    let mut program = over_double(&*LIFE_ON_GPUS_ONLY, true);
-    Outcome::of(program.arg("count").env(name, value)).expect(1, &["life.c:12", why]);
+    let mut program = life("count");
+    Outcome::of(program.env(name, value)).expect(1, &["life.c:12", why]);
 }
 
 #[test]

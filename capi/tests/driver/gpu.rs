@@ -15,13 +15,14 @@ pub static FIXTURES: LazyLock<PathBuf> = LazyLock::new(|| {
     scratch("gpu")
 });
 
-/// Builds an OpenMP program with an image for sm_90, and an x86-64 one that the double runs.
+/// Builds an OpenMP program with an image for sm_90. `NAME.both` has an x86-64 one too.
 pub fn gpu_cc(source: &str, name: &str) -> Command {
     let mut cc = command(format!("{ROOT}/scripts/gpu-cc"));
+    cc.arg(scratch(name));
     // Fixed addresses make traces comparable.
     cc.args(["-O2", "-g1", "-Wall", "-Werror", "-no-pie", "-fopenmp-version=60", "-I", TESTS]);
     cc.args(["-fopenmp-offload-mandatory", "-fopenmp-extensions"]);
-    cc.arg(Path::new(TESTS).join(source)).arg("-o").arg(scratch(name));
+    cc.arg(Path::new(TESTS).join(source));
     cc
 }
 
@@ -34,6 +35,10 @@ pub fn over_double(program: impl AsRef<OsStr>, on_davit: bool) -> Command {
     command.env("LD_LIBRARY_PATH", libraries.unwrap()).env("PATH", path);
     command.env("OMP_TARGET_OFFLOAD", "mandatory").env("KMP_WARNINGS", "0");
     command.env_remove("CUDA_VISIBLE_DEVICES");
+    if !on_davit {
+        // LLVM's library lets go of a pageable source once the call returns, as real drivers allow.
+        command.env("DOUBLE_PAGEABLE_BLOCKS", "1");
+    }
     command
 }
 

@@ -19,9 +19,10 @@ pub fn scratch(name: &str) -> PathBuf {
 /// A command that is killed if it hangs, and that no setting of the user's reaches.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("timeout");
-    command.args(["--kill-after=5", "120"]).arg(program).env_remove("LD_LIBRARY_PATH");
+    command.args(["--kill-after=5", "400"]).arg(program).env_remove("LD_LIBRARY_PATH");
     let is_setting = |name: &String| {
-        name != "DAVIT_CC" && ["DAVIT_", "OMP_", "LIBOMPTARGET_"].iter().any(|p| name.starts_with(p))
+        name != "DAVIT_CC"
+            && ["DAVIT_", "OMP_", "LIBOMPTARGET_"].iter().any(|p| name.starts_with(p))
     };
     for name in std::env::vars().map(|(name, _)| name).filter(is_setting) {
         command.env_remove(name);

@@ -26,7 +26,9 @@ static Object *check(const Copy *copy, End end, CUcontext context) {
   return memory;
 }
 
-static char *row(End end, size_t z, size_t y) { return end.first + (z * end.height + y) * end.pitch; }
+static char *row(End end, size_t z, size_t y) {
+  return end.first + (z * end.height + y) * end.pitch;
+}
 
 static void run(Step *step, CUcontext context) {
   Copy *copy = (Copy *)step;

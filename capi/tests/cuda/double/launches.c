@@ -11,9 +11,10 @@ typedef struct {
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
   ENTER(IN_CONTEXT);
   live(function, FUNCTION);
-  *value = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK           ? function->max_threads
-           : attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ? function->max_dynamic_shared
-                                                                          : 0;
+  *value = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? function->max_threads
+           : attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+               ? function->max_dynamic_shared
+               : 0;
   return CUDA_SUCCESS;
 }
 
@@ -27,7 +28,8 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size) {
   ENTER(IN_CONTEXT);
   if (setting("DOUBLE_BEFORE_12_4", 0)) return CUDA_ERROR_NOT_SUPPORTED;
-  if (index >= (size_t)((CUfunction)live(function, FUNCTION))->count) return CUDA_ERROR_INVALID_VALUE;
+  if (index >= (size_t)((CUfunction)live(function, FUNCTION))->count)
+    return CUDA_ERROR_INVALID_VALUE;
   return *offset = function->offsets[index], *size = function->sizes[index], CUDA_SUCCESS;
 }
 
@@ -76,7 +78,8 @@ static void trace_launch(const Launch *launch) {
     uint64_t value = word(launch, i);
     if (i == 0 && configuration && configuration[5] && configuration[6])
       trace_reduction((uint64_t *)value, configuration);
-    else if (function->sizes[i] == 8 && value >> 40 && !(value >> 47) && memory_at((void *)value, 1))
+    else if (function->sizes[i] == 8 && value >> 40 && !(value >> 47) &&
+             memory_at((void *)value, 1))
       trace(" memory");
     else
       for (int byte = 0; byte < function->sizes[i]; byte++)
@@ -87,7 +90,8 @@ static void trace_launch(const Launch *launch) {
     const uint64_t *const *first = global(function->module, array, "_start");
     const uint64_t *const *end = global(function->module, array, "_end");
     if (!memory_at(*first, 8 * (*end - *first))) forbidden("%s is not the GPU's", array);
-    for (const uint64_t *it = *first; it < *end; it++) trace(" %s", function_name(function->module, *it));
+    for (const uint64_t *it = *first; it < *end; it++)
+      trace(" %s", function_name(function->module, *it));
   } else {
     trace_environment(function->module);
   }
@@ -105,7 +109,8 @@ static void call_stand_in(const Launch *launch) {
     memcpy(function->types && function->types[i] == 'f' ? (void *)reals++ : words++, &value, 8);
   }
 #define EIGHT(a, i) a[i], a[i + 1], a[i + 2], a[i + 3], a[i + 4], a[i + 5], a[i + 6], a[i + 7]
-  ((void (*)(uint64_t, ...))function->stand_in)(EIGHT(w, 0), EIGHT(w, 8), EIGHT(w, 16), EIGHT(w, 24), EIGHT(r, 0));
+  ((void (*)(uint64_t, ...))function->stand_in)(EIGHT(w, 0), EIGHT(w, 8), EIGHT(w, 16),
+                                                EIGHT(w, 24), EIGHT(r, 0));
 }
 
 static void run(Step *step, CUcontext context) {
@@ -123,9 +128,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
                         unsigned by, unsigned bz, unsigned shared, CUstream stream,
                         void **parameters, void **extra) {
   ENTER(IN_CONTEXT);
-  if (((Object *)live(function, FUNCTION))->context != current) forbidden("the kernel is another's");
-  if (!gx || !gy || !gz || gx > INT32_MAX || gy > 65535 || gz > 65535 || !bx || !by || !bz || bz > 64 ||
-      (uint64_t)bx * by * bz > (uint64_t)function->max_threads || shared > (unsigned)function->max_dynamic_shared)
+  if (((Object *)live(function, FUNCTION))->context != current)
+    forbidden("the kernel is another's");
+  if (!gx || !gy || !gz || gx > INT32_MAX || gy > 65535 || gz > 65535 || !bx || !by || !bz ||
+      bz > 64 || (uint64_t)bx * by * bz > (uint64_t)function->max_threads ||
+      shared > (unsigned)function->max_dynamic_shared)
     return CUDA_ERROR_INVALID_VALUE;
   if (parameters && extra) forbidden("the arguments are given twice");
   Launch *launch = malloc(sizeof *launch);
@@ -137,7 +144,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
     if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER) buffer = extra[1];
     if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE) given = *(size_t *)extra[1];
   }
-  if (!parameters && given != wanted) forbidden("%s takes %zu bytes, not %zu", function->name, wanted, given);
+  if (!parameters && given != wanted)
+    forbidden("%s takes %zu bytes, not %zu", function->name, wanted, given);
   if (buffer) memcpy(launch->arguments, buffer, given);
   for (int i = 0; parameters && i <= last; i++)
     memcpy(launch->arguments + function->offsets[i], parameters[i], function->sizes[i]);

@@ -1,11 +1,12 @@
 // Loading real cubins: their globals, relocations and kernels' parameters. PTX goes through ptxas.
 //
 // Each module also gets a private copy of a shared object, whose functions stand in for the kernels
-// of the same name: DOUBLE_STAND_INS, or else the program's own x86-64 image.
+// of the same name: DOUBLE_STAND_INS, or else the x86-64 image in PROGRAM.both or in PROGRAM.
 #include "double.h"
 #include <dlfcn.h>
 #include <elf.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -47,7 +48,9 @@ static int in_memory(const void *bytes, size_t size, char path[64]) {
 static void *load_stand_ins(void) {
   size_t size;
   const char *named = getenv("DOUBLE_STAND_INS");
-  char path[64], *bytes = map_file(open(named ?: "/proc/self/exe", O_RDONLY), &size);
+  char path[PATH_MAX + 8], *program = realpath("/proc/self/exe", NULL);
+  snprintf(path, sizeof path, "%s.both", program);
+  char *bytes = map_file(open(named ?: access(path, R_OK) ? program : path, O_RDONLY), &size);
   for (size_t at = named ? 0 : 8; at + sizeof(Elf64_Ehdr) < size; at += 8) {
     Elf64_Ehdr *elf = (Elf64_Ehdr *)(bytes + at);
     if (memcmp(elf, ELFMAG, SELFMAG) || elf->e_machine != EM_X86_64) continue;
@@ -62,7 +65,8 @@ static const char *assemble(const char *ptx) {
   size_t size;
   in_memory(ptx, strlen(ptx), source);
   int file = in_memory("", 0, cubin);
-  sprintf(command, "ptxas -arch=sm_%ld %s -o %s 2>/dev/null", setting("DOUBLE_SM", 90), source, cubin);
+  sprintf(command, "ptxas -arch=sm_%ld %s -o %s 2>/dev/null", setting("DOUBLE_SM", 90), source,
+          cubin);
   return system(command) ? NULL : map_file(file, &size);
 }
 
@@ -88,24 +92,28 @@ static void add_global(CUmodule module, size_t index) {
   Object *global = module->parts[index] = make(GLOBAL, sizeof *global);
   global->size = symbol->st_size;
   // The stand-ins have to see the program's variables. The device runtime's are the cubin's.
-  if (module->stand_ins && strncmp(name, "__", 2) && (global->begin = dlsym(module->stand_ins, name)))
+  if (module->stand_ins && strncmp(name, "__", 2) &&
+      (global->begin = dlsym(module->stand_ins, name)))
     return;
   global->begin = calloc(1, global->size);
   if (section->sh_type != SHT_NOBITS)
     memcpy(global->begin, module->image + section->sh_offset + symbol->st_value, global->size);
-  for (Elf64_Shdr *it = module->sections; it < module->sections + ((Elf64_Ehdr *)module->image)->e_shnum; it++) {
+  for (Elf64_Shdr *it = module->sections;
+       it < module->sections + ((Elf64_Ehdr *)module->image)->e_shnum; it++) {
     if (it->sh_type != SHT_RELA || it->sh_info != symbol->st_shndx) continue;
     Elf64_Rela *all = (Elf64_Rela *)(module->image + it->sh_offset);
     for (Elf64_Rela *one = all; one < all + it->sh_size / sizeof *one; one++)
       if (one->r_offset - symbol->st_value < global->size)
-        *(uint64_t *)(global->begin + one->r_offset - symbol->st_value) = CODE + ELF64_R_SYM(one->r_info);
+        *(uint64_t *)(global->begin + one->r_offset - symbol->st_value) =
+            CODE + ELF64_R_SYM(one->r_info);
   }
 }
 
 // A kernel's attributes are records of a format, a kind and a size or value.
 static void read_attributes(CUfunction function, const unsigned char *at, size_t size) {
   enum { SIZED = 4, MAX_THREADS = 0x05, PARAMETER = 0x17 };
-  for (const unsigned char *end = at + size; at < end; at += 4 + (at[0] == SIZED) * *(uint16_t *)(at + 2)) {
+  for (const unsigned char *end = at + size; at < end;
+       at += 4 + (at[0] == SIZED) * *(uint16_t *)(at + 2)) {
     const uint32_t *words = (const uint32_t *)(at + 4);
     if (at[1] == MAX_THREADS) function->max_threads = words[0] * words[1] * words[2];
     if (at[1] != PARAMETER) continue;
@@ -127,15 +135,18 @@ static void add_kernel(CUmodule module, size_t index) {
       read_attributes(function, (unsigned char *)module->image + it->sh_offset, it->sh_size);
   if (!module->stand_ins) return;
   snprintf(other, sizeof other, "%s_types", name);
-  function->stand_in = dlsym(module->stand_ins, name), function->types = dlsym(module->stand_ins, other);
+  function->stand_in = dlsym(module->stand_ins, name),
+  function->types = dlsym(module->stand_ins, other);
 }
 
 CUresult cuModuleLoadDataEx(CUmodule *loaded, const void *image, unsigned count,
                             CUjit_option *options, void **values) {
   void *stand_ins = load_stand_ins();
   ENTER(IN_CONTEXT);
-  if (*(uint32_t *)image == 0xba55ed50) image = cubin_in(image);
-  else if (memcmp(image, ELFMAG, SELFMAG)) image = assemble(image);
+  if (*(uint32_t *)image == 0xba55ed50)
+    image = cubin_in(image);
+  else if (memcmp(image, ELFMAG, SELFMAG))
+    image = assemble(image);
   if (!image) return CUDA_ERROR_INVALID_PTX;
   const Elf64_Ehdr *elf = image;
   if (elf->e_machine != EM_CUDA) return CUDA_ERROR_INVALID_IMAGE;
@@ -155,13 +166,14 @@ CUresult cuModuleLoadDataEx(CUmodule *loaded, const void *image, unsigned count,
     Elf64_Sym *symbol = &module->symbols[i];
     if (symbol->st_shndx == SHN_UNDEF || !symbol->st_size) continue;
     if (ELF64_ST_TYPE(symbol->st_info) == STT_OBJECT) add_global(module, i);
-    if (ELF64_ST_TYPE(symbol->st_info) == STT_FUNC && symbol->st_other & 0x10) add_kernel(module, i);
+    if (ELF64_ST_TYPE(symbol->st_info) == STT_FUNC && symbol->st_other & 0x10)
+      add_kernel(module, i);
   }
   return CUDA_SUCCESS;
 }
 
 CUresult cuModuleUnload(CUmodule module) {
-  ENTER_ANYWAY(IN_CONTEXT);
+  ENTER_ANYWAY(INITIALIZED);
   unmake(live(module, MODULE));
   for (size_t i = 0; i < module->count; i++)
     if (module->parts[i]) unmake(module->parts[i]);
@@ -171,7 +183,8 @@ CUresult cuModuleUnload(CUmodule module) {
 static Object *find(CUmodule module, const char *name, Kind kind) {
   live(module, MODULE);
   for (size_t i = 0; i < module->count; i++)
-    if (module->parts[i] && module->parts[i]->kind == kind && !strcmp(module->names + module->symbols[i].st_name, name))
+    if (module->parts[i] && module->parts[i]->kind == kind &&
+        !strcmp(module->names + module->symbols[i].st_name, name))
       return module->parts[i];
   return NULL;
 }
@@ -179,7 +192,8 @@ static Object *find(CUmodule module, const char *name, Kind kind) {
 Object *find_global(CUmodule module, const char *name) { return find(module, name, GLOBAL); }
 
 const char *function_name(CUmodule module, uint64_t address) {
-  return address - CODE < module->count ? module->names + module->symbols[address - CODE].st_name : "?";
+  return address - CODE < module->count ? module->names + module->symbols[address - CODE].st_name
+                                        : "?";
 }
 
 CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *size, CUmodule module, const char *name) {

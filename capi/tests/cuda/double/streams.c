@@ -87,7 +87,9 @@ static CUresult reach(CUstream stream, long position, bool waits) {
   return stream->object.context->fault ?: stream->done < position ? CUDA_ERROR_NOT_READY : 0;
 }
 
-void finish_stream(CUstream stream) { stream = resolve(stream), reach(stream, stream->added, true); }
+void finish_stream(CUstream stream) {
+  stream = resolve(stream), reach(stream, stream->added, true);
+}
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
   ENTER(IN_CONTEXT);
@@ -116,7 +118,9 @@ static void add_errand(CUstream stream, Errand errand) {
   add_step(stream, memcpy(malloc(sizeof errand), &errand, sizeof errand));
 }
 
-static void call(Step *step, CUcontext context) { ((Errand *)step)->function(((Errand *)step)->data); }
+static void call(Step *step, CUcontext context) {
+  ((Errand *)step)->function(((Errand *)step)->data);
+}
 
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data) {
   ENTER(IN_CONTEXT);
@@ -179,7 +183,7 @@ static void await(Step *step, CUcontext context) {
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
-  ENTER(IN_CONTEXT);
+  ENTER(stream ? INITIALIZED : IN_CONTEXT);
   Record *record = ((CUevent)live(event, EVENT))->latest;
   if (record) add_errand(stream, (Errand){.step.run = await, record});
   return CUDA_SUCCESS;

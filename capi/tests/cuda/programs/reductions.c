@@ -9,7 +9,8 @@ int main(void) {
 #pragma omp parallel for num_threads(4)
   for (int round = 0; round < 12; round++) {
     long sum = round, most = 0;
-#pragma omp target teams distribute parallel for reduction(+ : sum) reduction(max : most) map(to : values)
+#pragma omp target teams distribute parallel for reduction(+ : sum) reduction(max : most)          \
+    map(to : values)
     for (int i = 0; i < N; i++) sum += values[i], most = values[i] > most ? values[i] : most;
     CHECK(sum == round + (long)N * (N - 1) / 2 && most == N - 1);
   }
