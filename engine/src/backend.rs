@@ -196,6 +196,11 @@ pub unsafe trait Backend: Any + Send + Sync {
         false
     }
 
+    /// Whether `addr` is in its own memory, whoever allocated that, if it can tell.
+    fn recognizes(&self, _addr: DeviceAddr) -> bool {
+        false
+    }
+
     /// Describes a kernel, if its image does.
     ///
     /// # Safety

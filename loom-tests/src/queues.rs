@@ -132,3 +132,32 @@ fn a_callback_against_a_release_runs_once_or_is_refused() {
         assert_eq!(seen, Ok(if added.is_ok() { vec![1, 2] } else { vec![1] }));
     });
 }
+
+#[test]
+fn a_legacy_queue_and_a_blocking_one_take_turns() {
+    model(2, |world| {
+        let legacy = Legacy::new(world.queue.device());
+        let blocking = legacy.blocking_queue();
+        blocking.in_turn(|queue| world.submit(queue, 1));
+        legacy.in_turn(|queue| world.submit(queue, 2));
+        blocking.in_turn(|queue| world.submit(queue, 3));
+        blocking.synchronize().unwrap();
+        assert_eq!(world.journal.read(), [1, 2, 3]);
+    });
+}
+
+#[test]
+fn a_submit_that_a_legacy_queue_misses_is_followed_later() {
+    model(2, |world| {
+        let legacy = Legacy::new(world.queue.device());
+        let (blocking, other) = (legacy.blocking_queue(), Arc::clone(&legacy));
+        blocking.in_turn(|_| {});
+        race(
+            world,
+            move |_| _ = other.catch_up(),
+            |world| blocking.in_turn(|queue| world.submit(queue, 1)),
+        );
+        legacy.catch_up().synchronize().unwrap();
+        assert_eq!(world.journal.read(), [1]);
+    });
+}

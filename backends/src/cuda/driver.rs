@@ -86,6 +86,7 @@ calls! {
     cuMemHostRegister v2(addr: usize, size: usize, flags: u32);
     cuMemHostUnregister(addr: usize);
     cuMemHostGetDevicePointer v2(device: &mut usize, host: usize, flags: u32);
+    cuPointerGetAttribute(value: &mut i32, attribute: sys::CUpointer_attribute, addr: usize);
     cuMemcpyHtoDAsync v2(to: usize, from: usize, len: usize, stream: Handle);
     cuMemcpyDtoHAsync v2(to: usize, from: usize, len: usize, stream: Handle);
     cuMemcpyAsync(to: usize, from: usize, len: usize, stream: Handle);

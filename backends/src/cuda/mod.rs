@@ -17,7 +17,7 @@ use std::alloc::Layout;
 use std::any::Any;
 use std::sync::{Arc, Mutex};
 
-use cudarc::driver::sys::CUresult;
+use cudarc::driver::sys::{CUmemorytype, CUpointer_attribute, CUresult};
 use davit_engine::backend::{Desk, Foreign, Module, Signature, Stream, Surroundings};
 use davit_engine::command::Batch;
 use davit_engine::{
@@ -209,6 +209,21 @@ unsafe impl Backend for Cuda {
             || *lock(&self.peers)
                 .entry(peer.device)
                 .or_insert_with(|| self.connect(peer) == Ok(true))
+    }
+
+    fn recognizes(&self, addr: DeviceAddr) -> bool {
+        let ask = |attribute| {
+            let mut value = 0;
+            // SAFETY: the call takes any address, needs no context, and both answers are integers.
+            let reply =
+                unsafe { self.gpu.driver.cuPointerGetAttribute(&mut value, attribute, addr.0) };
+            reply.is_ok().then_some(value)
+        };
+        !driver::is_forked()
+            && ask(CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+                == Some(CUmemorytype::CU_MEMORYTYPE_DEVICE as i32)
+            && ask(CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+                == Some(self.gpu.device)
     }
 
     unsafe fn signature(&self, kernel: KernelId) -> Option<&Signature> {

@@ -58,6 +58,7 @@ impl Device {
         let block = block.map_err(|error| {
             error.wanted_for(self.subject(item.range, item.label)).on(self.number())
         })?;
+        block.forget_loan();
         let addr = block.addr.offset(padding);
         Ok((block, addr))
     }

@@ -7,7 +7,7 @@ use crate::addr::{DeviceAddr, HostAddr, HostRange};
 use crate::backend::MemoryKind;
 use crate::context::Context;
 use crate::error::Result;
-use crate::pool::Block;
+use crate::pool::{Block, Found};
 
 impl Device {
     /// Allocates `size` bytes, aligned to at least 64.
@@ -17,9 +17,23 @@ impl Device {
             #[inline(always)]
             |Context { heap, caches, .. }| {
                 let block = self.pool.allocate(kind, (size, 1), caches, heap);
-                Ok(self.pool.lend(block.map_err(|error| error.on(self.number))?))
+                Ok(block.map_err(|error| error.on(self.number))?.lend(None))
             },
         )
+    }
+
+    /// As [`Self::allocate`], but aligned to 256 bytes. [`Self::block_at`] knows the exact size,
+    /// and has no room in the block once it is freed.
+    pub fn allocate_tracked(&self, kind: MemoryKind, size: usize) -> Result<DeviceAddr> {
+        let block = Context::with(|Context { heap, caches, .. }| {
+            self.pool.allocate(kind, (size, 256), caches, heap)
+        });
+        Ok(block.map_err(|error| error.on(self.number))?.lend(Some(size.max(1))))
+    }
+
+    /// The blocks from [`Self::allocate_tracked`] that have not been freed.
+    pub fn tracked_blocks(&self) -> Vec<DeviceAddr> {
+        Context::with(|context| self.pool.tracked(&context.heap))
     }
 
     /// Frees what [`Self::allocate`] returned, of any kind unless one is given. Any other
@@ -58,7 +72,13 @@ impl Device {
     /// The bytes from `addr` to the end of its block, if it lies in this device's pool.
     #[inline]
     pub fn room_at(&self, addr: DeviceAddr) -> Option<usize> {
-        Context::with(|context| self.pool.room_at(addr, &context.heap))
+        self.block_at(addr).map(|block| block.room)
+    }
+
+    /// The block of this device's pool that holds `addr`.
+    #[inline]
+    pub fn block_at(&self, addr: DeviceAddr) -> Option<Found> {
+        Context::with(|context| self.pool.find(addr, &context.heap))
     }
 
     /// Bytes that the pool has taken from the device, whether in use or cached.
@@ -80,6 +100,11 @@ impl Device {
     pub unsafe fn pin_host(&self, range: HostRange) -> Result<DeviceAddr> {
         // SAFETY: the caller's contract.
         unsafe { self.pins.pin(range, &*self.backend) }.map_err(|error| error.on(self.number))
+    }
+
+    /// The first pinned range that overlaps `range`, and the address that the device knows it by.
+    pub fn pinned_in(&self, range: HostRange) -> Option<(HostRange, DeviceAddr)> {
+        self.pins.find(range)
     }
 
     /// Undoes one [`Self::pin_host`] of the range that holds `addr`.

@@ -1,6 +1,7 @@
 //! A device: a back end, with the engine's table, pool and programs on top.
 
 mod copy;
+mod fault;
 mod memory;
 mod pins;
 mod statistics;
@@ -23,7 +24,7 @@ use crate::mapping::Mappings;
 use crate::pool::Pool;
 use crate::program::loaded::Loaded;
 use crate::program::{Registry, Symbol};
-use crate::queue::Busy;
+use crate::queue::{Busy, SharedStreams};
 use crate::roster::{Roster, Seats};
 use crate::runtime::Config;
 use statistics::Tally;
@@ -60,9 +61,11 @@ pub struct Device {
     properties: std::sync::OnceLock<Properties>,
     config: Config,
     pins: pins::Pins,
+    fault: fault::First,
     posts: Roster<Post>,
     pub(crate) contended: Contended,
     pub(crate) busy: Arc<Busy>,
+    pub(crate) shared_streams: SharedStreams,
     pub(crate) mappings: Mappings,
     pub(crate) loaded: Loaded,
     pub(crate) pool: Pool,
@@ -86,6 +89,8 @@ impl Device {
             properties,
             config,
             pins,
+            fault: Default::default(),
+            shared_streams: Default::default(),
             posts,
             contended,
             busy,
@@ -208,7 +213,7 @@ impl Device {
         let result = unsafe { self.backend.submit(batch, desk) };
         batch.commands.clear();
         batch.values.clear();
-        result.map_err(|error| error.on(self.number))
+        result.map_err(|error| self.blame(error))
     }
 
     /// Runs a few commands and waits for them.

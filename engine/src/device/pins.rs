@@ -47,6 +47,12 @@ impl Pins {
         }
     }
 
+    pub fn find(&self, range: HostRange) -> Option<(HostRange, DeviceAddr)> {
+        let mut pins = lock(&self.0);
+        let pin = first_after(&mut pins, range.begin())?;
+        (pin.range.begin() < range.end()).then_some((pin.range, pin.device))
+    }
+
     pub fn unpin(&self, addr: HostAddr, backend: &dyn Backend) -> Result<()> {
         let mut pins = lock(&self.0);
         let pin = first_after(&mut pins, addr).filter(|pin| pin.range.begin() <= addr);

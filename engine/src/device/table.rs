@@ -60,6 +60,19 @@ impl Device {
         })
     }
 
+    /// The address and size of the device's copy of the registered variable at `addr`.
+    pub fn global(&self, addr: HostAddr) -> Result<Option<(DeviceAddr, usize)>> {
+        Context::with(|context| {
+            self.load_programs(context)?;
+            let guard = context.heap.pin();
+            let found = self.mappings.find_mapping(HostRange::at(addr), &guard, &mut context.heap);
+            Ok(found.and_then(|(entry, Mapping { range, device, .. })| {
+                let is_it = range.begin() == addr && entry.state().storage() == Storage::Global;
+                is_it.then_some((device, range.len()))
+            }))
+        })
+    }
+
     /// The device value of a pointer `base`, through which the program reaches `begin`.
     /// Unlike [`Self::translate`], it may point below the mapped section.
     pub fn translate_pointer(

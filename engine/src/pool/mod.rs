@@ -34,6 +34,17 @@ use crate::trylock::TryLock;
 /// One thread's cache for each pool that it has used.
 pub(crate) type Caches = Seats<TryLock<Cache>>;
 
+/// The block that holds some address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Found {
+    /// Who can reach it.
+    pub kind: MemoryKind,
+    /// Its first byte.
+    pub begin: DeviceAddr,
+    /// The bytes from that address to its end.
+    pub room: usize,
+}
+
 pub(crate) struct Pool {
     backend: Arc<dyn Backend>,
     /// Every slab, by device address.
@@ -174,13 +185,6 @@ impl Pool {
         Ok(())
     }
 
-    /// Hands `block` to the program, which gives it back by address.
-    #[inline]
-    pub fn lend(&self, block: Block) -> DeviceAddr {
-        block.lend();
-        block.addr
-    }
-
     /// The block that was lent at `addr`, if it is of that kind.
     pub fn reclaim(
         &self,
@@ -205,12 +209,28 @@ impl Pool {
         }
     }
 
-    /// The bytes from `addr` to the end of the block that holds it, if the pool has one.
-    pub fn room_at(&self, addr: DeviceAddr, heap: &Heap) -> Option<usize> {
+    /// What the pool has at `addr`.
+    #[inline]
+    pub fn find(&self, addr: DeviceAddr, heap: &Heap) -> Option<Found> {
         let guard = heap.pin();
         // SAFETY: used only under the guard.
         let slab = unsafe { SlabRef::from_record(self.slabs.get(addr.0, &guard, None)?) };
-        Some(slab.block(slab.get().index_of(addr) + 1).addr.0 - addr.0)
+        let (slab, index) = (slab.get(), slab.get().index_of(addr));
+        let size = slab.tracked_size(index).unwrap_or(slab.class.size());
+        let begin = slab.base.offset(index * slab.class.size());
+        Some(Found { kind: slab.kind, begin, room: size.saturating_sub(addr.0 - begin.0) })
+    }
+
+    /// The tracked blocks that the program has.
+    pub fn tracked(&self, heap: &Heap) -> Vec<DeviceAddr> {
+        let guard = heap.pin();
+        let in_slab = |record| {
+            // SAFETY: used only under the guard.
+            let slab = unsafe { SlabRef::from_record(record) };
+            let is_lent = move |&index: &usize| slab.get().tracked_size(index) > Some(0);
+            (0..slab.get().class.blocks()).filter(is_lent).map(move |index| slab.block(index).addr)
+        };
+        self.slabs.iter(&guard).flat_map(in_slab).collect()
     }
 
     /// Returns every slab with no block in use to the back end.

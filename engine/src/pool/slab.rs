@@ -2,8 +2,8 @@
 
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::cache::bin;
 use super::class::Class;
@@ -16,6 +16,11 @@ use std::sync::Arc;
 /// Exact while the size of a slab times that of its blocks is below two to this power.
 const RECIPROCAL_SHIFT: u32 = 40;
 
+/// The program allocated the block itself, and so may free it.
+const LENT: usize = 1;
+/// The size that it asked for is in the bits above this one, until the block's next use.
+const TRACKED: usize = 2;
+
 /// It lives in host memory, out of reach of a kernel that overruns its block.
 pub struct Slab {
     pub(super) base: DeviceAddr,
@@ -25,8 +30,8 @@ pub struct Slab {
     pub(super) bin: usize,
     /// Dividing an offset by the block size is multiplying it by this, and shifting.
     reciprocal: usize,
-    /// For each block, whether the program allocated it itself, and so may free it.
-    lent: Padded<[AtomicBool; 64]>,
+    /// [`LENT`] and [`TRACKED`], for each block.
+    loans: Padded<[AtomicUsize; 64]>,
 }
 
 /// A pointer to a [`Slab`]. Valid while its holder has one of the slab's blocks, or has the
@@ -51,14 +56,14 @@ impl SlabRef {
     pub(super) fn new(base: DeviceAddr, class: Class, kind: MemoryKind) -> Self {
         let reciprocal =
             if class.blocks() > 1 { (1 << RECIPROCAL_SHIFT) / class.size() + 1 } else { 0 };
-        let lent = Padded([const { AtomicBool::new(false) }; 64]);
+        let loans = Padded([const { AtomicUsize::new(0) }; 64]);
         Self::of(Arc::into_raw(Arc::new(Slab {
             base,
             class,
             kind,
             bin: bin(kind, class),
             reciprocal,
-            lent,
+            loans,
         })))
     }
 
@@ -135,10 +140,22 @@ impl Block {
         1 << self.index
     }
 
-    /// Notes that the program has the block. `Release` hands it on to whichever thread frees it.
+    /// Hands it to the program, which gives it back by address. `Release` hands it on to whichever
+    /// thread frees it.
     #[inline]
-    pub(super) fn lend(&self) {
-        self.lent.0[usize::from(self.index % 64)].store(true, Release);
+    pub fn lend(self, tracked_size: Option<usize>) -> DeviceAddr {
+        let tracking = tracked_size.map_or(0, |size| size << 2 | TRACKED);
+        self.loan(self.index.into()).store(tracking | LENT, Release);
+        self.addr
+    }
+
+    /// Marks the start of a use that is not a loan.
+    #[inline(always)]
+    pub fn forget_loan(&self) {
+        let loan = self.loan(self.index.into());
+        if loan.load(Relaxed) != 0 {
+            loan.store(0, Relaxed);
+        }
     }
 }
 
@@ -152,7 +169,18 @@ impl Slab {
     /// Takes back a block from the program, and says whether the program had it.
     #[inline(always)]
     pub(super) fn reclaim(&self, index: u8) -> bool {
-        self.lent.0[usize::from(index % 64)].swap(false, Acquire)
+        self.loan(index.into()).fetch_and(!LENT, Acquire) & LENT != 0
+    }
+
+    #[inline(always)]
+    fn loan(&self, index: usize) -> &AtomicUsize {
+        &self.loans.0[index % 64]
+    }
+
+    /// The bytes of a tracked block that the program may use: none once it has freed it.
+    pub(super) fn tracked_size(&self, index: usize) -> Option<usize> {
+        let loan = self.loan(index).load(Relaxed);
+        (loan & TRACKED != 0).then_some(if loan & LENT != 0 { loan >> 2 } else { 0 })
     }
 }
 

@@ -233,6 +233,24 @@ impl Device {
         drop(instance);
     }
 
+    /// Unloads a program that stays registered, so that its next use finds its globals as new.
+    ///
+    /// # Safety
+    /// Nothing is using its kernels or globals on this device.
+    pub unsafe fn reload(&self, program: &Arc<Program>) {
+        Context::with(|context| self.unload(program, context));
+        self.loaded.generation.store(0, Release);
+    }
+
+    /// The bytes from `addr` to the end of the registered variable whose copy holds it.
+    pub fn room_in_global(&self, addr: DeviceAddr) -> Option<usize> {
+        let state = self.loaded.lock();
+        let mut globals = state.instances.values().flat_map(|instance| &instance.globals);
+        globals.find_map(|(range, begin)| {
+            range.len().checked_sub(addr.0.checked_sub(begin.0)?).filter(|&room| room > 0)
+        })
+    }
+
     /// Says why this device cannot run `program`, if it cannot.
     pub fn check_program(&self, program: &Program) -> Result<()> {
         program.with_image(&*self.backend, |_| ()).map_err(|error| error.on(self.number()))

@@ -12,14 +12,22 @@ use crate::sync::{Mutex, lock};
 /// no device. Recording it again, or dropping it, does not affect the waits that have begun.
 /// An event that was never recorded counts as complete.
 #[derive(Default)]
-pub struct Event(Mutex<Markers>);
+pub struct Event {
+    markers: Mutex<Markers>,
+    is_untimed: bool,
+}
 
 /// Holds up a queue until it is dropped. See [`Queue::hold`].
 pub struct Hold(Arc<Marker>);
 
 impl Event {
+    /// An event that only orders work: [`Self::seconds_since`] refuses it.
+    pub fn untimed() -> Self {
+        Self { is_untimed: true, ..Self::default() }
+    }
+
     fn marker(&self) -> Option<Arc<Marker>> {
-        lock(&self.0).latest()
+        lock(&self.markers).latest()
     }
 
     /// Whether that work is done, or the error if it failed.
@@ -42,6 +50,9 @@ impl Event {
     }
 
     fn stamp(&self) -> Result<Stamp> {
+        if self.is_untimed {
+            return Err(Error::invalid("the event was created without timing"));
+        }
         let marker =
             self.marker().ok_or_else(|| Error::invalid("the event has never been recorded"))?;
         let stamp = marker.outcome().ok_or(Cause::NotReady)??;
@@ -67,7 +78,7 @@ impl Queue {
     pub fn record(&self, event: &Event) {
         // The event stays locked until the marker is in the queue. Otherwise another thread
         // could make this queue wait for it, ahead of it.
-        let mut markers = lock(&event.0);
+        let mut markers = lock(&event.markers);
         let is_due = self.0.append(|inbox| {
             inbox.streak = 0;
             inbox.push(Step::Record(markers.fresh()));

@@ -7,13 +7,17 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
+
+use rustc_hash::FxHashMap;
 
 use super::marker::Stamp;
 use super::{Inbox, Queue, Shared, Step};
 use crate::backend::Stream;
 use crate::command::{Command, Value};
-use crate::error::{Error, Result};
-use crate::sync::lock;
+use crate::device::Device;
+use crate::error::Result;
+use crate::sync::{Mutex, lock};
 
 pub(super) struct Flow {
     stream: Box<dyn Stream>,
@@ -23,6 +27,10 @@ pub(super) struct Flow {
     /// A library has the stream's handle, and adds work that we do not see.
     is_shared: AtomicBool,
 }
+
+/// A device's queues whose streams libraries have, by the vendor's handle.
+#[derive(Default)]
+pub(crate) struct SharedStreams(Mutex<FxHashMap<usize, Weak<Shared>>>);
 
 impl Flow {
     pub fn has_landed(&self) -> bool {
@@ -51,7 +59,7 @@ impl Flow {
 
 impl Shared {
     fn blame<T>(&self, result: Result<T>) -> Result<T> {
-        result.map_err(|error: Error| error.on(self.device.number()))
+        result.map_err(|error| self.device.blame(error))
     }
 
     /// Opens the stream if need be. The queue is one that streams.
@@ -144,10 +152,23 @@ impl Queue {
     /// there is in order with the commands that have been forwarded, and is waited for with them.
     pub fn share_stream(&self) -> Result<Option<usize>> {
         let share = |flow: &Flow| {
+            let mut all = lock(&self.0.device.shared_streams.0);
+            if all.len() == all.capacity() {
+                all.retain(|_, queue| queue.strong_count() > 0);
+            }
+            all.insert(flow.stream.handle(), Arc::downgrade(&self.0));
             let _inbox = lock(&self.0.inbox);
             flow.is_shared.store(true, Relaxed);
             flow.stream.handle()
         };
         self.0.streams.then(|| self.0.open().map(share)).transpose()
+    }
+}
+
+impl Device {
+    /// The queue that [`Queue::share_stream`] gave this handle for, if it has not been dropped.
+    pub fn queue_of_stream(&self, stream: usize) -> Option<Queue> {
+        let queue = lock(&self.shared_streams.0).get(&stream)?.upgrade();
+        queue.filter(|queue| queue.clones.load(Relaxed) > 0).map(Queue::of)
     }
 }

@@ -10,12 +10,14 @@
 //!    synchronize takes the error, and the commands behind it run.
 //! 5. On a device with streams of its own, most steps are only passed on to one ([`flow`]).
 //!
-//! Lock order: an event, a queue's drain, its inbox, then a marker or the list of busy queues.
+//! Lock order: the list of a [`legacy`] queue, an event, a queue's drain, its inbox, then a marker
+//! or the list of busy queues.
 
 mod busy;
 mod drain;
 mod event;
 mod flow;
+mod legacy;
 mod marker;
 
 use std::collections::VecDeque;
@@ -25,11 +27,13 @@ use std::sync::{Arc, OnceLock};
 
 pub(crate) use busy::Busy;
 pub use event::{Event, Hold};
+pub(crate) use flow::SharedStreams;
+pub use legacy::Legacy;
 use smallbox::{SmallBox, smallbox, space::S4};
 
 use self::marker::{Marker, Markers};
 use crate::addr::DeviceAddr;
-use crate::command::{Axis, Command, Value};
+use crate::command::{Axis, Command, Geometry, KernelId, Value};
 use crate::construct::{Arg, Construct, Operation};
 use crate::device::{Device, Outbox, Place};
 use crate::error::{Error, Result};
@@ -48,6 +52,8 @@ struct Shared {
     /// Whether it forwards to a stream, which is opened at its first use.
     streams: bool,
     flow: OnceLock<flow::Flow>,
+    /// Set if it takes turns with a legacy queue.
+    turns: Option<legacy::Turns>,
     /// How many [`Queue`]s there are.
     clones: AtomicUsize,
     inbox: Mutex<Inbox>,
@@ -188,21 +194,22 @@ impl Drop for Queue {
 impl Queue {
     /// A new queue. It has no thread of its own, and costs only memory while it is idle.
     pub fn new(device: &Arc<Device>) -> Self {
-        Self::with(device, device.properties().has_streams)
+        Self::with(device, device.properties().has_streams, None)
     }
 
     /// A queue for whole constructs, which would gain nothing from a stream.
     pub fn on_workers(device: &Arc<Device>) -> Self {
-        Self::with(device, false)
+        Self::with(device, false, None)
     }
 
-    fn with(device: &Arc<Device>, streams: bool) -> Self {
+    fn with(device: &Arc<Device>, streams: bool, turns: Option<legacy::Turns>) -> Self {
         let (flow, clones, inbox, has_mail, is_awaited, drain) = Default::default();
         let device = Arc::clone(device);
         Self::of(Arc::new(Shared {
             device,
             streams,
             flow,
+            turns,
             clones,
             inbox,
             has_mail,
@@ -339,31 +346,44 @@ impl Queue {
         Ok(())
     }
 
+    /// Submits a launch that maps nothing.
+    ///
+    /// # Safety
+    /// Until it is done, the kernel is loaded on this device and sound to run with `args`.
+    #[inline]
+    pub unsafe fn launch(
+        &self,
+        kernel: KernelId,
+        geometry: Geometry,
+        args: impl Iterator<Item = Value>,
+    ) {
+        self.0.submit_with(|inbox| {
+            let first = inbox.values.len();
+            inbox.values.extend(args);
+            let args = first..inbox.values.len();
+            inbox.push(Step::Command(Command::Launch { kernel, geometry, args }));
+        });
+    }
+
     /// Submits [`Device::run`], and leaves `construct` empty. The table changes when it runs.
     ///
     /// # Safety
     /// As for that, until the construct is done.
     pub unsafe fn run(&self, operation: &Operation, construct: &mut Construct) {
-        self.0.submit_with(|inbox| match *operation {
-            // With nothing to map it is a plain command, which the back end takes with others.
-            Operation::Launch(kernel, geometry) if construct.is_bare() => {
-                let first = inbox.values.len();
-                inbox.values.extend(construct.args.drain(..).filter_map(Arg::value));
-                inbox.push(Step::Command(Command::Launch {
-                    kernel,
-                    geometry,
-                    args: first..inbox.values.len(),
-                }));
-            }
-            _ => {
-                let mut job = inbox
-                    .spare
-                    .pop()
-                    .unwrap_or_else(|| Box::new((*operation, Construct::default())));
-                job.0 = *operation;
-                std::mem::swap(&mut job.1, construct);
-                inbox.push(Step::Construct(job));
-            }
+        // With nothing to map it is a plain command, which the back end takes with others.
+        if let Operation::Launch(kernel, geometry) = *operation
+            && construct.is_bare()
+        {
+            let args = construct.args.drain(..).filter_map(Arg::value);
+            // SAFETY: the caller's contract.
+            return unsafe { self.launch(kernel, geometry, args) };
+        }
+        self.0.submit_with(|inbox| {
+            let mut job =
+                inbox.spare.pop().unwrap_or_else(|| Box::new((*operation, Construct::default())));
+            job.0 = *operation;
+            std::mem::swap(&mut job.1, construct);
+            inbox.push(Step::Construct(job));
         });
     }
 }

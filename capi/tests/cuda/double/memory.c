@@ -123,3 +123,18 @@ CUresult cuMemGetInfo(size_t *available, size_t *total) {
   *total = setting("DOUBLE_MEMORY", 16L << 30);
   return *available = *total - allocated, CUDA_SUCCESS;
 }
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
+  ENTER(INITIALIZED);
+  Object *it = objects;
+  while (it && (it->kind > GLOBAL || address - (CUdeviceptr)it->begin >= it->size)) it = it->next;
+  if (!it) return CUDA_ERROR_INVALID_VALUE;
+  bool is_host = it->kind == PINNED || it->kind == REGISTERED;
+  if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+    *(int *)value = it->context->device;
+  else if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+    *(int *)value = is_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+  else
+    forbidden("the double has no pointer attribute %d", attribute);
+  return CUDA_SUCCESS;
+}
