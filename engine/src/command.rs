@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::addr::DeviceAddr;
 
 /// Which side each end of a copy is on.
@@ -63,6 +65,36 @@ pub enum Value {
     /// Eight more bytes of arguments that are laid out already, as the members of a C struct.
     /// Either all of a launch's values are of this kind, or none.
     Packed(u64),
+}
+
+impl Value {
+    /// Its bytes, in the low end of a word.
+    #[inline]
+    pub fn bits(self) -> u64 {
+        match self {
+            Self::Word(bits) | Self::Packed(bits) => bits,
+            Self::F32(value) => value.to_bits().into(),
+            Self::F64(value) => value.to_bits(),
+            Self::Environment => 0,
+        }
+    }
+
+    /// The words of [`Self::Packed`] values for `parameters`, which are in order. `argument` is
+    /// given each one's number and size, and returns its bytes.
+    #[inline]
+    pub fn pack<'a>(
+        parameters: &[Range<usize>],
+        argument: impl Fn(usize, usize) -> &'a [u8],
+    ) -> SmallVec<[u64; 32]> {
+        let len = parameters.last().map_or(0, |last| last.end.div_ceil(8));
+        let mut words: SmallVec<[u64; 32]> = smallvec![0; len];
+        // SAFETY: any bytes make a word, and these are the words' own.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(words.as_mut_ptr().cast(), 8 * len) };
+        for (index, place) in parameters.iter().enumerate() {
+            bytes[place.clone()].copy_from_slice(argument(index, place.len()));
+        }
+        words
+    }
 }
 
 /// The launch shape that the program asked for. Zero leaves a choice to the device.

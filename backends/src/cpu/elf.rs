@@ -5,6 +5,28 @@ use object::elf::{self, FileHeader64, Sym64};
 use object::read::elf::{Dyn, FileHeader, SectionHeader, Sym};
 use object::{U16, U64};
 
+/// A section that names the level of x86-64 that an image needs, such as `x86-64-v3`.
+pub const LEVEL_SECTION: &str = ".davit.level";
+
+fn check_level(image: &[u8]) -> Result<(), String> {
+    macro_rules! has {
+        ($($feature:tt)*) => { $(is_x86_feature_detected!($feature))&&* };
+    }
+    let level = FileHeader64::<Le>::parse(image).and_then(|header| header.sections(Le, image));
+    let level = level.ok().and_then(|all| all.section_by_name(Le, LEVEL_SECTION.as_bytes()));
+    let has_v3 = || has!("avx2" "bmi1" "bmi2" "f16c" "fma" "lzcnt" "movbe");
+    match level.and_then(|(_, section)| section.data(Le, image).ok()) {
+        None | Some(b"x86-64") => Ok(()),
+        Some(b"x86-64-v3") if has_v3() => Ok(()),
+        Some(b"x86-64-v4") if has_v3() && has!("avx512bw" "avx512cd" "avx512dq" "avx512vl") => {
+            Ok(())
+        }
+        Some(other) => {
+            Err(format!("an image needs {}, which this CPU is not", other.escape_ascii()))
+        }
+    }
+}
+
 /// Says why `image` is not an x86-64 shared object, if it is not.
 pub(super) fn check(image: &[u8]) -> Result<(), String> {
     let (header, _) = object::pod::from_bytes::<FileHeader64<Le>>(image)
@@ -12,7 +34,7 @@ pub(super) fn check(image: &[u8]) -> Result<(), String> {
         .filter(|(header, _)| header.e_ident.magic == elf::ELFMAG)
         .ok_or("an image is not an ELF file")?;
     let built_for = match header.e_machine(Le) {
-        elf::EM_X86_64 if header.e_type(Le) == elf::ET_DYN => return Ok(()),
+        elf::EM_X86_64 if header.e_type(Le) == elf::ET_DYN => return check_level(image),
         elf::EM_X86_64 => return Err("an image is not a shared object".into()),
         elf::EM_AMDGPU => "AMD GPUs (amdgcn)".into(),
         elf::EM_AARCH64 => "AArch64".into(),

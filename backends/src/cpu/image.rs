@@ -6,15 +6,17 @@ use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use davit_engine::backend::{Export, Module};
-use davit_engine::{Cause, DeviceAddr, Error, HostAddr, KernelId, Result, Value, Workers};
+use davit_engine::backend::{Export, Module, Signature};
+use davit_engine::{
+    Cause, DeviceAddr, Error, Geometry, HostAddr, KernelId, Result, Value, Workers,
+};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use rustc_hash::FxHashMap;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::elf::{self, Linkage};
 use super::handover::{Policy, Teams};
-use super::{Options, thunks};
+use super::{Options, grid, thunks};
 
 /// Libraries that never call an OpenMP runtime on a kernel's behalf.
 const PLAIN_LIBRARIES: [&str; 15] = [
@@ -44,8 +46,14 @@ pub(super) struct Image {
 
 /// A [`KernelId`] is the address of one of these, in an image's map, which never changes.
 pub(super) struct Kernel {
-    entry: HostAddr,
+    code: Code,
     policy: Policy,
+}
+
+enum Code {
+    /// It is called once.
+    Function(HostAddr),
+    Grid(Box<grid::Kernel>),
 }
 
 impl Kernel {
@@ -57,12 +65,26 @@ impl Kernel {
         unsafe { &*HostAddr(id.0).as_ptr() }
     }
 
+    pub fn signature(&self) -> Option<&Signature> {
+        match &self.code {
+            Code::Function(_) => None,
+            Code::Grid(kernel) => Some(&kernel.signature),
+        }
+    }
+
     /// # Safety
-    /// The kernel is sound to call with `args`.
+    /// The kernel is sound to run in that shape with `args`.
     #[inline]
-    pub unsafe fn run(&self, args: &[Value], workers: &Workers) -> Result<()> {
+    pub unsafe fn run(&self, geometry: &Geometry, args: &[Value], workers: &Workers) -> Result<()> {
+        let mut result = Ok(());
         // SAFETY: the caller's contract.
-        self.policy.run(workers, || unsafe { super::call::call(self.entry, args) })
+        self.policy.run(workers, || unsafe {
+            match &self.code {
+                Code::Function(entry) => super::call::call(*entry, args),
+                Code::Grid(kernel) => result = kernel.run(geometry, args, workers),
+            }
+        })?;
+        result
     }
 }
 
@@ -97,10 +119,17 @@ impl Image {
         let (mut kernels, mut globals) = (FxHashMap::default(), FxHashMap::default());
         for definition in linkage.definitions {
             let name = definition.symbol.name;
-            match (find(&library, &name), definition.size) {
-                (Some(entry), None) => drop(kernels.insert(name, Kernel { entry, policy })),
-                (Some(addr), Some(size)) => drop(globals.insert(name, (DeviceAddr(addr.0), size))),
-                (None, _) => {}
+            let Some(addr) = find(&library, &name) else { continue };
+            match (definition.size, name.strip_suffix(grid::DESCRIPTOR_SUFFIX)) {
+                (None, _) => {
+                    drop(kernels.insert(name, Kernel { code: Code::Function(addr), policy }))
+                }
+                (Some(size), Some(name)) => {
+                    // SAFETY: that is the object's size, and the library is dropped last.
+                    let code = Code::Grid(unsafe { grid::Kernel::new(name, addr, size) }?.into());
+                    kernels.insert(name.into(), Kernel { code, policy });
+                }
+                (Some(size), None) => drop(globals.insert(name, (DeviceAddr(addr.0), size))),
             }
         }
         Ok(Self { kernels, globals, _library: library })

@@ -2,6 +2,7 @@
 
 mod call;
 mod elf;
+pub mod grid;
 mod handover;
 mod image;
 mod memory;
@@ -10,11 +11,14 @@ mod thunks;
 use std::alloc::Layout;
 use std::ffi::CStr;
 
-use davit_engine::backend::{Desk, Module, Surroundings};
+use davit_engine::backend::{Desk, Module, Signature, Surroundings};
 use davit_engine::command::{Batch, Command, Transfer};
-use davit_engine::{Backend, DeviceAddr, HostRange, MemoryKind, Properties, Result, Workers};
+use davit_engine::{
+    Backend, DeviceAddr, HostRange, KernelId, MemoryKind, Properties, Result, Workers,
+};
 use rustix::thread::CpuSet;
 
+pub use self::elf::LEVEL_SECTION;
 use crate::{cuda, host};
 
 /// What tells one `cpu` device from another.
@@ -100,6 +104,11 @@ unsafe impl Backend for Cpu {
         Ok(Box::new(unsafe { image::Image::load(image, surroundings.number, &self.options) }?))
     }
 
+    unsafe fn signature(&self, kernel: KernelId) -> Option<&Signature> {
+        // SAFETY: the caller's contract.
+        unsafe { image::Kernel::from_id(kernel) }.signature()
+    }
+
     unsafe fn copy_now(&self, copy: &Transfer) -> bool {
         // SAFETY: the caller says that the memory is valid.
         unsafe { host::copy_with_help(*copy, &self.workers) };
@@ -116,9 +125,12 @@ unsafe impl Backend for Cpu {
                     Command::CopyStrided(transfer, axes) => memory::copy_strided(transfer, axes),
                     Command::Fill { to, len, byte } => memory::fill(to, byte, len),
                     Command::Attach { to, value } => memory::store_pointer(to, value),
-                    Command::Launch { kernel, ref args, .. } => {
-                        image::Kernel::from_id(kernel)
-                            .run(&batch.values[args.clone()], &self.workers)?;
+                    Command::Launch { kernel, ref geometry, ref args } => {
+                        image::Kernel::from_id(kernel).run(
+                            geometry,
+                            &batch.values[args.clone()],
+                            &self.workers,
+                        )?;
                     }
                 }
             }

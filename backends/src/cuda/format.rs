@@ -6,7 +6,7 @@ use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 
-const FATBIN: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
+pub(crate) const FATBIN: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 /// Either of the ways in which a fatbin's member may be compressed.
 const COMPRESSED: u64 = 0x2000 | 0x8000;
 /// Marks the functions of a cubin that are kernels.

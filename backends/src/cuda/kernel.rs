@@ -127,10 +127,8 @@ impl Kernel {
         // Until the launch is in the stream, so that no other takes its counters.
         let mut scratch = lock(&lane.scratch);
         let words = args.iter().map(|arg| match *arg {
-            Value::Word(bits) | Value::Packed(bits) => Ok(bits),
-            Value::F32(value) => Ok(value.to_bits().into()),
-            Value::F64(value) => Ok(value.to_bits()),
             Value::Environment => self.environment(driver, lane, &mut scratch),
+            other => Ok(other.bits()),
         });
         let words = words.collect::<Result<SmallVec<[u64; 32]>>>()?;
         let known = self.signature.parameters.as_deref();

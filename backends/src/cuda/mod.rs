@@ -23,6 +23,7 @@ use davit_engine::command::Batch;
 use davit_engine::{
     Backend, DeviceAddr, Error, HostRange, KernelId, MemoryKind, Properties, Result, Workers,
 };
+pub(crate) use format::FATBIN;
 pub use format::is_for_nvidia;
 use rustc_hash::FxHashMap;
 

@@ -1,0 +1,193 @@
+//! Kernels in CUDA's style, as `davit cc` builds them for the CPU: a grid of blocks, which are
+//! spread over the cores.
+
+mod abi;
+mod block;
+mod fibre;
+mod stacks;
+mod warp;
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use davit_engine::backend::Signature;
+use davit_engine::{Cause, Error, Geometry, HostAddr, Result, Value, Workers};
+use smallvec::SmallVec;
+
+use self::abi::{Descriptor, Entry, Start};
+use self::block::Block;
+
+/// What follows a kernel's name in that of its descriptor.
+pub const DESCRIPTOR_SUFFIX: &str = ".grid";
+/// The size of the buffer behind an image's `extern __shared__` arrays.
+pub const DYNAMIC_SHARED_BYTES: u32 = 96 << 10;
+/// The most threads in a block.
+pub const MAX_THREADS: u32 = 1024;
+/// Enough to even out blocks of unequal cost.
+const PARTS_PER_CORE: u64 = 32;
+/// A launch of this length is over before another core could be of use.
+const BRIEF: Duration = Duration::from_micros(10);
+
+pub(super) struct Kernel {
+    entry: Entry,
+    title: String,
+    pub signature: Signature,
+    /// Whether its last launch took no longer than [`BRIEF`].
+    was_brief: AtomicBool,
+    /// Whether its blocks might wait for each other.
+    polls: AtomicBool,
+}
+
+/// One launch.
+struct Launch<'a> {
+    kernel: &'a Kernel,
+    grid_size: [u32; 3],
+    block_size: [u32; 3],
+    arguments: &'a [u64],
+    error: OnceLock<Error>,
+}
+
+impl Kernel {
+    /// # Safety
+    /// The descriptor has that many bytes, and its image outlives the result.
+    pub unsafe fn new(name: &str, descriptor: HostAddr, size: usize) -> Result<Self> {
+        let (head, title) = (descriptor.as_ptr::<Descriptor>(), crate::names::title(name));
+        // SAFETY: the caller's contract. The version comes first in every layout.
+        let (head, parameters) = unsafe {
+            let Some(rest) = size
+                .checked_sub(size_of::<Descriptor>())
+                .filter(|&rest| (*head).version == abi::VERSION && (*head).parameters == rest / 16)
+            else {
+                return Err(Cause::BadImage(format!("{title} needs a newer Davit")).into());
+            };
+            (&*head, std::slice::from_raw_parts(head.add(1).cast::<[usize; 2]>(), rest / 16))
+        };
+        let signature = Signature {
+            parameters: Some(parameters.iter().map(|&[at, size]| at..at + size).collect()),
+            max_threads: head.max_threads.min(MAX_THREADS),
+            max_shared_bytes: DYNAMIC_SHARED_BYTES,
+        };
+        Ok(Self {
+            entry: head.entry,
+            title,
+            signature,
+            was_brief: false.into(),
+            polls: false.into(),
+        })
+    }
+
+    fn refuse(&self, problem: std::fmt::Arguments<'_>) -> Error {
+        Error::invalid(format!("cannot launch {}: {problem}", self.title))
+    }
+
+    /// The arguments, laid out as the members of a C struct.
+    fn pack(&self, args: &[Value]) -> Result<SmallVec<[u64; 32]>> {
+        let parameters = self.signature.parameters.as_deref().unwrap_or_default();
+        let bytes = parameters.last().map_or(0, |last| last.end);
+        let bits = args.iter().map(|arg| arg.bits());
+        match args {
+            [] | [Value::Packed(_), ..] if args.len() == bytes.div_ceil(8) => Ok(bits.collect()),
+            [Value::Word(_) | Value::F32(_) | Value::F64(_), ..]
+                if args.len() == parameters.len()
+                    && parameters.iter().all(|place| place.len() <= 8) =>
+            {
+                let bits: SmallVec<[_; 32]> = bits.map(u64::to_le_bytes).collect();
+                Ok(Value::pack(parameters, |index, len| &bits[index][..len]))
+            }
+            _ => Err(self.refuse(format_args!(
+                "it takes {} arguments in {bytes} bytes, and is given {} words",
+                parameters.len(),
+                args.len()
+            ))),
+        }
+    }
+
+    /// # Safety
+    /// The kernel is sound to run in that shape with `args`.
+    pub unsafe fn run(&self, geometry: &Geometry, args: &[Value], workers: &Workers) -> Result<()> {
+        let [grid_size, block_size] =
+            [geometry.teams, geometry.threads].map(|sizes| sizes.map(|n| n.max(1)));
+        let count =
+            |sizes: [u32; 3]| sizes.iter().try_fold(1u64, |all, &n| all.checked_mul(n.into()));
+        let Signature { max_threads, max_shared_bytes, .. } = self.signature;
+        let fits = count(block_size).is_some_and(|threads| threads <= max_threads.into())
+            && geometry.shared_bytes <= max_shared_bytes;
+        let Some(blocks) = count(grid_size).filter(|_| fits) else {
+            return Err(self.refuse(format_args!(
+                "it takes {max_threads} threads and {max_shared_bytes} bytes of dynamic shared \
+                 memory in a block, and no grid of {grid_size:?} blocks of {block_size:?} with {}",
+                geometry.shared_bytes
+            )));
+        };
+        let (arguments, error) = (&self.pack(args)?, OnceLock::new());
+        let launch = Launch { kernel: self, grid_size, block_size, arguments, error };
+        // SAFETY: the caller's contract.
+        unsafe { if blocks == 1 { launch.run(0..1) } else { launch.spread(blocks, workers) } };
+        launch.error.into_inner().map_or(Ok(()), Err)
+    }
+}
+
+impl Launch<'_> {
+    /// # Safety
+    /// As for [`Kernel::run`].
+    unsafe fn spread(&self, blocks: u64, workers: &Workers) {
+        let (Kernel { was_brief, polls, .. }, began, mut done) = (self.kernel, Instant::now(), 0);
+        if was_brief.load(Relaxed) && !polls.load(Relaxed) {
+            // In doubling steps, in case this launch is much longer.
+            while done < blocks && (done == 0 || began.elapsed() < BRIEF) {
+                let end = blocks.min((2 * done).max(blocks.div_ceil(16)));
+                // SAFETY: the caller's contract.
+                unsafe { self.run(done..end) };
+                done = end;
+            }
+        }
+        if done < blocks {
+            let cores = u64::from(workers.placement().cores.count());
+            let each = (blocks - done).div_ceil(cores * PARTS_PER_CORE);
+            workers.share((blocks - done).div_ceil(each) as usize, cores as usize - 1, &|part| {
+                let first = done + part as u64 * each;
+                // SAFETY: the caller's contract.
+                unsafe { self.run(first..first + each.min(blocks - first)) };
+            });
+            was_brief.store(began.elapsed() < 2 * BRIEF, Relaxed);
+        }
+    }
+
+    /// Runs blocks by their number, unless one has failed.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`].
+    unsafe fn run(&self, mut blocks: Range<u64>) {
+        thread_local!(static SPARE: Cell<Option<Box<Block>>> = const { Cell::new(None) });
+        let mut block = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
+        let [width, height, _] = self.grid_size.map(u64::from);
+        while !blocks.is_empty() && self.error.get().is_none() {
+            let (x, row) = (blocks.start % width, blocks.start / width);
+            let len = (width - x).min(blocks.end - blocks.start);
+            let start = Start {
+                thread: [0; 3],
+                block: [x, row % height, row / height].map(|n| n as u32),
+                block_size: self.block_size,
+                grid_size: self.grid_size,
+                end_x: (x + len) as u32,
+                arguments: self.arguments.as_ptr(),
+                runtime: std::ptr::null(),
+                ask: fibre::ask,
+            };
+            // SAFETY: the caller's contract.
+            if let Err(error) =
+                unsafe { block.run_row(self.kernel.entry, start, &self.kernel.title) }
+            {
+                let _ = self.error.set(error);
+            }
+            blocks.start += len;
+        }
+        if std::mem::take(&mut block.has_yielded) && !self.kernel.polls.load(Relaxed) {
+            self.kernel.polls.store(true, Relaxed);
+        }
+        let _ = SPARE.try_with(|spare| spare.set(Some(block)));
+    }
+}
