@@ -37,6 +37,7 @@ mod settings;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use devices::DeviceList;
+pub use names::demangle;
 pub use settings::{SettingError, Settings};
 
 /// The most devices that a process can have.

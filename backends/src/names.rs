@@ -1,6 +1,7 @@
 //! What messages call a kernel.
 
-fn demangle(symbol: &str) -> String {
+/// A symbol as the source spells it, with control characters escaped.
+pub fn demangle(symbol: &str) -> String {
     let plain = cpp_demangle::Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"));
     let plain = plain.and_then(|symbol| symbol.demangle().ok());
     plain.as_deref().unwrap_or(symbol).escape_debug().to_string()

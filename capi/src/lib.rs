@@ -3,6 +3,17 @@
 //! Every export has one shape: a panic boundary, pointers converted, an engine call, and the
 //! result converted. Each keeps its C spelling, so that it is one search away.
 
+/// Defines C functions under libomptarget's symbol version.
+macro_rules! versioned {
+    ($($(#[$doc:meta])* fn $name:ident($($arg:tt: $type:ty),* $(,)?) $(-> $result:ty)? $body:block)*) => {$(
+        $(#[$doc])*
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($arg: $type),*) $(-> $result)? $body
+        std::arch::global_asm!(concat!(".symver ", stringify!($name), ",", stringify!($name), "@@@VERS1.0"));
+    )*};
+}
+
+mod kernel;
 pub mod native;
 mod openmp;
 mod process;

@@ -1,5 +1,6 @@
 //! The one runtime that all the interfaces share, and how it speaks to the user.
 
+use std::ffi::{CStr, c_void};
 use std::fmt::Display;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -72,6 +73,23 @@ pub fn die(message: impl Display) -> ! {
     }
 }
 
+/// Keeps a name from passing for more of the message, or for a command to the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
+        .collect()
+}
+
+/// The path of the loaded object that holds `addr`.
+pub fn object_at(addr: *const c_void) -> Option<String> {
+    // SAFETY: `dladdr` takes any address, and on success fills in a terminated path.
+    unsafe {
+        let mut info = std::mem::zeroed();
+        (libc::dladdr(addr, &mut info) != 0)
+            .then(|| printable(&CStr::from_ptr(info.dli_fname).to_string_lossy()))
+    }
+}
+
 /// Prints a line to the program's stdout, in order with what it has printed itself.
 pub fn print(message: impl Display) {
     let line = std::ffi::CString::new(message.to_string()).unwrap_or_default();
@@ -94,7 +112,7 @@ pub fn is_exiting() -> bool {
             let mut info: libc::Dl_info = std::mem::zeroed();
             let is_named = libc::dladdr(frame.wrapping_byte_sub(1), &mut info) != 0
                 && !info.dli_sname.is_null();
-            match is_named.then(|| std::ffi::CStr::from_ptr(info.dli_sname).to_bytes())? {
+            match is_named.then(|| CStr::from_ptr(info.dli_sname).to_bytes())? {
                 b"exit" => Some(true),
                 b"dlclose" => Some(false),
                 _ => None,

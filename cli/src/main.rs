@@ -24,7 +24,7 @@ enum Cli {
         #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
-    /// Compile C or C++ with clang, so that the result runs on Davit as it is
+    /// Compile C, C++, CUDA or HIP with clang, so that the result runs on Davit as it is
     #[command(disable_help_flag = true)]
     Cc {
         /// Passed to the compiler
@@ -99,7 +99,9 @@ fn main() -> ExitCode {
         Cli::Run { choice, command } => {
             choice.apply().and_then(|_| Err(exec(&mut run::command(&command)?)))
         }
-        Cli::Cc { args } => cc::command(&args).and_then(|mut command| Err(exec(&mut command))),
+        Cli::Cc { args } => {
+            cc::build(&args).and_then(|rest| rest.map_or(Ok(()), |mut rest| Err(exec(&mut rest))))
+        }
         Cli::Devices(choice) => choice.apply().and_then(|settings| list_devices(&settings)),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
@@ -108,6 +110,9 @@ fn main() -> ExitCode {
         .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
     {
         return ExitCode::SUCCESS;
+    }
+    if let Some(&cc::Refused(status)) = error.downcast_ref() {
+        return ExitCode::from(status);
     }
     eprintln!("davit: error: {error:#}");
     ExitCode::from(error.downcast_ref().map_or(1, |NotStarted(status)| *status))

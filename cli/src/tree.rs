@@ -34,6 +34,11 @@ impl Tree {
         Ok(tree)
     }
 
+    /// Holds `cuda_runtime.h` and `hip/`, where they hide no vendor's from other programs.
+    pub fn kernel_include(&self) -> PathBuf {
+        self.include.join("davit")
+    }
+
     pub fn library(&self) -> PathBuf {
         self.lib.join("libdavit.so")
     }

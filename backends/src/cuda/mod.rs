@@ -17,7 +17,7 @@ use std::alloc::Layout;
 use std::any::Any;
 use std::sync::{Arc, Mutex};
 
-use cudarc::driver::sys::{CUmemorytype, CUpointer_attribute, CUresult};
+use cudarc::driver::sys::{CUlimit, CUmemorytype, CUpointer_attribute, CUresult};
 use davit_engine::backend::{Desk, Foreign, Module, Signature, Stream, Surroundings};
 use davit_engine::command::Batch;
 use davit_engine::{
@@ -111,6 +111,18 @@ impl Cuda {
     /// The value of a `CUdevice_attribute`.
     pub fn attribute(&self, which: u32) -> Result<i32> {
         gpu::attribute(self.gpu.driver, self.gpu.device, which).map_err(Error::invalid)
+    }
+
+    /// Sets the limit on a thread's stack (0), on `printf`'s buffer (1) or on `malloc`'s heap (2).
+    pub fn set_limit(&self, which: u32, bytes: usize) -> Result<()> {
+        let limit = match which {
+            0 => CUlimit::CU_LIMIT_STACK_SIZE,
+            1 => CUlimit::CU_LIMIT_PRINTF_FIFO_SIZE,
+            2 => CUlimit::CU_LIMIT_MALLOC_HEAP_SIZE,
+            _ => return Err(Error::invalid(format!("there is no limit {which}"))),
+        };
+        // SAFETY: the context is current.
+        self.gpu.check(unsafe { self.gpu.enter()?.cuCtxSetLimit(limit, bytes) })
     }
 
     fn connect(&self, peer: &Gpu) -> Result<bool> {

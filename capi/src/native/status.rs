@@ -47,7 +47,7 @@ thread_local! {
 
 /// Makes `error` the calling thread's last.
 #[cold]
-pub(super) fn report(error: &Error) -> davit_status {
+pub(crate) fn report(error: &Error) -> davit_status {
     let text = error.to_string();
     // SAFETY: only this thread writes the buffer, and no reference to it is alive.
     MESSAGE.with(|message| unsafe {

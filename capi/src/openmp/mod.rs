@@ -1,15 +1,5 @@
 //! libomptarget's ABI, as clang and libomp use it. `docs/openmp.md` describes the behaviour.
 
-/// Defines C functions under libomptarget's symbol version.
-macro_rules! versioned {
-    ($($(#[$doc:meta])* fn $name:ident($($arg:tt: $type:ty),* $(,)?) $(-> $result:ty)? $body:block)*) => {$(
-        $(#[$doc])*
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($arg: $type),*) $(-> $result)? $body
-        std::arch::global_asm!(concat!(".symver ", stringify!($name), ",", stringify!($name), "@@@VERS1.0"));
-    )*};
-}
-
 mod abi;
 mod constructs;
 mod devices;

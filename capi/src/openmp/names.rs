@@ -1,10 +1,11 @@
 //! The variable names and source lines that the compiler leaves for messages.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char};
 
 use davit_engine::{HostAddr, Label};
 
 use super::abi::Ident;
+use crate::process::{object_at, printable};
 
 /// The two names and the line in `;first;second;line;column;;`. A path may hold semicolons, so
 /// the caller says which of the names is one.
@@ -13,23 +14,6 @@ fn split(text: &str, path_first: bool) -> Option<(&str, &str, &str)> {
     let (line, names) = (fields.nth(1)?, fields.next()?);
     let (first, second) = if path_first { names.rsplit_once(';') } else { names.split_once(';') }?;
     (line != "0").then_some((first, second, line))
-}
-
-/// Keeps a name from passing for more of the message, or for a command to the terminal.
-fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
-        .collect()
-}
-
-/// The path of the loaded object that holds `addr`.
-pub fn object_at(addr: *const c_void) -> Option<String> {
-    // SAFETY: `dladdr` takes any address, and on success fills in a terminated path.
-    unsafe {
-        let mut info = std::mem::zeroed();
-        (libc::dladdr(addr, &mut info) != 0)
-            .then(|| printable(&CStr::from_ptr(info.dli_fname).to_string_lossy()))
-    }
 }
 
 /// `main.c:12: in step: `, or how to get that.

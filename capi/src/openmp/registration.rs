@@ -11,7 +11,7 @@ use davit_engine::{
 };
 
 use super::abi::{self, Descriptor, Entry, OldEntry, entry, requires};
-use super::{names, or_die};
+use super::or_die;
 use crate::process::{self, REGISTRY};
 
 /// The requirements that every object in a process has to agree on.
@@ -158,8 +158,8 @@ unsafe fn symbol(entry: &Entry, is_unified: bool) -> Option<Symbol> {
 /// # Safety
 /// The descriptor is the compiler's, and stays valid until it is unregistered.
 unsafe fn register(descriptor: &Descriptor) -> Result<()> {
-    let name =
-        names::object_at(ptr::from_ref(descriptor).cast()).unwrap_or_else(|| "the program".into());
+    let name = process::object_at(ptr::from_ref(descriptor).cast())
+        .unwrap_or_else(|| "the program".into());
     // SAFETY: the caller's contract.
     let (entries, images) = unsafe {
         (entries(descriptor, &name)?, abi::slice(descriptor.images, descriptor.image_count))

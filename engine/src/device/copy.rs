@@ -64,6 +64,11 @@ impl<'a> Place<'a> {
         device.map_or(Self::Host(HostAddr(addr)), |device| Self::Device(device, DeviceAddr(addr)))
     }
 
+    /// That many bytes further on.
+    pub fn offset(self, bytes: usize) -> Self {
+        Self::new(self.device(), self.addr() + bytes)
+    }
+
     #[inline]
     pub(crate) fn addr(self) -> usize {
         match self {

@@ -22,6 +22,10 @@ use self::block::Block;
 
 /// What follows a kernel's name in that of its descriptor.
 pub const DESCRIPTOR_SUFFIX: &str = ".grid";
+/// The layout of descriptors that this release writes.
+pub const DESCRIPTOR_VERSION: u32 = abi::VERSION;
+/// Where an entry finds the address of its arguments, in what it is given.
+pub const ARGUMENTS_OFFSET: usize = std::mem::offset_of!(Start, arguments);
 /// The size of the buffer behind an image's `extern __shared__` arrays.
 pub const DYNAMIC_SHARED_BYTES: u32 = 96 << 10;
 /// The most threads in a block.
@@ -178,9 +182,8 @@ impl Launch<'_> {
                 ask: fibre::ask,
             };
             // SAFETY: the caller's contract.
-            if let Err(error) =
-                unsafe { block.run_row(self.kernel.entry, start, &self.kernel.title) }
-            {
+            let result = unsafe { block.run_row(self.kernel.entry, start, &self.kernel.title) };
+            if let Err(error) = result {
                 let _ = self.error.set(error);
             }
             blocks.start += len;

@@ -1,0 +1,161 @@
+// A kernel's threads on a CPU. The other side is backends/src/cpu/grid/abi.rs, and `davit cc` joins
+// each kernel to __davit_sweep.
+#pragma once
+
+typedef uint64_t __davit_ask_t(void *runtime, unsigned question, unsigned thread, unsigned block_x,
+                               unsigned detail, uint64_t value);
+
+struct __davit_start {
+  uint3 thread, block, block_size, grid_size;
+  unsigned end_x;
+  const void *arguments;
+  void *runtime;
+  __davit_ask_t *ask;
+};
+
+// The thread that this core is running. `davit cc` makes it thread-local. Its address goes nowhere,
+// so in a kernel that never asks it lives in registers.
+extern "C" __device__ struct __davit_place {
+  unsigned x, y, z, block_x, block_y, block_z, width, height, depth, grid_x, grid_y, grid_z;
+  void *runtime;
+  __davit_ask_t *ask;
+  bool has_asked;
+} __davit_here;
+
+#define __nvvm_read_ptx_sreg_tid_x() __davit_here.x
+#define __nvvm_read_ptx_sreg_tid_y() __davit_here.y
+#define __nvvm_read_ptx_sreg_tid_z() __davit_here.z
+#define __nvvm_read_ptx_sreg_ctaid_x() __davit_here.block_x
+#define __nvvm_read_ptx_sreg_ctaid_y() __davit_here.block_y
+#define __nvvm_read_ptx_sreg_ctaid_z() __davit_here.block_z
+#define __nvvm_read_ptx_sreg_ntid_x() __davit_here.width
+#define __nvvm_read_ptx_sreg_ntid_y() __davit_here.height
+#define __nvvm_read_ptx_sreg_ntid_z() __davit_here.depth
+#define __nvvm_read_ptx_sreg_nctaid_x() __davit_here.grid_x
+#define __nvvm_read_ptx_sreg_nctaid_y() __davit_here.grid_y
+#define __nvvm_read_ptx_sreg_nctaid_z() __davit_here.grid_z
+#include <__clang_cuda_builtin_vars.h>
+
+enum __davit_question {
+  __davit_ask_barrier,
+  __davit_ask_shuffle,
+  __davit_ask_ballot,
+  __davit_ask_match,
+  __davit_ask_active,
+  __davit_ask_yield,
+  __davit_ask_assertion,
+  __davit_ask_trap
+};
+
+DAVIT_DEVICE unsigned __davit_thread() {
+  return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+}
+
+// Other threads of the block run meanwhile.
+DAVIT_DEVICE uint64_t __davit_ask(unsigned question, unsigned detail = 0, uint64_t value = 0) {
+  unsigned x = __davit_here.x, y = __davit_here.y, z = __davit_here.z;
+  void *runtime = __davit_here.runtime;
+  value = __davit_here.ask(runtime, question, __davit_thread(), blockIdx.x, detail, value);
+  __davit_here.x = x, __davit_here.y = y, __davit_here.z = z;
+  __davit_here.runtime = runtime, __davit_here.has_asked = true;
+  return value;
+}
+
+// `davit cc` calls these two. The second comes before each volatile access, which keeps a warp in
+// step and lets a thread wait for another.
+#ifdef __DAVIT_CPU__
+extern "C" __device__ __attribute__((used, always_inline)) void
+__davit_sweep(const __davit_start *from, void (*kernel)(const void *), const void *arguments) {
+  const __davit_start start = *from;
+  const uint3 size = start.block_size;
+  __builtin_assume(size.x <= 1024);
+  __davit_here.block_y = start.block.y, __davit_here.block_z = start.block.z;
+  __davit_here.width = size.x, __davit_here.height = size.y, __davit_here.depth = size.z;
+  __davit_here.grid_x = start.grid_size.x, __davit_here.grid_y = start.grid_size.y;
+  __davit_here.grid_z = start.grid_size.z;
+  __davit_here.runtime = start.runtime, __davit_here.ask = start.ask;
+  unsigned x = start.thread.x, y = start.thread.y, z = start.thread.z;
+  for (unsigned block = start.block.x; block < start.end_x; block++, z = 0)
+    for (; z < size.z; z++, y = 0)
+      for (; y < size.y; y++, x = 0) {
+        __davit_here.block_x = block, __davit_here.y = y, __davit_here.z = z;
+        for (; x < size.x; x++) {
+          __davit_here.x = x, __davit_here.has_asked = false;
+          kernel(arguments);
+          if (__davit_here.has_asked) return;
+        }
+      }
+}
+
+extern "C" __device__ __attribute__((used, always_inline)) void __davit_yield() {
+  __davit_ask(__davit_ask_yield);
+}
+#else
+extern "C" __device__ void __davit_yield();
+#endif
+
+#define DAVIT_LINE unsigned line = __builtin_LINE()
+
+// The first is a builtin of clang's.
+#define __syncthreads __davit_syncthreads
+DAVIT_DEVICE void __syncthreads(DAVIT_LINE) { __davit_ask(__davit_ask_barrier, line); }
+DAVIT_DEVICE int __syncthreads_count(int vote, DAVIT_LINE) {
+  return (int)__davit_ask(__davit_ask_barrier, line, vote != 0);
+}
+DAVIT_DEVICE int __syncthreads_or(int vote, DAVIT_LINE) {
+  return __syncthreads_count(vote, line) != 0;
+}
+DAVIT_DEVICE int __syncthreads_and(int vote, DAVIT_LINE) { return !__syncthreads_or(!vote, line); }
+
+DAVIT_DEVICE unsigned __activemask(DAVIT_LINE) { return __davit_ask(__davit_ask_active, line); }
+DAVIT_DEVICE unsigned __ballot_sync(unsigned mask, int vote) {
+  return __davit_ask(__davit_ask_ballot, mask, vote != 0);
+}
+DAVIT_DEVICE void __syncwarp(unsigned mask = ~0u) { __ballot_sync(mask, 0); }
+DAVIT_DEVICE unsigned __davit_match(unsigned mask, uint64_t bits) {
+  return __davit_ask(__davit_ask_match, mask, bits);
+}
+DAVIT_DEVICE uint64_t __davit_shuffle(unsigned mask, uint64_t bits, size_t, unsigned lane) {
+  return __davit_ask(__davit_ask_shuffle | lane << 8, mask, bits);
+}
+
+// A block has one core.
+DAVIT_DEVICE void __threadfence_block() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
+DAVIT_DEVICE void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+DAVIT_DEVICE void __threadfence_system() { __threadfence(); }
+// It costs no more than a relaxed one here.
+#define DAVIT_ATOMIC_ORDER __ATOMIC_SEQ_CST
+
+extern "C" {
+__device__ int __davit_dprintf(int, const char *, ...) __asm__("dprintf");
+__device__ int __davit_clock_gettime(int, timespec *) __asm__("clock_gettime");
+}
+
+DAVIT_DEVICE long long clock64() {
+  timespec now;
+  __davit_clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000ll + now.tv_nsec;
+}
+DAVIT_DEVICE void __nanosleep(unsigned nanoseconds) {
+  long long end = clock64() + nanoseconds;
+  do __davit_yield();
+  while (clock64() < end);
+}
+
+[[noreturn]] DAVIT_DEVICE void __trap() {
+  __davit_ask(__davit_ask_trap);
+  __builtin_unreachable();
+}
+
+#ifdef __DAVIT_CPU__
+extern "C" __device__ __attribute__((used)) void __cxa_pure_virtual() { __trap(); }
+#endif
+
+[[noreturn]] DAVIT_DEVICE void __assert_fail(const char *text, const char *file, unsigned line,
+                                             const char *function) {
+  __davit_dprintf(2, "%s:%u: %s: block: [%u,%u,%u], thread: [%u,%u,%u] Assertion `%s` failed.\n",
+                  file, line, function, blockIdx.x, blockIdx.y, blockIdx.z, threadIdx.x,
+                  threadIdx.y, threadIdx.z, text);
+  __davit_ask(__davit_ask_assertion, line);
+  __builtin_unreachable();
+}

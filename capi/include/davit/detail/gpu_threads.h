@@ -1,0 +1,46 @@
+// A kernel's threads on an NVIDIA GPU of compute capability 7.0 or later.
+#pragma once
+#include <__clang_cuda_builtin_vars.h>
+
+DAVIT_DEVICE unsigned __davit_thread() {
+  return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+}
+DAVIT_DEVICE void __davit_yield() {}
+
+// Only a CPU has a use for it.
+#define DAVIT_LINE unsigned line __attribute__((unused)) = 0
+
+DAVIT_DEVICE void __davit_syncthreads(DAVIT_LINE) { __syncthreads(); }
+DAVIT_DEVICE int __syncthreads_count(int vote) { return __nvvm_bar0_popc(vote); }
+DAVIT_DEVICE int __syncthreads_or(int vote) { return __nvvm_bar0_or(vote); }
+DAVIT_DEVICE int __syncthreads_and(int vote) { return __nvvm_bar0_and(vote); }
+
+DAVIT_DEVICE unsigned __activemask(DAVIT_LINE) { return __nvvm_activemask(); }
+DAVIT_DEVICE unsigned __ballot_sync(unsigned mask, int vote) {
+  return __nvvm_vote_ballot_sync(mask, vote);
+}
+DAVIT_DEVICE void __syncwarp(unsigned mask = ~0u) { __nvvm_bar_warp_sync(mask); }
+DAVIT_DEVICE unsigned __davit_match(unsigned mask, uint64_t bits) {
+  return __nvvm_match_any_sync_i64(mask, bits);
+}
+DAVIT_DEVICE uint64_t __davit_shuffle(unsigned mask, uint64_t bits, size_t size, unsigned lane) {
+  uint64_t low = (unsigned)__nvvm_shfl_sync_idx_i32(mask, bits, lane, 31);
+  return size <= 4 ? low
+                   : low | (uint64_t)__nvvm_shfl_sync_idx_i32(mask, bits >> 32, lane, 31) << 32;
+}
+
+DAVIT_DEVICE void __threadfence_block() { __nvvm_membar_cta(); }
+DAVIT_DEVICE void __threadfence() { __nvvm_membar_gl(); }
+DAVIT_DEVICE void __threadfence_system() { __nvvm_membar_sys(); }
+#define DAVIT_ATOMIC_ORDER __ATOMIC_RELAXED
+
+DAVIT_DEVICE long long clock64() { return __nvvm_read_ptx_sreg_clock64(); }
+DAVIT_DEVICE void __nanosleep(unsigned nanoseconds) { __nvvm_nanosleep(nanoseconds); }
+[[noreturn]] DAVIT_DEVICE void __trap() { __builtin_trap(); }
+
+extern "C" __device__ __attribute__((noreturn)) void
+__assertfail(const char *text, const char *file, unsigned line, const char *function, size_t width);
+[[noreturn]] DAVIT_DEVICE void __assert_fail(const char *text, const char *file, unsigned line,
+                                             const char *function) {
+  __assertfail(text, file, line, function, 1);
+}

@@ -1,0 +1,67 @@
+// What the 32 lanes of a warp do together.
+#pragma once
+
+DAVIT_DEVICE unsigned __lane_id() { return __davit_thread() % 32; }
+
+template <class T> DAVIT_DEVICE uint64_t __davit_bits(T value) {
+  static_assert(sizeof(T) <= 8, "lanes exchange at most 8 bytes");
+  uint64_t bits = 0;
+  __builtin_memcpy(&bits, &value, sizeof value);
+  return bits;
+}
+
+// A lane that would read past its group of `width` keeps its own value.
+#define DAVIT_SHUFFLE(name, Step, source, is_inside)                                               \
+  template <class T> DAVIT_DEVICE T name##_sync(unsigned mask, T value, Step step, int width = 32) { \
+    unsigned own = __lane_id(), first = own & -width, from = (source);                             \
+    uint64_t bits = __davit_shuffle(mask, __davit_bits(value), sizeof(T), is_inside ? from : own); \
+    __builtin_memcpy(&value, &bits, sizeof value);                                                 \
+    return value;                                                                                  \
+  }                                                                                                \
+  template <class T> DAVIT_DEVICE T name(T value, Step step, int width = 32, DAVIT_LINE) {         \
+    return name##_sync(__activemask(line), value, step, width);                                    \
+  }
+DAVIT_SHUFFLE(__shfl, int, first | (step & (width - 1)), true)
+DAVIT_SHUFFLE(__shfl_up, unsigned, own - step % 32, own - first >= step % 32)
+DAVIT_SHUFFLE(__shfl_down, unsigned, own + step % 32, from < first + width)
+DAVIT_SHUFFLE(__shfl_xor, int, own ^ (step & 31), from < first + width)
+
+DAVIT_DEVICE int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
+DAVIT_DEVICE int __all_sync(unsigned mask, int vote) { return !__any_sync(mask, !vote); }
+DAVIT_DEVICE int __uni_sync(unsigned mask, int vote) {
+  return __all_sync(mask, vote) | __all_sync(mask, !vote);
+}
+DAVIT_DEVICE unsigned __ballot(int vote, DAVIT_LINE) {
+  return __ballot_sync(__activemask(line), vote);
+}
+DAVIT_DEVICE int __any(int vote, DAVIT_LINE) { return __any_sync(__activemask(line), vote); }
+DAVIT_DEVICE int __all(int vote, DAVIT_LINE) { return __all_sync(__activemask(line), vote); }
+
+template <class T> DAVIT_DEVICE unsigned __match_any_sync(unsigned mask, T value) {
+  return __davit_match(mask, __davit_bits(value));
+}
+template <class T> DAVIT_DEVICE unsigned __match_all_sync(unsigned mask, T value, int *are_same) {
+  unsigned same = __match_any_sync(mask, value);
+  *are_same = same == __ballot_sync(mask, 1);
+  return *are_same ? mask : 0;
+}
+
+#define DAVIT_REDUCE(name, T, combined)                                                            \
+  DAVIT_DEVICE T __reduce_##name##_sync(unsigned mask, T value) {                                  \
+    unsigned lanes = __ballot_sync(mask, 1);                                                       \
+    T a = __shfl_sync(mask, value, __builtin_ctz(lanes));                                          \
+    while (lanes &= lanes - 1) {                                                                   \
+      T b = __shfl_sync(mask, value, __builtin_ctz(lanes));                                        \
+      a = (combined);                                                                              \
+    }                                                                                              \
+    return a;                                                                                      \
+  }
+DAVIT_REDUCE(add, int, (unsigned)a + b)
+DAVIT_REDUCE(add, unsigned, a + b)
+DAVIT_REDUCE(min, int, a < b ? a : b)
+DAVIT_REDUCE(min, unsigned, a < b ? a : b)
+DAVIT_REDUCE(max, int, a < b ? b : a)
+DAVIT_REDUCE(max, unsigned, a < b ? b : a)
+DAVIT_REDUCE(and, unsigned, a & b)
+DAVIT_REDUCE(or, unsigned, a | b)
+DAVIT_REDUCE(xor, unsigned, a ^ b)

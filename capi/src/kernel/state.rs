@@ -1,0 +1,120 @@
+//! What CUDA keeps for each thread, and for each device.
+
+use std::cell::Cell;
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use davit_engine::arena::Handle;
+use davit_engine::{Cause, Device, Error, HostAddr, Legacy};
+
+use super::error::{Code, Failure, Outcome};
+use crate::process::runtime;
+
+/// It has no destructor, so it works until the thread's last moment.
+pub struct Thread {
+    pub device: Cell<i32>,
+    pub last_error: Cell<i32>,
+    pub is_in_callback: Cell<bool>,
+}
+
+thread_local! {
+    pub static THREAD: Thread = const {
+        Thread { device: Cell::new(0), last_error: Cell::new(0), is_in_callback: Cell::new(false) }
+    };
+}
+
+/// What CUDA calls a device's primary context.
+pub struct Primary {
+    pub device: &'static Arc<Device>,
+    pub legacy: Arc<Legacy>,
+    /// How often it has been reset.
+    pub resets: AtomicU32,
+    pub belongings: Mutex<Belongings>,
+}
+
+/// What a reset takes away, besides memory.
+#[derive(Default)]
+pub struct Belongings {
+    pub streams: HashSet<Handle>,
+    pub events: HashSet<Handle>,
+    pub registered: HashSet<HostAddr>,
+    pub peers: HashSet<i32>,
+    pub limits: HashMap<u32, usize>,
+    /// The dynamic shared memory that kernels have asked for, by key.
+    pub grants: HashMap<HostAddr, u32>,
+}
+
+static ALL: OnceLock<Vec<Primary>> = OnceLock::new();
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Refuses to wait on behalf of a stream's callback, which the work may be behind.
+#[inline]
+pub fn may_wait() -> Outcome {
+    match THREAD.with(|thread| thread.is_in_callback.get()) {
+        true => Code::NotPermitted.because("a stream's callback may not wait for a device"),
+        false => Ok(()),
+    }
+}
+
+impl Primary {
+    #[inline]
+    pub fn all() -> Outcome<&'static [Self]> {
+        ALL.get().map_or_else(Self::start, |all| Ok(all))
+    }
+
+    /// Those that there are, without starting anything.
+    pub fn started() -> &'static [Self] {
+        ALL.get().map_or(&[], |all| all)
+    }
+
+    #[cold]
+    fn start() -> Outcome<&'static [Self]> {
+        let runtime = runtime().map_err(|error| Failure(Code::InitializationError, error))?;
+        let primary = |device| {
+            let (resets, belongings) = Default::default();
+            Self { device, legacy: Legacy::new(device), resets, belongings }
+        };
+        Ok(ALL.get_or_init(|| runtime.devices().iter().map(primary).collect()))
+    }
+
+    #[inline]
+    pub fn numbered(number: i32) -> Outcome<&'static Self> {
+        let all = Self::all()?;
+        let missing = || Cause::NoSuchDevice { number: number.into(), count: all.len() };
+        all.get(number as usize).ok_or_else(|| Error::from(missing()).into())
+    }
+
+    /// The calling thread's, whatever state it is in.
+    #[inline]
+    pub fn chosen() -> Outcome<&'static Self> {
+        Self::numbered(THREAD.with(|thread| thread.device.get()))
+    }
+
+    /// The calling thread's, if it can take work.
+    #[inline]
+    pub fn current() -> Outcome<&'static Self> {
+        Self::chosen()?.healthy()
+    }
+
+    /// After a kernel's fault, every use of its device fails in the same way until a reset.
+    #[inline]
+    pub fn healthy(&self) -> Outcome<&Self> {
+        self.device.fault().map_or(Ok(self), |fault| Err(fault.into()))
+    }
+
+    /// Every one, starting from this.
+    pub fn and_others(&self) -> impl Iterator<Item = &'static Self> {
+        let (before, rest) = Self::started().split_at(self.device.number());
+        rest.iter().chain(before)
+    }
+
+    pub fn synchronize(&self) -> Outcome {
+        may_wait()?;
+        self.device.synchronize()?;
+        self.healthy().map(drop)
+    }
+}

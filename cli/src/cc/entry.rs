@@ -1,0 +1,104 @@
+//! The way into a kernel on a CPU, in LLVM IR: a descriptor, and an entry that sweeps the kernel
+//! over its threads. `backends/src/cpu/grid/abi.rs` describes both.
+
+use std::fmt::Write;
+
+use anyhow::{Context, Result};
+use davit_backends::cpu::grid::{ARGUMENTS_OFFSET, DESCRIPTOR_SUFFIX, DESCRIPTOR_VERSION};
+
+struct Parameter<'a> {
+    /// Its type, or that of the struct that it points to a copy of.
+    kind: &'a str,
+    /// The alignment of that copy.
+    copy: Option<&'a str>,
+    /// How a narrow integer is passed.
+    extension: &'a str,
+}
+
+/// Splits at each `separator` that is outside quotes and brackets.
+fn split(text: &str, separator: char) -> impl Iterator<Item = &str> {
+    let (mut depth, mut is_quoted) = (0, false);
+    let parts = text.split(move |c| {
+        match c {
+            '"' => is_quoted = !is_quoted,
+            '(' | '[' | '{' | '<' if !is_quoted => depth += 1,
+            ')' | ']' | '}' | '>' if !is_quoted => depth -= 1,
+            _ => {}
+        }
+        c == separator && depth == 0 && !is_quoted
+    });
+    parts.filter(|part| !part.is_empty())
+}
+
+impl<'a> Parameter<'a> {
+    fn read(text: &'a str) -> Option<Self> {
+        let words: Vec<_> = split(text, ' ').collect();
+        let extension = words.iter().find(|word| ["zeroext", "signext"].contains(word));
+        let Some(kind) = words.iter().find_map(|word| word.strip_prefix("byval(")) else {
+            return Some(Self {
+                kind: words.first()?,
+                copy: None,
+                extension: extension.unwrap_or(&""),
+            });
+        };
+        let alignment = words.iter().skip_while(|&&word| word != "align").nth(1)?;
+        Some(Self { kind: kind.strip_suffix(')')?, copy: Some(alignment), extension: "" })
+    }
+}
+
+/// Appends what the kernel `@name(parameters)` needs.
+pub fn write(out: &mut String, name: &str, parameters: &str, max_threads: u32) -> Result<()> {
+    let all: Option<Vec<_>> = split(parameters, ',').map(Parameter::read).collect();
+    let all = all.with_context(|| format!("cannot read the parameters ({parameters})"))?;
+    let stem = name.trim_matches('"');
+    // The members of a C struct. An empty array of vectors gives the next one its alignment.
+    let member =
+        |it: &Parameter<'_>| format!("[0 x <{} x i8>], {}", it.copy.unwrap_or("1"), it.kind);
+    let layout = format!("{{ {} }}", all.iter().map(member).collect::<Vec<_>>().join(", "));
+    let number = |place: String| format!("i64 ptrtoint (ptr getelementptr ({place}) to i64)");
+
+    let (mut loads, mut arguments, mut places) = (String::new(), Vec::new(), Vec::new());
+    let mut copies = String::new();
+    for (index, Parameter { kind, copy, extension }) in all.iter().enumerate() {
+        let offset = number(format!("{layout}, ptr null, i32 0, i32 {}", 2 * index + 1));
+        let size = number(format!("{kind}, ptr null, i32 1"));
+        places.push(format!("[2 x i64] [{offset}, {size}]"));
+        let member = format!("  %at{index} = getelementptr i8, ptr %all, {offset}");
+        writeln!(
+            copies,
+            "{member}\n  %from{index} = getelementptr i8, ptr %given, {offset}\n  \
+             call void @llvm.memcpy.p0.p0.i64(ptr %at{index}, ptr %from{index}, {size}, i1 false)"
+        )?;
+        writeln!(loads, "{member}")?;
+        arguments.push(match copy {
+            Some(alignment) => format!("ptr byval({kind}) align {alignment} %at{index}"),
+            None => {
+                writeln!(loads, "  %value{index} = load {kind}, ptr %at{index}")?;
+                format!("{kind} {extension} %value{index}")
+            }
+        });
+    }
+    let (count, arguments, places) = (all.len(), arguments.join(", "), places.join(", "));
+    // The entry copies the arguments, so that the optimiser knows that no store changes them.
+    Ok(write!(
+        out,
+        r#"
+define internal void @"{stem}.thread"(ptr %all) alwaysinline nounwind {{
+{loads}  call void @{name}({arguments}) alwaysinline
+  ret void
+}}
+
+define internal void @"{stem}.entry"(ptr %start) nounwind uwtable {{
+  %all = alloca {layout}
+  %slot = getelementptr i8, ptr %start, i64 {ARGUMENTS_OFFSET}
+  %given = load ptr, ptr %slot
+{copies}  call void @__davit_sweep(ptr %start, ptr @"{stem}.thread", ptr %all)
+  ret void
+}}
+
+@"{stem}{DESCRIPTOR_SUFFIX}" = constant {{ i32, i32, ptr, i64, [{count} x [2 x i64]] }} {{
+  i32 {DESCRIPTOR_VERSION}, i32 {max_threads}, ptr @"{stem}.entry", i64 {count},
+  [{count} x [2 x i64]] [{places}] }}
+"#
+    )?)
+}

@@ -1,0 +1,150 @@
+//! What a compiler's command line asks for.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+const CXX_EXTENSIONS: [&str; 8] = ["cc", "cp", "cpp", "cxx", "c++", "C", "CPP", "ii"];
+const STOP_BEFORE_CODE: [&str; 4] = ["-E", "-M", "-MM", "-fsyntax-only"];
+/// Options whose value is the next argument.
+#[rustfmt::skip]
+const TAKE_A_VALUE: [&str; 36] = [
+    "-o", "-x", "-B", "-D", "-I", "-L", "-T", "-U", "-e", "-l", "-u", "-z", "-MF", "-MJ", "-MQ", "-MT",
+    "-include", "-include-pch", "-imacros", "-idirafter", "-iquote", "-isystem", "-isysroot",
+    "--sysroot", "-target", "-mllvm", "-rpath", "--param", "-Xclang", "-Xlinker", "-Xassembler",
+    "-Xpreprocessor", "-Xcuda-ptxas", "-Xarch_host", "-Xarch_device", "--default-stream",
+];
+
+/// The API that a file with kernels is written against.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dialect {
+    Cuda,
+    Hip,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Option,
+    /// `-o` and its value.
+    Output,
+    /// `-x` and its value.
+    Language,
+    /// `-c` or `-S`.
+    Stop,
+    Kernels(Dialect),
+    Cxx,
+    Object,
+    OtherInput,
+}
+
+/// An input, or an option with its value.
+#[derive(Debug)]
+pub struct Argument<'a> {
+    pub kind: Kind,
+    pub words: &'a [OsString],
+}
+
+#[derive(Debug)]
+pub struct Request<'a>(pub Vec<Argument<'a>>);
+
+fn input(path: &OsStr, language: &str) -> Kind {
+    let extension = Path::new(path).extension().and_then(OsStr::to_str).unwrap_or_default();
+    match (language, extension) {
+        ("cuda" | "cu", _) | ("none", "cu") => Kind::Kernels(Dialect::Cuda),
+        ("hip", _) | ("none", "hip") => Kind::Kernels(Dialect::Hip),
+        ("none", "o" | "a") => Kind::Object,
+        _ if language.starts_with("c++") || CXX_EXTENSIONS.contains(&extension) => Kind::Cxx,
+        _ => Kind::OtherInput,
+    }
+}
+
+impl Argument<'_> {
+    /// The value of the option `name`, whether it is joined to that or follows it.
+    pub fn value_of(&self, name: &str) -> Option<&str> {
+        let rest = self.words[0].to_str()?.strip_prefix(name)?;
+        match self.words {
+            [_, value] if rest.is_empty() => value.to_str(),
+            _ => rest.strip_prefix('='),
+        }
+    }
+
+    pub fn is_input(&self) -> bool {
+        !matches!(self.kind, Kind::Option | Kind::Output | Kind::Language | Kind::Stop)
+    }
+}
+
+impl<'a> Request<'a> {
+    pub fn read(mut args: &'a [OsString]) -> Self {
+        let (mut arguments, mut language) = (Vec::new(), String::from("none"));
+        while let Some(first) = args.first() {
+            let text = first.to_string_lossy();
+            let has_value = TAKE_A_VALUE.contains(&&*text)
+                || ["-Xopenmp-target", "-Xoffload-"].iter().any(|name| text.starts_with(name));
+            let words;
+            (words, args) = args.split_at(args.len().min(1 + usize::from(has_value)));
+            let kind = match &*text {
+                "-c" | "-S" => Kind::Stop,
+                _ if text.starts_with("-o") => Kind::Output,
+                _ if text.starts_with("-x") => {
+                    language =
+                        words.get(1).map_or(text[2..].into(), |it| it.to_string_lossy().into());
+                    Kind::Language
+                }
+                _ if text.starts_with('-') && text != "-" => Kind::Option,
+                _ => input(first, &language),
+            };
+            arguments.push(Argument { kind, words });
+        }
+        Self(arguments)
+    }
+
+    pub fn has(&self, kind: Kind) -> bool {
+        self.0.iter().any(|argument| argument.kind == kind)
+    }
+
+    pub fn has_option(&self, test: impl Fn(&str) -> bool) -> bool {
+        let mut options = self.0.iter().filter(|argument| argument.kind == Kind::Option);
+        options.any(|option| test(&option.words[0].to_string_lossy()))
+    }
+
+    pub fn words_of(&self, kind: Kind) -> impl Iterator<Item = &'a OsString> {
+        self.0.iter().filter(move |it| it.kind == kind).flat_map(|it| it.words)
+    }
+
+    pub fn has_kernels(&self) -> bool {
+        self.0.iter().any(|argument| matches!(argument.kind, Kind::Kernels(_)))
+    }
+
+    pub fn makes_code(&self) -> bool {
+        !self.has_option(|option| STOP_BEFORE_CODE.contains(&option))
+    }
+
+    pub fn links(&self) -> bool {
+        self.makes_code() && !self.has(Kind::Stop)
+    }
+
+    /// Takes out the options called `name`, and returns their values.
+    pub fn take(&mut self, name: &str) -> Vec<String> {
+        let taken =
+            self.0.extract_if(.., |it| it.kind == Kind::Option && it.value_of(name).is_some());
+        taken.filter_map(|option| option.value_of(name).map(Into::into)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kinds(line: &str) -> Vec<Kind> {
+        let args: Vec<_> = line.split(' ').map(OsString::from).collect();
+        Request::read(&args).0.iter().filter(|it| it.is_input()).map(|it| it.kind).collect()
+    }
+
+    #[test]
+    fn the_language_comes_from_the_inputs_alone() {
+        assert_eq!(kinds("a.c -o b.cpp -DX=c.cc -I d.cu -include e.hip"), [Kind::OtherInput]);
+        assert_eq!(kinds("-O2 dir/a.cpp -x c++ a.h -xc++ - b.cu"), [Kind::Cxx; 4]);
+        assert_eq!(kinds("a.o b.a"), [Kind::Object; 2]);
+        let [cuda, hip] = [Dialect::Cuda, Dialect::Hip].map(Kind::Kernels);
+        assert_eq!(kinds("a.cu b.hip -x hip c.cpp -x none d.o"), [cuda, hip, hip, Kind::Object]);
+    }
+}
