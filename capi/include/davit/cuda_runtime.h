@@ -8,6 +8,10 @@
 #define CUDART_VERSION 12000
 #define CUDART_CB
 #define CUDARTAPI
+// Programs test NVIDIA's include guards to learn what is declared.
+#define __CUDA_RUNTIME_H__
+#define __CUDA_RUNTIME_API_H__
+#define __DRIVER_TYPES_H__
 
 #define DAVIT_(name) cuda##name
 #define DAVIT_PREFIX "cuda"

@@ -6,6 +6,10 @@ use std::fmt::Write;
 use anyhow::{Context, Result};
 use davit_backends::cpu::grid::{ARGUMENTS_OFFSET, DESCRIPTOR_SUFFIX, DESCRIPTOR_VERSION};
 
+/// The hidden first parameter of every function: which thread it runs as. It travels in a register
+/// of its own, so that a library's function can be called through a pointer with it too.
+pub const HERE: &str = "ptr nest %here";
+
 struct Parameter<'a> {
     /// Its type, or that of the struct that it points to a copy of.
     kind: &'a str,
@@ -57,7 +61,7 @@ pub fn write(out: &mut String, name: &str, parameters: &str, max_threads: u32) -
     let layout = format!("{{ {} }}", all.iter().map(member).collect::<Vec<_>>().join(", "));
     let number = |place: String| format!("i64 ptrtoint (ptr getelementptr ({place}) to i64)");
 
-    let (mut loads, mut arguments, mut places) = (String::new(), Vec::new(), Vec::new());
+    let (mut loads, mut arguments, mut places) = (String::new(), vec![HERE.to_owned()], Vec::new());
     let mut copies = String::new();
     for (index, Parameter { kind, copy, extension }) in all.iter().enumerate() {
         let offset = number(format!("{layout}, ptr null, i32 0, i32 {}", 2 * index + 1));
@@ -83,7 +87,7 @@ pub fn write(out: &mut String, name: &str, parameters: &str, max_threads: u32) -
     Ok(write!(
         out,
         r#"
-define internal void @"{stem}.thread"(ptr %all) alwaysinline nounwind {{
+define internal void @"{stem}.thread"(ptr nest %none, ptr %here, ptr %all) alwaysinline nounwind {{
 {loads}  call void @{name}({arguments}) alwaysinline
   ret void
 }}
@@ -92,7 +96,7 @@ define internal void @"{stem}.entry"(ptr %start) nounwind uwtable {{
   %all = alloca {layout}
   %slot = getelementptr i8, ptr %start, i64 {ARGUMENTS_OFFSET}
   %given = load ptr, ptr %slot
-{copies}  call void @__davit_sweep(ptr %start, ptr @"{stem}.thread", ptr %all)
+{copies}  call void @__davit_sweep(ptr nest null, ptr %start, ptr @"{stem}.thread", ptr %all)
   ret void
 }}
 

@@ -1,9 +1,10 @@
 //! `davit cc`: clang, with the flags that make a program offload to Davit.
 
 mod entry;
-mod kernels;
+mod options;
 mod request;
 mod retarget;
+mod source;
 
 use std::ffi::OsString;
 use std::fmt;
@@ -12,9 +13,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use self::kernels::Builder;
+use self::options::Options;
 use self::request::{Kind, Request};
+use self::source::Source;
 use crate::tree::Tree;
+
+const OPENMP_TARGET: &str = "x86_64-pc-linux-gnu";
 
 /// The compiler has failed with this status, and has said why.
 #[derive(Debug)]
@@ -61,7 +65,7 @@ fn command(tree: &Tree, request: &Request<'_>, args: &[OsString]) -> Result<Comm
         option.starts_with("-fopenmp-targets=") || option.starts_with("--offload-arch")
     };
     if !request.has_option(names_targets) {
-        command.arg("-fopenmp-targets=x86_64-pc-linux-gnu");
+        command.arg(format!("-fopenmp-targets={OPENMP_TARGET}"));
     }
     command.arg("-isystem").arg(&tree.include);
     // Among OpenMP files alone, a vendor's own header of the same name wins.
@@ -87,13 +91,19 @@ pub fn build(args: &[OsString]) -> Result<Option<Command>> {
     if !request.has_kernels() || request.has_option(|option| option == "-foffload-via-llvm") {
         return command(&tree, &request, args).map(Some);
     }
-    let mut builder = Builder::new(compiler()?, &tree, &mut request)?;
-    let (mut rest, mut language) = (Vec::new(), &[][..]);
+    let options = Options::new(compiler()?, &tree, &mut request)?;
+    let (mut rest, mut language, mut sources) = (Vec::new(), &[][..], Vec::new());
     for argument in &request.0 {
         match argument.kind {
             Kind::Kernels(dialect) => {
-                let object = builder.compile(argument.words[0].as_ref(), dialect, &request)?;
-                rest.extend(object.into_iter().flat_map(|it| ["-xnone".into(), it.into()]));
+                let path = argument.words[0].as_ref();
+                let mut source = Source::new(&options, path, dialect)?;
+                source.compile(&request).with_context(|| format!("{path:?}"))?;
+                if request.links() {
+                    rest.extend(["-xnone".into(), source.object().into()]);
+                    // Its object lasts as long as it does.
+                    sources.push(source);
+                }
             }
             // Said again before each input, since objects have come between.
             Kind::Language => language = argument.words,

@@ -1,7 +1,8 @@
 //! What a compiler's command line asks for.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 const CXX_EXTENSIONS: [&str; 8] = ["cc", "cp", "cpp", "cxx", "c++", "C", "CPP", "ii"];
 const STOP_BEFORE_CODE: [&str; 4] = ["-E", "-M", "-MM", "-fsyntax-only"];
@@ -59,7 +60,7 @@ fn input(path: &OsStr, language: &str) -> Kind {
 
 impl Argument<'_> {
     /// The value of the option `name`, whether it is joined to that or follows it.
-    pub fn value_of(&self, name: &str) -> Option<&str> {
+    fn value_of(&self, name: &str) -> Option<&str> {
         let rest = self.words[0].to_str()?.strip_prefix(name)?;
         match self.words {
             [_, value] if rest.is_empty() => value.to_str(),
@@ -83,7 +84,7 @@ impl<'a> Request<'a> {
             (words, args) = args.split_at(args.len().min(1 + usize::from(has_value)));
             let kind = match &*text {
                 "-c" | "-S" => Kind::Stop,
-                _ if text.starts_with("-o") => Kind::Output,
+                _ if text.starts_with("-o") && words != ["-o"] => Kind::Output,
                 _ if text.starts_with("-x") => {
                     language =
                         words.get(1).map_or(text[2..].into(), |it| it.to_string_lossy().into());
@@ -122,11 +123,25 @@ impl<'a> Request<'a> {
         self.makes_code() && !self.has(Kind::Stop)
     }
 
-    /// Takes out the options called `name`, and returns their values.
-    pub fn take(&mut self, name: &str) -> Vec<String> {
-        let taken =
-            self.0.extract_if(.., |it| it.kind == Kind::Option && it.value_of(name).is_some());
-        taken.filter_map(|option| option.value_of(name).map(Into::into)).collect()
+    /// The file that `-c` or `-S` writes for `source`.
+    pub fn output_for(&self, source: &Path) -> PathBuf {
+        match self.0.iter().rfind(|it| it.kind == Kind::Output).map(|it| it.words) {
+            Some([_, path]) => path.into(),
+            Some([joined]) => OsStr::from_bytes(&joined.as_bytes()[2..]).into(),
+            _ => {
+                let extension =
+                    if self.words_of(Kind::Stop).any(|it| it == "-S") { "s" } else { "o" };
+                Path::new(source.file_name().unwrap_or_default()).with_extension(extension)
+            }
+        }
+    }
+
+    /// Takes out the options with these names, and returns their values.
+    pub fn take(&mut self, names: &[&str]) -> Vec<String> {
+        let value =
+            |it: &Argument<'_>| names.iter().find_map(|name| it.value_of(name)).map(Into::into);
+        let taken = self.0.extract_if(.., |it| it.kind == Kind::Option && value(it).is_some());
+        taken.filter_map(|option| value(&option)).collect()
     }
 }
 

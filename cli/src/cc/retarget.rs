@@ -1,9 +1,10 @@
 //! Turns a file's unoptimised LLVM IR for NVPTX into IR for the host's own processor.
 //!
 //! The header has already put thread indices and barriers in terms of the CPU, and both targets
-//! lay types out alike. What is left is address spaces, linkage, and a way into each kernel.
+//! lay types out alike. What is left is address spaces, linkage, telling each function which thread it
+//! runs as, and a way into each kernel.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 use std::sync::LazyLock;
 
@@ -12,7 +13,7 @@ use davit_backends::cpu::LEVEL_SECTION;
 use davit_backends::cpu::grid::{DYNAMIC_SHARED_BYTES, MAX_THREADS};
 use regex_lite::Regex;
 
-use super::entry;
+use super::entry::{self, HERE};
 
 /// A regular expression, compiled once.
 macro_rules! pattern {
@@ -45,10 +46,6 @@ fn variable(line: &str) -> Option<String> {
     let (name, linkage, rest) = (&parts[1], &parts[2], &parts[5]);
     let is_declared = linkage.starts_with("external");
     Some(match &parts[3] {
-        _ if name == "@__davit_here" => {
-            let (kind, alignment) = rest.split_once(',')?;
-            format!("{name} = internal thread_local global {kind} zeroinitializer,{alignment}")
-        }
         "3" if is_declared => return None,
         // If it were internal, the optimiser would see no other thread, and keep it in a register.
         "3" => format!("{name} = weak hidden thread_local global {rest}"),
@@ -66,6 +63,26 @@ fn function(line: &str) -> String {
         r"^define( (internal|private|linkonce_odr|weak_odr|weak|available_externally|dso_local|hidden|protected|ptx_kernel)\b)*"
     );
     outside_strings(&linkage.replace(line, "define internal"), |text| text.replace(" noalias", ""))
+}
+
+/// The function that a line declares, defines or calls, and where its arguments start.
+fn callee(line: &str) -> Option<(&str, usize)> {
+    let found = pattern!(r#"[@%]("[^"]*"|[\w.$]+)\("#).find(line)?;
+    Some((found.as_str(), found.end()))
+}
+
+/// Adds the hidden argument to a definition, or to a call of anything but a library's function.
+fn pass_here(line: &str, libraries: &HashSet<&str>) -> String {
+    match callee(line) {
+        Some(("@__davit_here(", _)) => {
+            format!("{}= bitcast ptr %here to ptr", line.split('=').next().unwrap_or_default())
+        }
+        Some((name, at)) if !libraries.contains(name) => {
+            let (head, rest) = line.split_at(at);
+            format!("{head}{HERE}{}{rest}", if rest.starts_with(')') { "" } else { ", " })
+        }
+        _ => line.into(),
+    }
 }
 
 /// Without `norecurse`, since a barrier does run the kernel again.
@@ -105,6 +122,8 @@ fn launch_bounds(module: &str) -> HashMap<&str, u32> {
 pub fn retarget(module: &str) -> Result<String> {
     let (mut result, mut entries) = (String::new(), String::new());
     let (bounds, mut current) = (launch_bounds(module), "");
+    let declarations = module.lines().filter(|line| line.starts_with("declare"));
+    let libraries = declarations.filter_map(callee).map(|(name, _)| name).collect();
     for line in module.lines() {
         let changed = match line.split(' ').next().unwrap_or_default() {
             "target" | "@llvm.used" | "@llvm.compiler.used" => continue,
@@ -123,16 +142,16 @@ pub fn retarget(module: &str) -> Result<String> {
                     let threads = bounds.get(group).map_or(MAX_THREADS, |&threads| threads);
                     entry::write(&mut entries, name, parameters, threads)?;
                 }
-                function(line)
+                function(&pass_here(line, &libraries))
             }
             "" => {
                 if line.contains(" asm ") || line.contains("@llvm.nvvm.") {
                     refuse_the_gpu_s_own(line, current)?;
                 }
                 if has_outside_strings(line, " volatile ") {
-                    result.push_str("  call void @__davit_yield()\n");
+                    writeln!(result, "  call void @__davit_yield({HERE})")?;
                 }
-                line.into()
+                if line.contains(" call ") { pass_here(line, &libraries) } else { line.into() }
             }
             _ => line.into(),
         };

@@ -67,6 +67,9 @@ typedef struct DAVIT_PROPERTIES {
   size_t totalGlobalMem;
   int maxThreadsDim[3], maxGridSize[3];
   DAVIT_ATTRIBUTES(DAVIT_ATTRIBUTE_MEMBER, DAVIT_ATTRIBUTE_NOTHING)
+  // Davit has none of these, so they are 0.
+  int maxTexture1D, maxTexture2D[2], maxTexture3D[3], maxTexture1DLayered[2], maxTexture2DLayered[3];
+  int surfaceAlignment, cooperativeMultiDeviceLaunch;
 } DAVIT_(DeviceProp_t);
 
 typedef enum DAVIT_(ComputeMode) {
@@ -119,7 +122,9 @@ DAVIT_CALL(SetDeviceFlags, (unsigned flags), DAVIT_IF(flags < 32, 0))
 
 DAVIT_INLINE DAVIT_(Error_t) DAVIT_(GetDeviceProperties)(DAVIT_(DeviceProp_t) * prop, int device) {
   int value;
-  DAVIT_TRY(DAVIT_IF(prop, __davit_identity(prop->name, &prop->totalGlobalMem, device)));
+  DAVIT_TRY(DAVIT_IF(prop, __davit_attribute(&value, DAVIT_(DevAttrWarpSize), device)));
+  memset(prop, 0, sizeof *prop);
+  DAVIT_TRY(__davit_identity(prop->name, &prop->totalGlobalMem, device));
   DAVIT_ATTRIBUTES(DAVIT_ATTRIBUTE_READ, DAVIT_ATTRIBUTE_READ)
   return DAVIT_(Success);
 }

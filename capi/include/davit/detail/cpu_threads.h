@@ -13,27 +13,26 @@ struct __davit_start {
   __davit_ask_t *ask;
 };
 
-// The thread that this core is running. `davit cc` makes it thread-local. Its address goes nowhere,
-// so in a kernel that never asks it lives in registers.
-extern "C" __device__ struct __davit_place {
-  unsigned x, y, z, block_x, block_y, block_z, width, height, depth, grid_x, grid_y, grid_z;
-  void *runtime;
-  __davit_ask_t *ask;
+struct __davit_place : __davit_start {
   bool has_asked;
-} __davit_here;
+};
 
-#define __nvvm_read_ptx_sreg_tid_x() __davit_here.x
-#define __nvvm_read_ptx_sreg_tid_y() __davit_here.y
-#define __nvvm_read_ptx_sreg_tid_z() __davit_here.z
-#define __nvvm_read_ptx_sreg_ctaid_x() __davit_here.block_x
-#define __nvvm_read_ptx_sreg_ctaid_y() __davit_here.block_y
-#define __nvvm_read_ptx_sreg_ctaid_z() __davit_here.block_z
-#define __nvvm_read_ptx_sreg_ntid_x() __davit_here.width
-#define __nvvm_read_ptx_sreg_ntid_y() __davit_here.height
-#define __nvvm_read_ptx_sreg_ntid_z() __davit_here.depth
-#define __nvvm_read_ptx_sreg_nctaid_x() __davit_here.grid_x
-#define __nvvm_read_ptx_sreg_nctaid_y() __davit_here.grid_y
-#define __nvvm_read_ptx_sreg_nctaid_z() __davit_here.grid_z
+// The calling thread's. `davit cc` hands it from function to function as a hidden argument, so it
+// lives in registers wherever they are inlined.
+extern "C" __device__ __davit_place *__davit_here();
+
+#define __nvvm_read_ptx_sreg_tid_x() __davit_here()->thread.x
+#define __nvvm_read_ptx_sreg_tid_y() __davit_here()->thread.y
+#define __nvvm_read_ptx_sreg_tid_z() __davit_here()->thread.z
+#define __nvvm_read_ptx_sreg_ctaid_x() __davit_here()->block.x
+#define __nvvm_read_ptx_sreg_ctaid_y() __davit_here()->block.y
+#define __nvvm_read_ptx_sreg_ctaid_z() __davit_here()->block.z
+#define __nvvm_read_ptx_sreg_ntid_x() __davit_here()->block_size.x
+#define __nvvm_read_ptx_sreg_ntid_y() __davit_here()->block_size.y
+#define __nvvm_read_ptx_sreg_ntid_z() __davit_here()->block_size.z
+#define __nvvm_read_ptx_sreg_nctaid_x() __davit_here()->grid_size.x
+#define __nvvm_read_ptx_sreg_nctaid_y() __davit_here()->grid_size.y
+#define __nvvm_read_ptx_sreg_nctaid_z() __davit_here()->grid_size.z
 #include <__clang_cuda_builtin_vars.h>
 
 enum __davit_question {
@@ -53,38 +52,30 @@ DAVIT_DEVICE unsigned __davit_thread() {
 
 // Other threads of the block run meanwhile.
 DAVIT_DEVICE uint64_t __davit_ask(unsigned question, unsigned detail = 0, uint64_t value = 0) {
-  unsigned x = __davit_here.x, y = __davit_here.y, z = __davit_here.z;
-  void *runtime = __davit_here.runtime;
-  value = __davit_here.ask(runtime, question, __davit_thread(), blockIdx.x, detail, value);
-  __davit_here.x = x, __davit_here.y = y, __davit_here.z = z;
-  __davit_here.runtime = runtime, __davit_here.has_asked = true;
-  return value;
+  __davit_place *here = __davit_here();
+  here->has_asked = true;
+  return here->ask(here->runtime, question, __davit_thread(), blockIdx.x, detail, value);
 }
 
 // `davit cc` calls these two. The second comes before each volatile access, which keeps a warp in
 // step and lets a thread wait for another.
 #ifdef __DAVIT_CPU__
 extern "C" __device__ __attribute__((used, always_inline)) void
-__davit_sweep(const __davit_start *from, void (*kernel)(const void *), const void *arguments) {
-  const __davit_start start = *from;
-  const uint3 size = start.block_size;
+__davit_sweep(const __davit_start *start, void (*kernel)(__davit_place *, const void *arguments),
+              const void *arguments) {
+  __davit_place here;
+  static_cast<__davit_start &>(here) = *start, here.has_asked = false;
+  const uint3 size = here.block_size;
   __builtin_assume(size.x <= 1024);
-  __davit_here.block_y = start.block.y, __davit_here.block_z = start.block.z;
-  __davit_here.width = size.x, __davit_here.height = size.y, __davit_here.depth = size.z;
-  __davit_here.grid_x = start.grid_size.x, __davit_here.grid_y = start.grid_size.y;
-  __davit_here.grid_z = start.grid_size.z;
-  __davit_here.runtime = start.runtime, __davit_here.ask = start.ask;
-  unsigned x = start.thread.x, y = start.thread.y, z = start.thread.z;
-  for (unsigned block = start.block.x; block < start.end_x; block++, z = 0)
+  unsigned x = here.thread.x, y = here.thread.y, z = here.thread.z;
+  for (unsigned block = here.block.x, end = here.end_x; block < end; block++, z = 0)
     for (; z < size.z; z++, y = 0)
-      for (; y < size.y; y++, x = 0) {
-        __davit_here.block_x = block, __davit_here.y = y, __davit_here.z = z;
+      for (; y < size.y; y++, x = 0)
         for (; x < size.x; x++) {
-          __davit_here.x = x, __davit_here.has_asked = false;
-          kernel(arguments);
-          if (__davit_here.has_asked) return;
+          here.block.x = block, here.thread = {x, y, z};
+          kernel(&here, arguments);
+          if (here.has_asked) return;
         }
-      }
 }
 
 extern "C" __device__ __attribute__((used, always_inline)) void __davit_yield() {

@@ -3,20 +3,19 @@
 
 DAVIT_DEVICE unsigned __lane_id() { return __davit_thread() % 32; }
 
-template <class T> DAVIT_DEVICE uint64_t __davit_bits(T value) {
-  static_assert(sizeof(T) <= 8, "lanes exchange at most 8 bytes");
-  uint64_t bits = 0;
-  __builtin_memcpy(&bits, &value, sizeof value);
-  return bits;
+template <class T> DAVIT_DEVICE T __davit_fetch(unsigned mask, T value, unsigned lane) {
+  uint64_t words[(sizeof value + 7) / 8] = {};
+  __builtin_memcpy(words, &value, sizeof value);
+  for (uint64_t &word : words) word = __davit_shuffle(mask, word, sizeof value, lane);
+  __builtin_memcpy(&value, words, sizeof value);
+  return value;
 }
 
 // A lane that would read past its group of `width` keeps its own value.
 #define DAVIT_SHUFFLE(name, Step, source, is_inside)                                               \
   template <class T> DAVIT_DEVICE T name##_sync(unsigned mask, T value, Step step, int width = 32) { \
     unsigned own = __lane_id(), first = own & -width, from = (source);                             \
-    uint64_t bits = __davit_shuffle(mask, __davit_bits(value), sizeof(T), is_inside ? from : own); \
-    __builtin_memcpy(&value, &bits, sizeof value);                                                 \
-    return value;                                                                                  \
+    return __davit_fetch(mask, value, is_inside ? from : own);                                     \
   }                                                                                                \
   template <class T> DAVIT_DEVICE T name(T value, Step step, int width = 32, DAVIT_LINE) {         \
     return name##_sync(__activemask(line), value, step, width);                                    \
@@ -38,7 +37,10 @@ DAVIT_DEVICE int __any(int vote, DAVIT_LINE) { return __any_sync(__activemask(li
 DAVIT_DEVICE int __all(int vote, DAVIT_LINE) { return __all_sync(__activemask(line), vote); }
 
 template <class T> DAVIT_DEVICE unsigned __match_any_sync(unsigned mask, T value) {
-  return __davit_match(mask, __davit_bits(value));
+  static_assert(sizeof value <= 8, "lanes compare at most 8 bytes");
+  uint64_t bits = 0;
+  __builtin_memcpy(&bits, &value, sizeof value);
+  return __davit_match(mask, bits);
 }
 template <class T> DAVIT_DEVICE unsigned __match_all_sync(unsigned mask, T value, int *are_same) {
   unsigned same = __match_any_sync(mask, value);

@@ -1,7 +1,7 @@
 // A transpose through a padded tile, and sums of its rows, with cooperative groups.
 #include <cuda_runtime.h>
 
-#include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
 
 #include "../common.h"
 
@@ -18,7 +18,7 @@ __global__ void transpose(const int *in, int *out, int *row_sums) {
   cg::sync(block);
   for (int y = threadIdx.y; y < Tile; y += Rows) {
     int row = blockIdx.x * Tile + y, sum = out[row * N + blockIdx.y * Tile + x] = tile[x][y];
-    for (int by = half.size() / 2; by > 0; by /= 2) sum += half.shfl_xor(sum, by);
+    sum = cg::reduce(half, sum, cg::plus<int>());
     if (half.thread_rank() == 5) atomicAdd(&row_sums[row], sum);
   }
 }

@@ -1,0 +1,210 @@
+//! Compiling a `.cu` or `.hip` file: its images first, and then the host's object around them.
+//!
+//! Both are compiled as CUDA. The CPU's images start as code for an NVIDIA GPU too, so that the
+//! front end makes the same choices for every device; see [`retarget`](super::retarget).
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use davit_backends::container;
+use tempfile::TempDir;
+
+use super::options::{Gpu, Options};
+use super::request::{Dialect, Kind, Request};
+use super::retarget::{retarget, with_level};
+use super::{OPENMP_TARGET, wait_for};
+
+/// The instruction sets that the CPU gets an image for. A device takes the first that it can run.
+const LEVELS: [&str; 3] = ["x86-64-v4", "x86-64-v3", "x86-64"];
+
+/// An image's name, and its bytes.
+type Image = (String, Vec<u8>);
+
+pub struct Source<'a> {
+    options: &'a Options,
+    path: &'a Path,
+    dialect: Dialect,
+    /// Whether it has its own use for a name such as `uint8`, which NVIDIA leaves free.
+    shuns_wide_vectors: bool,
+    /// Every command runs where the user's would, and writes here.
+    folder: TempDir,
+}
+
+/// Runs `job` for each item at once.
+fn each<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| job(item))).collect();
+        threads.into_iter().map(|thread| thread.join().expect("it has said why")).collect()
+    })
+}
+
+/// What a command that fails has to say.
+fn complaint(command: &mut Command) -> Result<Option<String>> {
+    let output = command.output()?;
+    Ok((!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into()))
+}
+
+impl<'a> Source<'a> {
+    pub fn new(options: &'a Options, path: &'a Path, dialect: Dialect) -> Result<Self> {
+        let folder = TempDir::with_prefix("davit-").context("cannot make a temporary folder")?;
+        Ok(Self { options, path, dialect, shuns_wide_vectors: false, folder })
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Where [`Self::compile`] puts an object that is for the linker.
+    pub fn object(&self) -> PathBuf {
+        self.file("host.o")
+    }
+
+    fn pass(&self) -> Command {
+        let mut command = Command::new(&self.options.compiler);
+        let header = match self.dialect {
+            Dialect::Cuda => "cuda_runtime.h",
+            Dialect::Hip => {
+                command.args(["-D__HIPCC__", "-D__HIP_PLATFORM_NVIDIA__"]);
+                "hip/hip_runtime.h"
+            }
+        };
+        command.args(self.shuns_wide_vectors.then_some("-DDAVIT_NO_WIDE_VECTORS"));
+        command.arg("-include").arg(self.options.include.join(header)).args(&self.options.common);
+        command.args(["-Xclang", "-target-sdk-version=12.0", "-xcuda"]).arg(self.path);
+        command
+    }
+
+    /// The host's pass gives the warnings.
+    fn device_pass(&self, gpu: &Gpu) -> Command {
+        let mut command = self.pass();
+        command.args(["--cuda-device-only", &format!("--offload-arch={}", gpu.name), gpu.ptx]);
+        command.args(["-w", "-fno-openmp", "-fno-lto", "-O3", "-g0"]);
+        command.args((self.dialect == Dialect::Hip).then_some("-D__HIP_DEVICE_COMPILE__"));
+        command
+    }
+
+    fn host_pass(&self, request: &Request<'_>) -> Command {
+        let mut command = self.pass();
+        command.args(["--cuda-host-only", "-nogpulib", "-fopenmp"]);
+        // The driver would not take this beside CUDA.
+        command.args(["-Xclang", &format!("--offload-targets={OPENMP_TARGET}")]);
+        command.args((!request.has_option(|option| option.starts_with("-g"))).then_some("-g1"));
+        command
+    }
+
+    /// The kernels, as LLVM IR for the CPU.
+    fn cpu_code(&mut self) -> Result<String> {
+        let (gpu, code) = (Gpu::named("sm_70")?, self.file("device.ll"));
+        let front = |source: &Self| {
+            let mut command = source.device_pass(&gpu);
+            command.args(["-nogpulib", "-D__DAVIT_CPU__", "-fno-builtin-printf"]);
+            if source.options.debugs_kernels {
+                command.args(["-O0", "-g", "--cuda-noopt-device-debug"]);
+            }
+            command.args(["-fdiscard-value-names", "-Xclang", "-disable-llvm-passes"]);
+            command.args(["-S", "-emit-llvm", "-o"]).arg(&code);
+            command
+        };
+        if let Some(said) = complaint(&mut front(self))? {
+            self.shuns_wide_vectors =
+                said.contains("redefinition") && said.contains("detail/vectors.h");
+            wait_for(&mut front(self))?;
+        }
+        retarget(&fs::read_to_string(code)?)
+    }
+
+    fn cpu_images(&self, code: &str) -> Result<Vec<Image>> {
+        let (levels, effort) = match self.options.debugs_kernels {
+            true => (&LEVELS[LEVELS.len() - 1..], ["-O0", "-g"]),
+            false => (&LEVELS[..], ["-O3", "-s"]),
+        };
+        each(levels, |level| {
+            let (text, image) = (self.file(&format!("{level}.ll")), self.file(level));
+            fs::write(&text, with_level(code, level))?;
+            let mut back = Command::new(&self.options.compiler);
+            back.args(effort).args([&format!("-march={level}"), "-w", "-fPIC", "-shared"]);
+            back.arg(text).args(["-Wl,-Bsymbolic,-z,defs,--as-needed", "-lm", "-o"]).arg(&image);
+            match complaint(&mut back)? {
+                None => Ok((level.to_string(), fs::read(image)?)),
+                Some(said) if said.contains("undefined") => bail!(
+                    "device code can use only the functions and variables that its own file \
+                     defines, or includes:\n{said}"
+                ),
+                Some(said) => bail!("cannot build its kernels for the CPU:\n{said}"),
+            }
+        })
+    }
+
+    /// Machine code if NVIDIA's tools are there, and in any case PTX, which the driver compiles.
+    fn gpu_images(&self, gpu: &Gpu) -> Result<Vec<Image>> {
+        let has_sdk = complaint(self.device_pass(gpu).args(["-c", "-###"]))?.is_none();
+        each(&[("cubin", "-c"), ("ptx", "-S")][usize::from(!has_sdk)..], |(kind, stop)| {
+            let (name, mut pass) = (format!("{}.{kind}", gpu.name), self.device_pass(gpu));
+            pass.args((!has_sdk).then_some("-nogpulib"));
+            wait_for(pass.args([stop, "-o"]).arg(self.file(&name)))?;
+            let image = fs::read(self.file(&name))?;
+            let text = String::from_utf8_lossy(&image);
+            if let Some((_, rest)) = text.split_once(" __nv_").filter(|_| !has_sdk) {
+                let function = rest.split(['(', '\n']).next().unwrap_or_default();
+                bail!("on a GPU, {function} comes from NVIDIA's SDK; name that with --cuda-path");
+            }
+            Ok((name, image))
+        })
+    }
+
+    /// Builds its OpenMP target regions for the CPU, in the steps that the driver takes for C++.
+    /// Returns the option that embeds them.
+    fn openmp_image(&self, request: &Request<'_>) -> Result<OsString> {
+        let [host, device, image] = ["host.bc", "openmp.o", "openmp"].map(|name| self.file(name));
+        let pass = |options: &[&str], output: &Path| {
+            let mut command = self.host_pass(request);
+            command.args(["-w", "-fno-lto", "-c", "-o"]).arg(output).args(options);
+            command
+        };
+        wait_for(&mut pass(&["-emit-llvm", "-Xclang", "-disable-llvm-passes"], &host))?;
+        let as_device = "-fPIC -fvisibility=protected -Xclang -fopenmp-is-target-device \
+                         -Xclang -fopenmp-host-ir-file-path -Xclang";
+        wait_for(pass(&as_device.split(' ').collect::<Vec<_>>(), &device).arg(host))?;
+
+        let mut ask = Command::new(&self.options.compiler);
+        let packer =
+            ask.arg("-print-prog-name=llvm-offload-binary").stderr(Stdio::inherit()).output()?;
+        let mut pack = Command::new(OsString::from_vec(packer.stdout.trim_ascii().into()));
+        pack.arg(format!("--image=file=openmp.o,triple={OPENMP_TARGET},arch=generic,kind=openmp"));
+        wait_for(pack.args(["-o", "openmp"]).current_dir(&self.folder))?;
+        Ok(["-fembed-offload-object=".as_ref(), image.as_os_str()].into_iter().collect())
+    }
+
+    pub fn compile(&mut self, request: &Request<'_>) -> Result<()> {
+        let output = || request.words_of(Kind::Output);
+        if !request.makes_code() {
+            return wait_for(self.host_pass(request).args(output()));
+        }
+        ensure!(self.path != "-", "kernels are compiled several times, so they must be in a file");
+        let code = self.cpu_code()?;
+        let mut images = each(&self.options.gpus, |gpu| self.gpu_images(gpu))?.concat();
+        // Machine code for any of the GPUs is better than PTX.
+        images.sort_by_key(|(name, _)| name.ends_with("ptx"));
+        images.extend(self.cpu_images(&code)?);
+        fs::write(self.file("images"), container::pack(&images))?;
+
+        let mut host = self.host_pass(request);
+        host.args(["-Xclang", "-fcuda-include-gpubinary", "-Xclang"]).arg(self.file("images"));
+        let written = match request.links() {
+            true => self.object(),
+            false => request.output_for(self.path),
+        };
+        host.args(["-c", "-o"]).arg(&written).args(request.words_of(Kind::Stop));
+        wait_for(&mut host)?;
+        let has_regions =
+            |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains(".offloading.entry");
+        if written.is_file() && has_regions(fs::read(&written)?) {
+            wait_for(host.args(["-w", "-Xclang"]).arg(self.openmp_image(request)?))?;
+        }
+        Ok(())
+    }
+}
