@@ -50,8 +50,16 @@ impl<'a> Parameter<'a> {
     }
 }
 
-/// Appends what the kernel `@name(parameters)` needs.
-pub fn write(out: &mut String, name: &str, parameters: &str, max_threads: u32) -> Result<()> {
+/// A kernel, as its definition has it: `@name(parameters)`.
+pub struct Kernel {
+    pub name: String,
+    pub parameters: String,
+    pub max_threads: u32,
+}
+
+/// Appends what a kernel needs. `sweep` ends the name of one in `cpu_sweeps.h`.
+pub fn write(out: &mut String, kernel: &Kernel, sweep: &str) -> Result<()> {
+    let Kernel { name, parameters, max_threads } = kernel;
     let all: Option<Vec<_>> = split(parameters, ',').map(Parameter::read).collect();
     let all = all.with_context(|| format!("cannot read the parameters ({parameters})"))?;
     let stem = name.trim_matches('"');
@@ -92,11 +100,11 @@ define internal void @"{stem}.thread"(ptr nest %none, ptr %here, ptr %all) alway
   ret void
 }}
 
-define internal void @"{stem}.entry"(ptr %start) nounwind uwtable {{
+define internal void @"{stem}.entry"(ptr %start) nounwind uwtable "prefer-vector-width"="512" {{
   %all = alloca {layout}
   %slot = getelementptr i8, ptr %start, i64 {ARGUMENTS_OFFSET}
   %given = load ptr, ptr %slot
-{copies}  call void @__davit_sweep(ptr nest null, ptr %start, ptr @"{stem}.thread", ptr %all)
+{copies}  call void @__davit_sweep_{sweep}(ptr nest null, ptr %start, ptr @"{stem}.thread", ptr %all)
   ret void
 }}
 

@@ -114,7 +114,15 @@ impl<'a> Source<'a> {
                 said.contains("redefinition") && said.contains("detail/vectors.h");
             wait_for(&mut front(self))?;
         }
-        retarget(&fs::read_to_string(code)?)
+        let module = retarget(&fs::read_to_string(&code)?)?;
+        if self.options.debugs_kernels {
+            return module.finish("");
+        }
+        fs::write(&code, module.probe()?)?;
+        let mut optimise = Command::new(&self.options.compiler);
+        optimise.args(["-O1", "-w", "-S", "-emit-llvm", "-o"]).arg(self.file("probed.ll"));
+        wait_for(optimise.arg(code))?;
+        module.finish(&fs::read_to_string(self.file("probed.ll"))?)
     }
 
     fn cpu_images(&self, code: &str) -> Result<Vec<Image>> {

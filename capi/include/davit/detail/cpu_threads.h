@@ -1,5 +1,5 @@
-// A kernel's threads on a CPU. The other side is backends/src/cpu/grid/abi.rs, and `davit cc` joins
-// each kernel to __davit_sweep.
+// A kernel's threads on a CPU. The other side is backends/src/cpu/grid/abi.rs, and cpu_sweeps.h has
+// the loops that run them.
 #pragma once
 
 typedef uint64_t __davit_ask_t(void *runtime, unsigned question, unsigned thread, unsigned block_x,
@@ -14,7 +14,8 @@ struct __davit_start {
 };
 
 struct __davit_place : __davit_start {
-  bool has_asked;
+  bool has_asked = false;
+  __device__ __forceinline__ __davit_place(const __davit_start &start) : __davit_start(start) {}
 };
 
 // The calling thread's. `davit cc` hands it from function to function as a hidden argument, so it
@@ -57,33 +58,11 @@ DAVIT_DEVICE uint64_t __davit_ask(unsigned question, unsigned detail = 0, uint64
   return here->ask(here->runtime, question, __davit_thread(), blockIdx.x, detail, value);
 }
 
-// `davit cc` calls these two. The second comes before each volatile access, which keeps a warp in
-// step and lets a thread wait for another.
-#ifdef __DAVIT_CPU__
-extern "C" __device__ __attribute__((used, always_inline)) void
-__davit_sweep(const __davit_start *start, void (*kernel)(__davit_place *, const void *arguments),
-              const void *arguments) {
-  __davit_place here;
-  static_cast<__davit_start &>(here) = *start, here.has_asked = false;
-  const uint3 size = here.block_size;
-  __builtin_assume(size.x <= 1024);
-  unsigned x = here.thread.x, y = here.thread.y, z = here.thread.z;
-  for (unsigned block = here.block.x, end = here.end_x; block < end; block++, z = 0)
-    for (; z < size.z; z++, y = 0)
-      for (; y < size.y; y++, x = 0)
-        for (; x < size.x; x++) {
-          here.block.x = block, here.thread = {x, y, z};
-          kernel(&here, arguments);
-          if (here.has_asked) return;
-        }
-}
-
-extern "C" __device__ __attribute__((used, always_inline)) void __davit_yield() {
+// `davit cc` also calls this before each volatile access, which keeps a warp in step and lets a
+// thread wait for another.
+extern "C" __device__ __forceinline__ __attribute__((used)) void __davit_yield() {
   __davit_ask(__davit_ask_yield);
 }
-#else
-extern "C" __device__ void __davit_yield();
-#endif
 
 #define DAVIT_LINE unsigned line = __builtin_LINE()
 
@@ -138,10 +117,6 @@ DAVIT_DEVICE void __nanosleep(unsigned nanoseconds) {
   __builtin_unreachable();
 }
 
-#ifdef __DAVIT_CPU__
-extern "C" __device__ __attribute__((used)) void __cxa_pure_virtual() { __trap(); }
-#endif
-
 [[noreturn]] DAVIT_DEVICE void __assert_fail(const char *text, const char *file, unsigned line,
                                              const char *function) {
   __davit_dprintf(2, "%s:%u: %s: block: [%u,%u,%u], thread: [%u,%u,%u] Assertion `%s` failed.\n",
@@ -150,3 +125,7 @@ extern "C" __device__ __attribute__((used)) void __cxa_pure_virtual() { __trap()
   __davit_ask(__davit_ask_assertion, line);
   __builtin_unreachable();
 }
+
+#ifdef __DAVIT_CPU__
+#include "cpu_sweeps.h"
+#endif

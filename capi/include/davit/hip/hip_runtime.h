@@ -4,6 +4,10 @@
 #pragma GCC system_header
 #endif
 #include "../detail/common.h"
+#if defined(__CUDA__) && !defined(__HIP__)
+// `davit cc` compiles HIP as CUDA, and a kernel's stub then calls cudaLaunchKernel.
+#include "../cuda_runtime.h"
+#endif
 
 #define DAVIT_(name) hip##name
 #define DAVIT_PREFIX "hip"
