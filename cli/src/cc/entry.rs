@@ -1,5 +1,5 @@
-//! The way into a kernel on a CPU, in LLVM IR: a descriptor, and an entry that sweeps the kernel
-//! over its threads. `backends/src/cpu/grid/abi.rs` describes both.
+//! The way into a kernel on a CPU, in LLVM IR: the descriptor of `backends/src/cpu/grid/abi.rs`,
+//! and a candidate for its entry from each of the sweeps in `cpu_sweeps.h`.
 
 use std::fmt::Write;
 
@@ -50,16 +50,8 @@ impl<'a> Parameter<'a> {
     }
 }
 
-/// A kernel, as its definition has it: `@name(parameters)`.
-pub struct Kernel {
-    pub name: String,
-    pub parameters: String,
-    pub max_threads: u32,
-}
-
-/// Appends what a kernel needs. `sweep` ends the name of one in `cpu_sweeps.h`.
-pub fn write(out: &mut String, kernel: &Kernel, sweep: &str) -> Result<()> {
-    let Kernel { name, parameters, max_threads } = kernel;
+/// Appends what the kernel `@name(parameters)` needs.
+pub fn write(out: &mut String, name: &str, parameters: &str, max_threads: u32) -> Result<()> {
     let all: Option<Vec<_>> = split(parameters, ',').map(Parameter::read).collect();
     let all = all.with_context(|| format!("cannot read the parameters ({parameters})"))?;
     let stem = name.trim_matches('"');
@@ -91,8 +83,7 @@ pub fn write(out: &mut String, kernel: &Kernel, sweep: &str) -> Result<()> {
         });
     }
     let (count, arguments, places) = (all.len(), arguments.join(", "), places.join(", "));
-    // The entry copies the arguments, so that the optimiser knows that no store changes them.
-    Ok(write!(
+    write!(
         out,
         r#"
 define internal void @"{stem}.thread"(ptr nest %none, ptr %here, ptr %all) alwaysinline nounwind {{
@@ -100,17 +91,27 @@ define internal void @"{stem}.thread"(ptr nest %none, ptr %here, ptr %all) alway
   ret void
 }}
 
-define internal void @"{stem}.entry"(ptr %start) nounwind uwtable "prefer-vector-width"="512" {{
+declare extern_weak hidden void @"{stem}.entry"(ptr)
+declare extern_weak hidden ptr @"{stem}.coroutine"(ptr, ptr)
+@"{stem}{DESCRIPTOR_SUFFIX}" = constant {{ i32, i32, ptr, ptr, i64, [{count} x [2 x i64]] }} {{
+  i32 {DESCRIPTOR_VERSION}, i32 {max_threads}, ptr @"{stem}.entry", ptr @"{stem}.coroutine",
+  i64 {count}, [{count} x [2 x i64]] [{places}] }}
+"#
+    )?;
+    // Each copies the arguments, so that the optimiser knows that no store changes them.
+    for sweep in ["blocks", "rows", "probe"] {
+        write!(
+            out,
+            r#"
+define hidden void @"{stem}.{sweep}"(ptr %start) nounwind {{
   %all = alloca {layout}
   %slot = getelementptr i8, ptr %start, i64 {ARGUMENTS_OFFSET}
   %given = load ptr, ptr %slot
 {copies}  call void @__davit_sweep_{sweep}(ptr nest null, ptr %start, ptr @"{stem}.thread", ptr %all)
   ret void
 }}
-
-@"{stem}{DESCRIPTOR_SUFFIX}" = constant {{ i32, i32, ptr, i64, [{count} x [2 x i64]] }} {{
-  i32 {DESCRIPTOR_VERSION}, i32 {max_threads}, ptr @"{stem}.entry", i64 {count},
-  [{count} x [2 x i64]] [{places}] }}
 "#
-    )?)
+        )?;
+    }
+    Ok(())
 }

@@ -1,5 +1,16 @@
 //! `davit cc`: clang, with the flags that make a program offload to Davit.
 
+/// A regular expression, compiled once.
+macro_rules! pattern {
+    ($text:literal) => {{
+        static PATTERN: std::sync::LazyLock<regex_lite::Regex> =
+            std::sync::LazyLock::new(|| regex_lite::Regex::new($text).expect("it is valid"));
+        &*PATTERN
+    }};
+}
+
+mod choose;
+mod coroutine;
 mod entry;
 mod options;
 mod request;

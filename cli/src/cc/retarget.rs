@@ -6,22 +6,11 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
-use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
-use davit_backends::cpu::LEVEL_SECTION;
 use davit_backends::cpu::grid::{DYNAMIC_SHARED_BYTES, MAX_THREADS};
-use regex_lite::Regex;
 
-use super::entry::{self, HERE, Kernel};
-
-/// A regular expression, compiled once.
-macro_rules! pattern {
-    ($text:literal) => {{
-        static PATTERN: LazyLock<Regex> = LazyLock::new(|| Regex::new($text).expect("it is valid"));
-        &*PATTERN
-    }};
-}
+use super::entry::{self, HERE};
 
 /// Every `extern __shared__` array starts here.
 const DYNAMIC_SHARED: &str = "@__davit_dynamic_shared";
@@ -119,8 +108,8 @@ fn launch_bounds(module: &str) -> HashMap<&str, u32> {
 }
 
 /// The module for a CPU, or what keeps a CPU from running it.
-pub fn retarget(module: &str) -> Result<Module> {
-    let (mut result, mut kernels) = (String::new(), Vec::new());
+pub fn retarget(module: &str) -> Result<String> {
+    let (mut result, mut entries) = (String::new(), String::new());
     let (bounds, mut current) = (launch_bounds(module), "");
     let declarations = module.lines().filter(|line| line.starts_with("declare"));
     let libraries = declarations.filter_map(callee).map(|(name, _)| name).collect();
@@ -140,11 +129,7 @@ pub fn retarget(module: &str) -> Result<Module> {
                 current = name;
                 if has_outside_strings(line, " ptx_kernel ") {
                     let max_threads = bounds.get(group).map_or(MAX_THREADS, |&threads| threads);
-                    kernels.push(Kernel {
-                        name: name.into(),
-                        parameters: parameters.into(),
-                        max_threads,
-                    });
+                    entry::write(&mut entries, name, parameters, max_threads)?;
                 }
                 function(&pass_here(line, &libraries))
             }
@@ -176,50 +161,7 @@ pub fn retarget(module: &str) -> Result<Module> {
         let kind = format!("[{DYNAMIC_SHARED_BYTES} x i8]");
         writeln!(result, "{DYNAMIC_SHARED} = hidden thread_local global {kind} undef, align 128")?;
     }
-    Ok(Module { code: result, kernels })
-}
-
-/// A file's device code, with no way into its kernels yet.
-pub struct Module {
-    code: String,
-    kernels: Vec<Kernel>,
-}
-
-impl Module {
-    fn with_entries(&self, sweep: impl Fn(&Kernel) -> &'static str) -> Result<String> {
-        let mut code = self.code.clone();
-        self.kernels
-            .iter()
-            .try_for_each(|kernel| entry::write(&mut code, kernel, sweep(kernel)))?;
-        Ok(code)
-    }
-
-    /// A module that is only to be optimised, and then shown to [`Self::finish`].
-    pub fn probe(&self) -> Result<String> {
-        self.with_entries(|_| "probe")
-    }
-
-    /// The whole module. The kernels that `probed` shows not to need their blocks run row by row.
-    pub fn finish(&self, probed: &str) -> Result<String> {
-        let functions = probed.split("\ndefine ").filter_map(|rest| rest.split("\n}").next());
-        let flat: HashSet<_> = functions
-            .filter(|function| !function.contains("@__davit_any_block("))
-            .filter_map(|function| {
-                callee(function)?.0.trim_matches(['@', '"', '(']).strip_suffix(".entry")
-            })
-            .collect();
-        self.with_entries(|kernel| {
-            if flat.contains(kernel.name.trim_matches('"')) { "rows" } else { "blocks" }
-        })
-    }
-}
-
-/// Marks a module with the instruction set that it is about to be built for.
-pub fn with_level(module: &str, level: &str) -> String {
-    let len = level.len();
-    format!(
-        "{module}@__davit_level = hidden constant [{len} x i8] c\"{level}\", section \"{LEVEL_SECTION}\"\n"
-    )
+    Ok(result + &entries)
 }
 
 #[cfg(test)]
@@ -229,6 +171,6 @@ mod tests {
     #[test]
     fn a_string_is_not_taken_for_code() {
         let text = "@s = constant [36 x i8] c\"ptr addrspace(1) addrspacecast comdat\"\n";
-        assert_eq!(retarget(text).unwrap().code, text);
+        assert_eq!(retarget(text).unwrap(), text);
     }
 }

@@ -13,10 +13,11 @@ use anyhow::{Context, Result, bail, ensure};
 use davit_backends::container;
 use tempfile::TempDir;
 
+use super::choose::{choose_entries, with_level};
 use super::options::{Gpu, Options};
 use super::request::{Dialect, Kind, Request};
-use super::retarget::{retarget, with_level};
-use super::{OPENMP_TARGET, wait_for};
+use super::retarget::retarget;
+use super::{OPENMP_TARGET, coroutine, wait_for};
 
 /// The instruction sets that the CPU gets an image for. A device takes the first that it can run.
 const LEVELS: [&str; 3] = ["x86-64-v4", "x86-64-v3", "x86-64"];
@@ -116,13 +117,25 @@ impl<'a> Source<'a> {
         }
         let module = retarget(&fs::read_to_string(&code)?)?;
         if self.options.debugs_kernels {
-            return module.finish("");
+            return choose_entries(&module, false);
         }
-        fs::write(&code, module.probe()?)?;
-        let mut optimise = Command::new(&self.options.compiler);
-        optimise.args(["-O1", "-w", "-S", "-emit-llvm", "-o"]).arg(self.file("probed.ll"));
-        wait_for(optimise.arg(code))?;
-        module.finish(&fs::read_to_string(self.file("probed.ll"))?)
+        // As eagerly as for a GPU.
+        let inlined = self.transform(&module, &["-O1", "-mllvm", "-inline-threshold=3000"])?;
+        let module = choose_entries(&inlined, true)?;
+        if !coroutine::has_any(&module) {
+            return Ok(module);
+        }
+        Ok(coroutine::tidy(&self.transform(&module, &["-O0", "-fno-discard-value-names"])?))
+    }
+
+    /// Takes LLVM IR through the passes that `options` call for.
+    fn transform(&self, module: &str, options: &[&str]) -> Result<String> {
+        let (before, after) = (self.file("before.ll"), self.file("after.ll"));
+        fs::write(&before, module)?;
+        let mut command = Command::new(&self.options.compiler);
+        command.args(options).args(["-w", "-fPIC", "-S", "-emit-llvm", "-o"]);
+        wait_for(command.arg(&after).arg(before))?;
+        Ok(fs::read_to_string(after)?)
     }
 
     fn cpu_images(&self, code: &str) -> Result<Vec<Image>> {
@@ -134,7 +147,13 @@ impl<'a> Source<'a> {
             let (text, image) = (self.file(&format!("{level}.ll")), self.file(level));
             fs::write(&text, with_level(code, level))?;
             let mut back = Command::new(&self.options.compiler);
-            back.args(effort).args([&format!("-march={level}"), "-w", "-fPIC", "-shared"]);
+            back.args(effort).args([
+                &format!("-march={level}"),
+                "-w",
+                "-fPIC",
+                "-fno-plt",
+                "-shared",
+            ]);
             back.arg(text).args(["-Wl,-Bsymbolic,-z,defs,--as-needed", "-lm", "-o"]).arg(&image);
             match complaint(&mut back)? {
                 None => Ok((level.to_string(), fs::read(image)?)),

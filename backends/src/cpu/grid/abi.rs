@@ -3,6 +3,7 @@
 //! [`VERSION`], and the old one has to keep working.
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 
 pub const VERSION: u32 = 1;
 
@@ -11,7 +12,9 @@ pub const VERSION: u32 = 1;
 pub struct Descriptor {
     pub version: u32,
     pub max_threads: u32,
-    pub entry: Entry,
+    /// It has one of these two.
+    pub entry: Option<Entry>,
+    pub coroutine: Option<Coroutine>,
     pub parameters: usize,
 }
 
@@ -19,16 +22,33 @@ pub struct Descriptor {
 /// row. It returns early, at the end of the first thread that has asked for anything.
 pub type Entry = unsafe extern "C" fn(&Start);
 
-/// How a thread asks. `question` is one of [`question`]'s, with any lane in its second byte.
-/// `thread` counts through the block, x first.
-pub type Ask = unsafe extern "C" fn(
-    runtime: *const c_void,
-    question: u32,
-    thread: u32,
-    block_x: u32,
-    detail: u32,
-    value: u64,
-) -> u64;
+/// How a thread of an [`Entry`] waits for the answer to its request.
+pub type Wait = unsafe extern "C" fn(runtime: *const c_void) -> u64;
+
+/// An entry that needs no stack to wait on. It returns instead, with how to go on.
+pub type Coroutine = unsafe extern "C" fn(&Start, *mut Frame) -> Option<Continuation>;
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Continuation(pub unsafe extern "C" fn(*mut Frame, answer: u64) -> Option<Self>);
+
+/// Where a coroutine keeps its state. An odd number of cache lines spreads them over the cache.
+#[repr(C, align(64))]
+pub struct Frame(pub [MaybeUninit<u8>; 320]);
+
+/// What a thread asks for.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Request {
+    /// One of [`question`]'s.
+    pub question: u8,
+    pub lane: u8,
+    /// It counts through the block, x first. Only a thread's first request has this and the next.
+    pub thread: u16,
+    pub block_x: u32,
+    pub detail: u32,
+    pub value: u64,
+}
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -39,19 +59,20 @@ pub struct Start {
     pub grid_size: [u32; 3],
     pub end_x: u32,
     pub arguments: *const u64,
+    pub request: *mut Request,
     pub runtime: *const c_void,
-    pub ask: Ask,
+    pub wait: Option<Wait>,
 }
 
 /// What a thread can ask, and what `detail` and `value` then are.
 pub mod question {
-    /// A line and a predicate. The answer has the count of true ones, and above that of false ones.
+    /// A line and a predicate. The answer is the count of true ones.
     pub const BARRIER: u8 = 0;
     /// A mask and a value. The answer is the lane's value.
     pub const SHUFFLE: u8 = 1;
-    /// A mask and a predicate. The answer has the lanes with a true one, and above that all that came.
+    /// A mask and a predicate. The answer has the lanes with a true one.
     pub const BALLOT: u8 = 2;
-    /// A mask and a value. The answer has the lanes with the same one, and above that all that came.
+    /// A mask and a value. The answer has the lanes with the same one.
     pub const MATCH: u8 = 3;
     /// A line. The answer has the lanes that are there.
     pub const ACTIVE: u8 = 4;

@@ -5,73 +5,63 @@
 //! plain loop. The rest of a block that has waited goes in *rounds*: each thread that can run does,
 //! once, and then the waits that are complete are answered.
 
-use davit_engine::{Cause, Error, Fault, Result};
+use std::cell::Cell;
 
-use super::abi::question::{ACTIVE, ASSERTION, BALLOT, BARRIER, MATCH, SHUFFLE, TRAP, YIELD};
-use super::abi::{Entry, Start};
-use super::fibre::{Fibre, Request};
-use super::stacks::Stack;
+use davit_engine::Result;
+
+use super::abi::question::BARRIER;
+use super::abi::{Request, Start};
+use super::fibre::Fibre;
+use super::waits::{Failure, Waits, place};
 use super::warp::{LANES, Warp};
 
 /// Rounds of nothing but yields, after which a block is taken to be waiting for another core.
 const PATIENCE: u32 = 256;
 
 /// What a core keeps from one block to the next.
-#[derive(Default)]
-pub(super) struct Block {
-    stacks: Vec<Stack>,
-    stacks_made: usize,
+pub(super) struct Block<F: Fibre> {
+    rooms: Vec<F::Room>,
+    rooms_made: usize,
     /// By thread.
-    fibres: Vec<Option<Fibre>>,
-    warps: Vec<Warp>,
-    /// The threads that run in the next round, and their answers.
-    ready: Vec<(u16, u64)>,
-    running: Vec<(u16, u64)>,
-    barrier: Barrier,
-    in_warps: bool,
-    /// Whether a thread has polled memory, which another block might be about to write.
-    pub has_yielded: bool,
+    fibres: Vec<Option<F>>,
+    /// The threads of the round that is going on.
+    running: Vec<u16>,
+    waits: Waits,
 }
 
-#[derive(Default)]
-struct Barrier {
-    threads: Vec<u16>,
-    line: u32,
-    votes: u32,
+impl<F: Fibre> Default for Block<F> {
+    fn default() -> Self {
+        let (rooms, rooms_made, fibres, running, waits) = Default::default();
+        Self { rooms, rooms_made, fibres, running, waits }
+    }
 }
 
-/// Why a block has failed.
-enum Failure {
-    Asked(Request),
-    TwoBarriers(Request),
-    Stuck(Request),
-    System(Error),
-}
-
-fn place(index: u32, [x, y, _]: [u32; 3]) -> [u32; 3] {
-    [index % x, index / x % y, index / x / y]
-}
-
-impl Block {
+impl<F: Fibre> Block<F> {
     /// Runs the blocks from `start` to the end of its row. `title` is for messages.
     ///
     /// # Safety
-    /// The entry is sound to run from there.
-    pub unsafe fn run_row(&mut self, entry: Entry, mut start: Start, title: &str) -> Result<()> {
+    /// The code is sound to run from there.
+    pub unsafe fn run_row(&mut self, code: F::Code, mut start: Start, title: &str) -> Result<()> {
+        let request = Cell::default();
+        start.request = request.as_ptr();
         while start.block[0] < start.end_x {
             // SAFETY: the caller's contract.
-            let Some((fibre, request)) = (unsafe { self.begin(entry, start) })? else { break };
-            start.block[0] = request.block_x;
-            let rest = Start { end_x: request.block_x + 1, ..start };
+            let Some(fibre) = (unsafe { self.begin(code, &start) })? else { break };
+            start.block[0] = request.get().block_x;
+            let rest = Start { end_x: start.block[0] + 1, ..start };
             // SAFETY: the caller's contract.
-            if let Err(failure) = unsafe { self.finish(entry, rest, fibre, request) } {
-                let error = self.explain(failure, &start, title);
-                self.abandon();
-                return Err(error);
+            if let Err(failure) = unsafe { self.finish(code, rest, fibre, &request) } {
+                self.rooms.extend(self.fibres.drain(..).flatten().map(F::into_room));
+                return Err(std::mem::take(&mut self.waits).explain(failure, &start, title));
             }
             start.block[0] += 1;
         }
         Ok(())
+    }
+
+    /// Whether a thread has polled memory since the last call.
+    pub fn has_yielded(&mut self) -> bool {
+        std::mem::take(&mut self.waits.has_yielded)
     }
 
     /// Runs a new fibre until a thread asks for something, if any does.
@@ -79,18 +69,13 @@ impl Block {
     /// # Safety
     /// As for [`Self::run_row`].
     #[inline(always)]
-    unsafe fn begin(&mut self, entry: Entry, start: Start) -> Result<Option<(Fibre, Request)>> {
-        let stack = match self.stacks.pop() {
-            Some(stack) => stack,
-            None => Stack::new(self.stacks_made).inspect(|_| self.stacks_made += 1)?,
+    unsafe fn begin(&mut self, code: F::Code, start: &Start) -> Result<Option<F>> {
+        let room = match self.rooms.pop() {
+            Some(room) => room,
+            None => F::room(self.rooms_made).inspect(|_| self.rooms_made += 1)?,
         };
         // SAFETY: the caller's contract; no fibre outlives `run_row`.
-        let mut fibre = unsafe { Fibre::new(stack, entry, start) };
-        if let Some(&request) = fibre.resume(0) {
-            return Ok(Some((fibre, request)));
-        }
-        self.stacks.push(fibre.into_stack());
-        Ok(None)
+        Ok(unsafe { F::begin(room, code, start) }.map_err(|room| self.rooms.push(room)).ok())
     }
 
     /// Runs the rest of a block, whose first thread to ask for anything is on `fibre`.
@@ -99,31 +84,36 @@ impl Block {
     /// As for [`Self::run_row`].
     unsafe fn finish(
         &mut self,
-        entry: Entry,
+        code: F::Code,
         mut start: Start,
-        fibre: Fibre,
-        request: Request,
+        fibre: F,
+        request: &Cell<Request>,
     ) -> Result<(), Failure> {
         let count = start.block_size.iter().product::<u32>() as usize;
         self.fibres.resize_with(count, || None);
-        self.warps.resize_with(count.div_ceil(LANES), Warp::default);
-        let mut next = Some((fibre, request));
-        while let Some((fibre, request)) = next.take() {
-            let thread = usize::from(request.thread);
+        self.waits.answers.resize(count, 0);
+        self.waits.warps.resize_with(count.div_ceil(LANES), Warp::default);
+        let (mut next, mut expected) = (Some(fibre), 0);
+        while let Some(fibre) = next.take() {
+            let thread = usize::from(request.get().thread);
             self.fibres[thread] = Some(fibre);
-            self.warps[thread / LANES].live |= 1 << (thread % LANES);
-            self.file(&request)?;
+            self.waits.warps[thread / LANES].live |= 1 << (thread % LANES);
+            self.waits.file(thread as u16, request)?;
             if thread + 1 < count {
-                start.thread = place(thread as u32 + 1, start.block_size);
+                start.thread = match start.thread {
+                    [x, y, z] if thread == expected && x + 1 < start.block_size[0] => [x + 1, y, z],
+                    _ => place(thread as u32 + 1, start.block_size),
+                };
+                expected = thread + 1;
                 // SAFETY: the caller's contract.
-                next = unsafe { self.begin(entry, start) }.map_err(Failure::System)?;
+                next = unsafe { self.begin(code, &start) }.map_err(Failure::System)?;
             }
         }
         let mut idle = 0;
         loop {
-            if self.release()? {
+            if self.waits.release()? {
                 idle = 0;
-            } else if self.ready.is_empty() {
+            } else if self.waits.ready.is_empty() {
                 return Ok(());
             } else {
                 idle += 1;
@@ -131,121 +121,63 @@ impl Block {
                     std::thread::yield_now();
                 }
             }
-            self.round()?;
+            self.round(request)?;
         }
     }
 
-    fn round(&mut self) -> Result<(), Failure> {
-        let mut running = std::mem::take(&mut self.running);
-        std::mem::swap(&mut running, &mut self.ready);
-        for &(thread, answer) in &running {
-            let thread = usize::from(thread);
-            let slot = &mut self.fibres[thread];
-            if let Some(&request) = slot.as_mut().and_then(|fibre| fibre.resume(answer)) {
-                self.file(&request)?;
-            } else {
-                self.stacks.extend(slot.take().map(Fibre::into_stack));
-                self.warps[thread / LANES].live &= !(1 << (thread % LANES));
-            }
-        }
+    fn round(&mut self, request: &Cell<Request>) -> Result<(), Failure> {
+        let Self { rooms, fibres, running, waits, .. } = self;
         running.clear();
-        self.running = running;
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn file(&mut self, request: &Request) -> Result<(), Failure> {
-        match request.question {
-            BARRIER => {
-                let barrier = &mut self.barrier;
-                if barrier.line != request.detail && !barrier.threads.is_empty() {
-                    return Err(Failure::TwoBarriers(*request));
-                }
-                barrier.line = request.detail;
-                barrier.votes += u32::from(request.value != 0);
-                barrier.threads.push(request.thread);
+        std::mem::swap(running, &mut waits.ready);
+        let (mut common_answer, mut done) = (waits.common_answer.take(), 0);
+        // Whether the next thread has run already, and still lives.
+        let mut ran = None;
+        if let Some(answer) = &mut common_answer {
+            let (line, lives);
+            (done, line, lives) = march(fibres, running, answer, request);
+            waits.hold_at_barrier(&running[..done], line);
+            ran = Some(lives);
+        }
+        for &thread in &running[done..] {
+            let index = usize::from(thread);
+            let answer = common_answer.unwrap_or_else(|| waits.answers[index]);
+            if ran.take().unwrap_or_else(|| resume(&mut fibres[index], answer)) {
+                waits.file(thread, request)?;
+            } else {
+                rooms.extend(fibres[index].take().map(F::into_room));
+                waits.warps[index / LANES].live &= !(1 << (index % LANES));
             }
-            SHUFFLE | BALLOT | MATCH | ACTIVE => {
-                self.in_warps = true;
-                self.warps[usize::from(request.thread) / LANES].wait(request);
-            }
-            YIELD => {
-                self.has_yielded = true;
-                self.ready.push((request.thread, 0));
-            }
-            _ => return Err(Failure::Asked(*request)),
         }
         Ok(())
     }
+}
 
-    /// Answers the waits that are complete, and says whether there were any. A thread that has
-    /// ended counts as having come to the barrier, as it does on NVIDIA's GPUs.
-    fn release(&mut self) -> Result<bool, Failure> {
-        let yielded = self.ready.len();
-        if self.in_warps {
-            for warp in &mut self.warps {
-                warp.release(|thread, answer| self.ready.push((thread, answer)));
-            }
-            match self.warps.iter().find_map(Warp::first_waiting) {
-                Some(&request) if self.ready.is_empty() => return Err(Failure::Stuck(request)),
-                waiting => self.in_warps = waiting.is_some(),
+#[inline(always)]
+fn resume(fibre: &mut Option<impl Fibre>, answer: u64) -> bool {
+    // SAFETY: one that ends is taken out before it could run again.
+    fibre.as_mut().is_some_and(|fibre| unsafe { fibre.resume(answer) })
+}
+
+/// Runs all the `threads` that are left from one plain barrier to the next, with nothing to file,
+/// until one does something else. Returns how many came before that one in its round, the line that
+/// those wait at, and whether it still lives. `answer` becomes the one for the rest of the round.
+#[inline(never)]
+fn march(
+    fibres: &mut [Option<impl Fibre>],
+    threads: &[u16],
+    answer: &mut u64,
+    request: &Cell<Request>,
+) -> (usize, u32, bool) {
+    loop {
+        let (mut line, told) = (0, *answer);
+        for (done, &thread) in threads.iter().enumerate() {
+            let lives = resume(&mut fibres[usize::from(thread)], told);
+            let Request { question, detail, value, .. } = request.get();
+            line = if done == 0 { detail } else { line };
+            if !lives || question != BARRIER || value != 0 || detail != line {
+                return (done, line, lives);
             }
         }
-        if self.ready.is_empty() {
-            let Barrier { threads, votes, .. } = &mut self.barrier;
-            let answer = u64::from(threads.len() as u32 - *votes) << 32 | u64::from(*votes);
-            *votes = 0;
-            // A warp's lanes have to be in step again, whatever order they came in.
-            if !threads.is_sorted() {
-                threads.sort_unstable();
-            }
-            self.ready.extend(threads.drain(..).map(|thread| (thread, answer)));
-        }
-        Ok(self.ready.len() > yielded)
-    }
-
-    #[cold]
-    fn explain(&self, failure: Failure, start: &Start, title: &str) -> Error {
-        let thread = |index: u16| format!("thread {:?}", place(index.into(), start.block_size));
-        let (fault, problem) = match failure {
-            Failure::System(error) => return error,
-            Failure::Asked(it) => match it.question {
-                ASSERTION => (
-                    Fault::Assertion,
-                    format!("{} failed the assertion at line {}", thread(it.thread), it.detail),
-                ),
-                TRAP => (Fault::Other, format!("{} trapped", thread(it.thread))),
-                other => (Fault::Other, format!("it made the unknown request {other}")),
-            },
-            Failure::TwoBarriers(it) => (
-                Fault::Other,
-                format!(
-                    "a barrier can never complete: {} waits at line {}, and {} at line {}. All \
-                     the threads of a block must come to the same one",
-                    thread(self.barrier.threads[0]),
-                    self.barrier.line,
-                    thread(it.thread),
-                    it.detail
-                ),
-            ),
-            Failure::Stuck(it) => (
-                Fault::Other,
-                format!(
-                    "a warp's barrier, shuffle or vote can never complete: {} waits for the lanes \
-                     {:#010x}, and some of them wait elsewhere. The mask must name only lanes that \
-                     make the same call",
-                    thread(it.thread),
-                    it.detail
-                ),
-            ),
-        };
-        Cause::Fault(fault, format!("{title} failed in block {:?}: {problem}", start.block)).into()
-    }
-
-    fn abandon(&mut self) {
-        self.stacks.extend(self.fibres.drain(..).flatten().map(Fibre::into_stack));
-        self.warps.clear();
-        self.ready.clear();
-        (self.barrier, self.in_warps) = Default::default();
+        *answer = 0;
     }
 }

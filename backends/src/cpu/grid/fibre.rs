@@ -1,69 +1,109 @@
-//! A kernel's entry on a stack of its own, which stops whenever a thread asks for something.
+//! A kernel's entry, which stops whenever a thread asks for something. There are two kinds.
 
 use std::ffi::c_void;
-use std::ptr::NonNull;
+use std::mem::MaybeUninit;
 
-use corosensei::{Coroutine, CoroutineResult, Yielder};
+use corosensei::{CoroutineResult, Yielder};
+use davit_engine::Result;
 
-use super::abi::{Entry, Start};
+use super::abi::{Continuation, Coroutine, Entry, Frame, Start};
 use super::stacks::Stack;
 
-/// The arguments of [`Ask`](super::abi::Ask).
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Request {
-    pub question: u8,
-    pub lane: u8,
-    pub thread: u16,
-    pub block_x: u32,
-    pub detail: u32,
-    pub value: u64,
-}
+pub(super) trait Fibre: Sized + 'static {
+    type Code: Copy;
+    /// The memory that it runs in.
+    type Room;
 
-type Line = Yielder<u64, NonNull<Request>>;
+    /// `number` tells it from the others of its block.
+    fn room(number: usize) -> Result<Self::Room>;
 
-pub(super) struct Fibre(Coroutine<u64, NonNull<Request>, (), Stack>);
-
-/// # Safety
-/// `runtime` is the one that the calling fibre was started with.
-pub(super) unsafe extern "C" fn ask(
-    runtime: *const c_void,
-    question: u32,
-    thread: u32,
-    block_x: u32,
-    detail: u32,
-    value: u64,
-) -> u64 {
-    let [question, lane, ..] = question.to_le_bytes();
-    let request = Request { question, lane, thread: thread as u16, block_x, detail, value };
-    // SAFETY: the caller's contract.
-    unsafe { &*runtime.cast::<Line>() }.suspend(NonNull::from(&request))
-}
-
-impl Fibre {
+    /// Runs to the first request. If there is none, the room comes back.
+    ///
     /// # Safety
-    /// The entry is sound to run from `start`, for as long as the fibre lives.
-    #[inline]
-    pub unsafe fn new(stack: Stack, entry: Entry, mut start: Start) -> Self {
-        Self(Coroutine::with_stack(stack, move |line: &Line, _| {
-            start.runtime = std::ptr::from_ref(line).cast();
-            // SAFETY: the caller's contract.
-            unsafe { entry(&start) }
-        }))
+    /// The code is sound to run from `start`, for as long as the fibre lives.
+    unsafe fn begin(room: Self::Room, code: Self::Code, start: &Start) -> Result<Self, Self::Room>;
+
+    /// Answers the last request, and says whether there is another.
+    ///
+    /// # Safety
+    /// It has not ended.
+    unsafe fn resume(&mut self, answer: u64) -> bool;
+
+    /// Abandons it, if it has not ended.
+    fn into_room(self) -> Self::Room;
+}
+
+/// The usual kind, which the compiler has cut into steps.
+pub(super) struct Stackless(Continuation, Box<Frame>);
+
+impl Fibre for Stackless {
+    type Code = Coroutine;
+    type Room = Box<Frame>;
+
+    fn room(_: usize) -> Result<Box<Frame>> {
+        Ok(Box::new(Frame([MaybeUninit::uninit(); _])))
     }
 
-    /// Answers the last request, if there was one, and runs to the next or to the end.
     #[inline(always)]
-    pub fn resume(&mut self, answer: u64) -> Option<&Request> {
-        match self.0.resume(answer) {
-            // SAFETY: it is on the fibre's stack, which stands still while `self` is borrowed.
-            CoroutineResult::Yield(request) => Some(unsafe { request.as_ref() }),
-            CoroutineResult::Return(()) => None,
+    unsafe fn begin(
+        mut frame: Box<Frame>,
+        code: Coroutine,
+        start: &Start,
+    ) -> Result<Self, Box<Frame>> {
+        // SAFETY: the caller's contract.
+        match unsafe { code(start, &raw mut *frame) } {
+            Some(next) => Ok(Self(next, frame)),
+            None => Err(frame),
         }
     }
 
-    /// Abandons it, if it has not ended.
+    #[inline(always)]
+    unsafe fn resume(&mut self, answer: u64) -> bool {
+        // SAFETY: the frame is as the last step left it, and that step named this one.
+        unsafe { (self.0.0)(&raw mut *self.1, answer) }.map(|next| self.0 = next).is_some()
+    }
+
+    fn into_room(self) -> Box<Frame> {
+        self.1
+    }
+}
+
+/// One that can wait at any depth of calls.
+pub(super) struct Stackful(corosensei::Coroutine<u64, (), (), Stack>);
+
+/// # Safety
+/// `runtime` is the one that the calling fibre was started with.
+unsafe extern "C" fn wait(runtime: *const c_void) -> u64 {
+    // SAFETY: the caller's contract.
+    unsafe { &*runtime.cast::<Yielder<u64, ()>>() }.suspend(())
+}
+
+impl Fibre for Stackful {
+    type Code = Entry;
+    type Room = Stack;
+
+    fn room(number: usize) -> Result<Stack> {
+        Stack::new(number)
+    }
+
+    #[inline(always)]
+    unsafe fn begin(stack: Stack, entry: Entry, &start: &Start) -> Result<Self, Stack> {
+        let mut fibre = Self(corosensei::Coroutine::with_stack(stack, move |line, _| {
+            let runtime = std::ptr::from_ref(line).cast();
+            // SAFETY: the caller's contract.
+            unsafe { entry(&Start { runtime, wait: Some(wait), ..start }) }
+        }));
+        // SAFETY: it has only been made.
+        if unsafe { fibre.resume(0) } { Ok(fibre) } else { Err(fibre.into_room()) }
+    }
+
+    #[inline(always)]
+    unsafe fn resume(&mut self, answer: u64) -> bool {
+        self.0.resume(answer) == CoroutineResult::Yield(())
+    }
+
     #[inline]
-    pub fn into_stack(mut self) -> Stack {
+    fn into_room(mut self) -> Stack {
         // SAFETY: nothing on the stack needs dropping, and a kernel that fails ends where it is.
         unsafe { self.0.force_reset() };
         self.0.into_stack()

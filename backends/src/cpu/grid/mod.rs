@@ -5,20 +5,23 @@ mod abi;
 mod block;
 mod fibre;
 mod stacks;
+mod waits;
 mod warp;
 
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::LocalKey;
 use std::time::{Duration, Instant};
 
 use davit_engine::backend::Signature;
 use davit_engine::{Cause, Error, Geometry, HostAddr, Result, Value, Workers};
 use smallvec::SmallVec;
 
-use self::abi::{Descriptor, Entry, Start};
+use self::abi::{Coroutine, Descriptor, Entry, Frame, Start};
 use self::block::Block;
+use self::fibre::{Fibre, Stackful, Stackless};
 
 /// What follows a kernel's name in that of its descriptor.
 pub const DESCRIPTOR_SUFFIX: &str = ".grid";
@@ -26,6 +29,10 @@ pub const DESCRIPTOR_SUFFIX: &str = ".grid";
 pub const DESCRIPTOR_VERSION: u32 = abi::VERSION;
 /// Where an entry finds the address of its arguments, in what it is given.
 pub const ARGUMENTS_OFFSET: usize = std::mem::offset_of!(Start, arguments);
+/// The room that a coroutine is given.
+pub const FRAME_BYTES: usize = size_of::<Frame>();
+/// The alignment of that.
+pub const FRAME_ALIGNMENT: usize = align_of::<Frame>();
 /// The size of the buffer behind an image's `extern __shared__` arrays.
 pub const DYNAMIC_SHARED_BYTES: u32 = 96 << 10;
 /// The most threads in a block.
@@ -35,8 +42,16 @@ const PARTS_PER_CORE: u64 = 32;
 /// A launch of this length is over before another core could be of use.
 const BRIEF: Duration = Duration::from_micros(10);
 
+enum Code {
+    Entry(Entry),
+    Coroutine(Coroutine),
+}
+
+/// What a core keeps for a kind of fibre.
+type Spare<F> = Cell<Option<Box<Block<F>>>>;
+
 pub(super) struct Kernel {
-    entry: Entry,
+    code: Code,
     title: String,
     pub signature: Signature,
     /// Whether its last launch took no longer than [`BRIEF`].
@@ -74,8 +89,9 @@ impl Kernel {
             max_threads: head.max_threads.min(MAX_THREADS),
             max_shared_bytes: DYNAMIC_SHARED_BYTES,
         };
+        let code = head.entry.map(Code::Entry).or(head.coroutine.map(Code::Coroutine));
         Ok(Self {
-            entry: head.entry,
+            code: code.ok_or_else(|| Cause::BadImage(format!("{title} has no code")))?,
             title,
             signature,
             was_brief: false.into(),
@@ -164,9 +180,29 @@ impl Launch<'_> {
     ///
     /// # Safety
     /// As for [`Kernel::run`].
-    unsafe fn run(&self, mut blocks: Range<u64>) {
-        thread_local!(static SPARE: Cell<Option<Box<Block>>> = const { Cell::new(None) });
-        let mut block = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
+    unsafe fn run(&self, blocks: Range<u64>) {
+        thread_local! {
+            static STACKFUL: Spare<Stackful> = const { Cell::new(None) };
+            static STACKLESS: Spare<Stackless> = const { Cell::new(None) };
+        }
+        // SAFETY: the caller's contract.
+        unsafe {
+            match self.kernel.code {
+                Code::Entry(entry) => self.run_as(entry, &STACKFUL, blocks),
+                Code::Coroutine(coroutine) => self.run_as(coroutine, &STACKLESS, blocks),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Kernel::run`].
+    unsafe fn run_as<F: Fibre>(
+        &self,
+        code: F::Code,
+        spare: &'static LocalKey<Spare<F>>,
+        mut blocks: Range<u64>,
+    ) {
+        let mut block = spare.try_with(Cell::take).ok().flatten().unwrap_or_default();
         let [width, height, _] = self.grid_size.map(u64::from);
         while !blocks.is_empty() && self.error.get().is_none() {
             let (x, row) = (blocks.start % width, blocks.start / width);
@@ -179,18 +215,19 @@ impl Launch<'_> {
                 end_x: (x + len) as u32,
                 arguments: self.arguments.as_ptr(),
                 runtime: std::ptr::null(),
-                ask: fibre::ask,
+                request: std::ptr::null_mut(),
+                wait: None,
             };
             // SAFETY: the caller's contract.
-            let result = unsafe { block.run_row(self.kernel.entry, start, &self.kernel.title) };
+            let result = unsafe { block.run_row(code, start, &self.kernel.title) };
             if let Err(error) = result {
                 let _ = self.error.set(error);
             }
             blocks.start += len;
         }
-        if std::mem::take(&mut block.has_yielded) && !self.kernel.polls.load(Relaxed) {
+        if block.has_yielded() && !self.kernel.polls.load(Relaxed) {
             self.kernel.polls.store(true, Relaxed);
         }
-        let _ = SPARE.try_with(|spare| spare.set(Some(block)));
+        let _ = spare.try_with(|spare| spare.set(Some(block)));
     }
 }

@@ -1,7 +1,7 @@
 //! The operations that a warp's lanes do together.
 
+use super::abi::Request;
 use super::abi::question::{ACTIVE, BALLOT, MATCH};
-use super::fibre::Request;
 
 pub(super) const LANES: usize = 32;
 
@@ -52,13 +52,12 @@ impl Warp {
                 continue;
             }
             self.waiting &= !group;
-            let all = u64::from(group) << 32;
             let votes = self.select(group, |it| it.value != 0);
             for own in lanes(group).map(|lane| &self.requests[lane]) {
                 let source = usize::from(own.lane) % LANES;
                 let value = match own.question {
-                    BALLOT => all | u64::from(votes),
-                    MATCH => all | u64::from(self.select(group, |it| it.value == own.value)),
+                    BALLOT => votes.into(),
+                    MATCH => self.select(group, |it| it.value == own.value).into(),
                     _ if group >> source & 1 == 0 => 0,
                     _ => self.requests[source].value,
                 };

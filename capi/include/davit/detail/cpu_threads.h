@@ -2,15 +2,18 @@
 // the loops that run them.
 #pragma once
 
-typedef uint64_t __davit_ask_t(void *runtime, unsigned question, unsigned thread, unsigned block_x,
-                               unsigned detail, uint64_t value);
+struct __davit_request {
+  unsigned short question, thread;
+  unsigned block_x, detail;
+  uint64_t value;
+};
 
 struct __davit_start {
   uint3 thread, block, block_size, grid_size;
   unsigned end_x;
   const void *arguments;
-  void *runtime;
-  __davit_ask_t *ask;
+  __davit_request *request;
+  void *runtime, *wait;
 };
 
 struct __davit_place : __davit_start {
@@ -51,11 +54,16 @@ DAVIT_DEVICE unsigned __davit_thread() {
   return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
 }
 
-// Other threads of the block run meanwhile.
+// Lets the block's other threads run, and returns the answer. `davit cc` decides how.
+extern "C" __device__ uint64_t __davit_wait(void *wait, void *runtime);
+
 DAVIT_DEVICE uint64_t __davit_ask(unsigned question, unsigned detail = 0, uint64_t value = 0) {
   __davit_place *here = __davit_here();
+  __davit_request *request = here->request;
+  request->question = question, request->detail = detail, request->value = value;
+  if (!here->has_asked) request->thread = __davit_thread(), request->block_x = blockIdx.x;
   here->has_asked = true;
-  return here->ask(here->runtime, question, __davit_thread(), blockIdx.x, detail, value);
+  return __davit_wait(here->wait, here->runtime);
 }
 
 // `davit cc` also calls this before each volatile access, which keeps a warp in step and lets a
