@@ -1,5 +1,6 @@
 // CUDA kernels on a device, beside the same work as OpenMP loops on the host. Each case checks that
-// the two agree. Build it with -march=native, so that the loops get the instructions that kernels do.
+// the two agree. Build it with -march=native, so that the loops get the instructions that kernels
+// do.
 //
 //   kernels saxpy|stencil|series|product N   prints the nanoseconds for the loop and the kernel
 //   kernels launch                           prints those for a launch, and one with a wait
@@ -74,7 +75,8 @@ void product_loop(int n, const float *in, float *out) {
 __global__ void empty() {}
 
 void check(bool holds) {
-  if (!holds || cudaDeviceSynchronize() || cudaGetLastError()) fputs("wrong result\n", stderr), exit(1);
+  if (!holds || cudaDeviceSynchronize() || cudaGetLastError())
+    fputs("wrong result\n", stderr), exit(1);
 }
 
 // The nanoseconds for one of `count` steps.
@@ -107,7 +109,8 @@ void launches() {
 typedef void Step(int n, const float *in, float *out);
 
 void compare(Step *loop, Step *kernel, dim3 grid, dim3 block, int n, size_t cells, int count) {
-  float *in = new (std::align_val_t(256)) float[cells], *out = new (std::align_val_t(256)) float[cells]();
+  float *in = new (std::align_val_t(256)) float[cells],
+        *out = new (std::align_val_t(256)) float[cells]();
   float *d_in, *d_out;
   for (size_t i = 0; i < cells; i++) in[i] = i % 7;
   cudaMalloc(&d_in, 4 * cells), cudaMalloc(&d_out, 4 * cells);
@@ -126,7 +129,8 @@ void compare(Step *loop, Step *kernel, dim3 grid, dim3 block, int n, size_t cell
     }));
   }
   cudaMemcpy(in, d_out, 4 * cells, cudaMemcpyDefault);
-  check(std::equal(in, in + cells, out, [](float a, float b) { return fabs(a - b) <= 1e-5 * fabs(b); }));
+  check(std::equal(in, in + cells, out,
+                   [](float a, float b) { return fabs(a - b) <= 1e-5 * fabs(b); }));
   printf("%.1f %.1f\n", median(loops), median(kernels));
 }
 
@@ -144,7 +148,8 @@ int main(int argc, char **argv) {
   else if (name == "series")
     compare(line_loop<series>, line_kernel<series>, blocks, 256, n, n, repeats(4 * n));
   else if (name == "stencil")
-    compare(stencil_loop, stencil_kernel, dim3(n / 32, n / 8), dim3(32, 8), n, square, repeats(square));
+    compare(stencil_loop, stencil_kernel, dim3(n / 32, n / 8), dim3(32, 8), n, square,
+            repeats(square));
   else if (name == "product")
     compare(product_loop, product_kernel, dim3(n / Tile, n / Tile), dim3(Tile, Tile), n, square, 1);
   else

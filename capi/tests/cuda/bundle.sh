@@ -38,7 +38,9 @@ check() {
   local said status verdict=$passed
   said=$(on "$1" "${@:5}")
   status=$?
-  if [ $status != "$3" ] || [[ $said != *"$4"* ]]; then
+  if [ $driver != driver ] && [ $status = 77 ]; then
+    verdict='skipped: the double has no warps'
+  elif [ $status != "$3" ] || [[ $said != *"$4"* ]]; then
     verdict="FAILED with status $status: ${said:0:600}"
     if [ "$1" = davit ]; then failures=$((failures + 1)); fi
   fi
@@ -77,6 +79,8 @@ on_the_gpu() {
   done
   check davit 'a fault' 1 'in faulty' ./life fault
   check davit 'a fork' 0 'forked after' ./life fork
+  printf '\n== CUDA programs\n'
+  for program in kernels/*; do check davit "${program##*/}" 0 '' "$program"; done
 
   heading 'The yardstick on the GPU, in nanoseconds'
   for name in "${cases[@]}"; do
@@ -99,6 +103,13 @@ on_the_cores() {
       row "$name $threads" timed/yardstick-cpu "$name" $threads 1000
     done
   done
+  if [ ${#cases[@]} -gt 1 ]; then
+    printf '\n== CUDA kernels on the cores: the OpenMP loop and the kernel, in nanoseconds\n'
+    for name in saxpy:1048576 saxpy:16777216 series:1048576 stencil:4096 product:1024; do
+      printf '%-24s' $name
+      on davit timed/kernels "${name%:*}" "${name#*:}" || failures=$((failures + 1))
+    done
+  fi
 }
 
 report() {

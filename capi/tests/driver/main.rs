@@ -6,6 +6,7 @@ mod cuda;
 mod gpu;
 mod harness;
 mod header;
+mod kernels;
 mod messages;
 mod native;
 mod programs;

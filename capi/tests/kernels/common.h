@@ -1,4 +1,5 @@
-// What the kernel tests share. The test driver makes a HIP program of each by changing its prefixes.
+// What the kernel tests share. The test driver makes a HIP program of each by changing its
+// prefixes.
 #pragma once
 #include <cmath>
 #include <numeric>

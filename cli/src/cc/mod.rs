@@ -65,7 +65,7 @@ fn compiler() -> Result<PathBuf> {
 /// The command for everything but files with kernels. `args` stand for the request's own.
 fn command(tree: &Tree, request: &Request<'_>, args: &[OsString]) -> Result<Command> {
     let mut command = Command::new(compiler()?);
-    let has_cxx = request.has(Kind::Cxx) || request.has_kernels();
+    let has_cxx = request.has(Kind::Cxx);
     if has_cxx {
         command.arg("--driver-mode=g++");
     }
@@ -89,7 +89,7 @@ fn command(tree: &Tree, request: &Request<'_>, args: &[OsString]) -> Result<Comm
         command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(&tree.lib);
     }
     command.arg("--end-no-unused-arguments").args(args);
-    if request.has(Kind::Object) && !has_cxx && request.links() {
+    if (request.has(Kind::Object) || request.has_kernels()) && !has_cxx && request.links() {
         // An object's name does not say which language it was written in.
         command.args(["-Wl,--push-state,--as-needed", "-lstdc++", "-lm", "-Wl,--pop-state"]);
     }

@@ -74,10 +74,11 @@ fn pass_here(line: &str, libraries: &HashSet<&str>) -> String {
     }
 }
 
-/// Without `norecurse`, since a barrier does run the kernel again.
+/// Without `norecurse`, since a barrier does run the kernel again, and without what counts
+/// parameters.
 fn attributes(line: &str) -> String {
     let unwanted = pattern!(
-        r#" (convergent|norecurse|"(target-|nvvm\.|frame-pointer|uniform-work|no-builtin)[^"]*"(="[^"]*")?)"#
+        r#" (convergent|norecurse|allocsize\([^)]*\)|"(target-|nvvm\.|frame-pointer|uniform-work|no-builtin)[^"]*"(="[^"]*")?)"#
     );
     unwanted.replace_all(line, "").replacen('{', "{ nounwind", 1)
 }

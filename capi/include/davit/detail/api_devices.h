@@ -68,8 +68,8 @@ typedef struct DAVIT_PROPERTIES {
   int maxThreadsDim[3], maxGridSize[3];
   DAVIT_ATTRIBUTES(DAVIT_ATTRIBUTE_MEMBER, DAVIT_ATTRIBUTE_NOTHING)
   // Davit has none of these, so they are 0.
-  int maxTexture1D, maxTexture2D[2], maxTexture3D[3], maxTexture1DLayered[2], maxTexture2DLayered[3];
-  int surfaceAlignment, cooperativeMultiDeviceLaunch;
+  int maxTexture1D, maxTexture2D[2], maxTexture3D[3], maxTexture1DLayered[2];
+  int maxTexture2DLayered[3], surfaceAlignment, cooperativeMultiDeviceLaunch;
 } DAVIT_(DeviceProp_t);
 
 typedef enum DAVIT_(ComputeMode) {

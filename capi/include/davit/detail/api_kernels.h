@@ -41,7 +41,8 @@ DAVIT_INLINE DAVIT_(Error_t)
 // Preferences about caches are hints, which are only checked.
 DAVIT_CALL(DeviceSetCacheConfig, (DAVIT_(FuncCache) wish), DAVIT_IF((unsigned)wish < 4, 0))
 
-DAVIT_INLINE DAVIT_(Error_t) DAVIT_(FuncSetCacheConfig)(const void *kernel, DAVIT_(FuncCache) wish) {
+DAVIT_INLINE DAVIT_(Error_t)
+    DAVIT_(FuncSetCacheConfig)(const void *kernel, DAVIT_(FuncCache) wish) {
   DAVIT_(FuncAttributes) found;
   DAVIT_TRY(DAVIT_(DeviceSetCacheConfig)(wish));
   return DAVIT_(FuncGetAttributes)(&found, kernel);

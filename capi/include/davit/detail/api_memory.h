@@ -107,7 +107,8 @@ DAVIT_CALL(MemPrefetchAsync, (const void *ptr, size_t size, int device, DAVIT_ST
 DAVIT_CALL(MemAdvise, (const void *ptr, size_t size, DAVIT_(MemoryAdvise) advice, int device),
            (void)size, DAVIT_IF(advice >= 1 && advice <= 6, DAVIT_(_hint)(ptr, device, 0)))
 DAVIT_CALL(StreamAttachMemAsync,
-           (DAVIT_(Stream_t) stream, void *ptr, size_t size DAVIT_OR(0), unsigned flags DAVIT_OR(4)),
+           (DAVIT_(Stream_t) stream, void *ptr, size_t size DAVIT_OR(0),
+            unsigned flags DAVIT_OR(4)),
            (void)size, DAVIT_IF(flags && flags <= 4, DAVIT_(_hint)(ptr, -1, stream)))
 
 // Defines a call that waits and its Async twin, from a function that also takes a stream and

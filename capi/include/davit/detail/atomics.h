@@ -1,5 +1,5 @@
-// Atomic functions. One that changes nothing may be a turn of a spin, so on a CPU it lets the block's
-// other threads run.
+// Atomic functions. One that changes nothing may be a turn of a spin, so on a CPU it lets the
+// block's other threads run.
 #pragma once
 
 #define DAVIT_ATOMIC_IN(name, T, parameters, ...)                                                  \
@@ -37,9 +37,9 @@
                                                    __ATOMIC_RELAXED)){})
 
 #define DAVIT_INTEGER_ATOMICS(T)                                                                   \
-  DAVIT_FETCH(Add, T, add, DAVIT_ADDS_NOTHING) \
-  DAVIT_FETCH(Sub, T, sub, false) \
-  DAVIT_EXCHANGE(T)                                                                 \
+  DAVIT_FETCH(Add, T, add, DAVIT_ADDS_NOTHING)                                                     \
+  DAVIT_FETCH(Sub, T, sub, false)                                                                  \
+  DAVIT_EXCHANGE(T)                                                                                \
   DAVIT_FETCH(Min, T, min, false)                                                                  \
   DAVIT_FETCH(Max, T, max, DAVIT_ADDS_NOTHING)                                                     \
   DAVIT_FETCH(And, T, and, false)                                                                  \

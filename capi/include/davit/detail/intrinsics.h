@@ -61,7 +61,8 @@ DAVIT_IS(float, __double2float_rn, (double x), x)
   DAVIT_ROUNDING(__##Real##2##name##_ru, Real, Whole, least, most, ceil)                           \
   DAVIT_ROUNDING(__##Real##2##name##_rd, Real, Whole, least, most, floor)                          \
   DAVIT_IS(Real, __##name##2##Real##_rn, (Whole x), x)
-#define DAVIT_WHOLE(...) DAVIT_CONVERSIONS_OF(float, __VA_ARGS__) DAVIT_CONVERSIONS_OF(double, __VA_ARGS__)
+#define DAVIT_WHOLE(...)                                                                           \
+  DAVIT_CONVERSIONS_OF(float, __VA_ARGS__) DAVIT_CONVERSIONS_OF(double, __VA_ARGS__)
 DAVIT_WHOLE(int, int, INT_MIN, INT_MAX)
 DAVIT_WHOLE(uint, unsigned, 0u, UINT_MAX)
 DAVIT_WHOLE(ll, long long, LLONG_MIN, LLONG_MAX)

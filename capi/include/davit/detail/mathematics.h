@@ -99,7 +99,8 @@ DAVIT_IS(float, nanf, (const char *), __builtin_nanf(""))
 #define DAVIT_DERIVED(T, f)                                                                        \
   DAVIT_IS(long, lrint##f, (T x), llrint(x))                                                       \
   DAVIT_IS(long, lround##f, (T x), llround(x))                                                     \
-  DAVIT_IS(T, scalbln##f, (T x, long n), scalbn(x, n > INT_MAX ? INT_MAX : n < INT_MIN ? INT_MIN : (int)n))
+  DAVIT_IS(T, scalbln##f, (T x, long n),                                                           \
+           scalbn(x, n > INT_MAX ? INT_MAX : n < INT_MIN ? INT_MIN : (int)n))
 DAVIT_DERIVED(double, )
 DAVIT_DERIVED(float, )
 DAVIT_DERIVED(float, f)
@@ -177,7 +178,9 @@ DAVIT_IS(int, __isfinited, (double x), __builtin_isfinite(x))
 DAVIT_IS(int, __finitef, (float x), __builtin_isfinite(x))
 DAVIT_IS(int, __signbitd, (double x), __builtin_signbit(x))
 DAVIT_IS(int, __signbitf, (float x), __builtin_signbit(x))
+#ifdef __CUDA__
 #include <__clang_cuda_cmath.h>
+#endif
 
 #if defined(__NVPTX__) && !defined(DAVIT_ON_GPU)
 #define __nv_scalbn scalbn

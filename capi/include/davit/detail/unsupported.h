@@ -7,8 +7,8 @@
 #define DAVIT_NO_TEXTURES                                                                          \
   __attribute__((unavailable("Davit does not support textures or surfaces; read global memory")))
 
-typedef unsigned long long cudaTextureObject_t DAVIT_NO_TEXTURES, hipTextureObject_t DAVIT_NO_TEXTURES;
-typedef unsigned long long cudaSurfaceObject_t DAVIT_NO_TEXTURES, hipSurfaceObject_t DAVIT_NO_TEXTURES;
+typedef uint64_t cudaTextureObject_t DAVIT_NO_TEXTURES, hipTextureObject_t DAVIT_NO_TEXTURES;
+typedef uint64_t cudaSurfaceObject_t DAVIT_NO_TEXTURES, hipSurfaceObject_t DAVIT_NO_TEXTURES;
 struct DAVIT_NO_TEXTURES cudaArray;
 struct DAVIT_NO_TEXTURES hipArray;
 

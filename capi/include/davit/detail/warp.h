@@ -13,7 +13,8 @@ template <class T> DAVIT_DEVICE T __davit_fetch(unsigned mask, T value, unsigned
 
 // A lane that would read past its group of `width` keeps its own value.
 #define DAVIT_SHUFFLE(name, Step, source, is_inside)                                               \
-  template <class T> DAVIT_DEVICE T name##_sync(unsigned mask, T value, Step step, int width = 32) { \
+  template <class T>                                                                               \
+  DAVIT_DEVICE T name##_sync(unsigned mask, T value, Step step, int width = 32) {                  \
     unsigned own = __lane_id(), first = own & -width, from = (source);                             \
     return __davit_fetch(mask, value, is_inside ? from : own);                                     \
   }                                                                                                \

@@ -80,7 +80,10 @@ struct CUfunc_st {
   // What runs in its place, and the types of that one's parameters if any is not an integer.
   void *stand_in;
   const char *types;
+  // Or else the descriptor of a CUDA kernel for the CPU.
+  const struct Grid *grid;
 };
+void run_grid(CUfunction function, const unsigned shape[6], const char *arguments);
 Object *find_global(CUmodule module, const char *name);
 // The name behind a function's device address.
 const char *function_name(CUmodule module, uint64_t address);

@@ -122,6 +122,7 @@ static void run(Step *step, CUcontext context) {
   if (faults) context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
   pthread_mutex_unlock(&lock);
   if (function->stand_in && !faults) call_stand_in(launch);
+  if (function->grid && !faults) run_grid(function, launch->shape, launch->arguments);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,

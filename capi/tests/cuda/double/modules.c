@@ -1,7 +1,7 @@
 // Loading real cubins: their globals, relocations and kernels' parameters. PTX goes through ptxas.
 //
 // Each module also gets a private copy of a shared object, whose functions stand in for the kernels
-// of the same name: DOUBLE_STAND_INS, or else the x86-64 image in PROGRAM.both or in PROGRAM.
+// of the same name: DOUBLE_STAND_INS, or else the last x86-64 image in PROGRAM.both or in PROGRAM.
 #include "double.h"
 #include <dlfcn.h>
 #include <elf.h>
@@ -51,13 +51,14 @@ static void *load_stand_ins(void) {
   char path[PATH_MAX + 8], *program = realpath("/proc/self/exe", NULL);
   snprintf(path, sizeof path, "%s.both", program);
   char *bytes = map_file(open(named ?: access(path, R_OK) ? program : path, O_RDONLY), &size);
+  Elf64_Ehdr *last = NULL;
   for (size_t at = named ? 0 : 8; at + sizeof(Elf64_Ehdr) < size; at += 8) {
     Elf64_Ehdr *elf = (Elf64_Ehdr *)(bytes + at);
-    if (memcmp(elf, ELFMAG, SELFMAG) || elf->e_machine != EM_X86_64) continue;
-    in_memory(elf, elf_size(elf), path);
-    return dlopen(path, RTLD_NOW) ?: (forbidden("%s", dlerror()), NULL);
+    if (!memcmp(elf, ELFMAG, SELFMAG) && elf->e_machine == EM_X86_64) last = elf;
   }
-  return NULL;
+  if (!last) return NULL;
+  in_memory(last, elf_size(last), path);
+  return dlopen(path, RTLD_NOW) ?: (forbidden("%s", dlerror()), NULL);
 }
 
 static const char *assemble(const char *ptx) {
@@ -137,6 +138,8 @@ static void add_kernel(CUmodule module, size_t index) {
   snprintf(other, sizeof other, "%s_types", name);
   function->stand_in = dlsym(module->stand_ins, name),
   function->types = dlsym(module->stand_ins, other);
+  snprintf(other, sizeof other, "%s.grid", name);
+  function->grid = dlsym(module->stand_ins, other);
 }
 
 CUresult cuModuleLoadDataEx(CUmodule *loaded, const void *image, unsigned count,

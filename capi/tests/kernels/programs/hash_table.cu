@@ -16,7 +16,8 @@ __device__ Node *volatile heads[Buckets];
 __global__ void insert() {
   int key = blockIdx.x * blockDim.x + threadIdx.x, bucket = key % Buckets;
   Node *node = new Node{key, nullptr};
-  while (atomicCAS(&locks[bucket], 0, 1) != 0) {}
+  while (atomicCAS(&locks[bucket], 0, 1) != 0) {
+  }
   __threadfence();
   node->next = heads[bucket];
   heads[bucket] = node;

@@ -3,6 +3,7 @@
 
 #include "../common.h"
 
+// clang-format off
 #define FUNCTIONS(f)                                                                               \
   f(acos(x)) f(acosh(1 + x)) f(asin(x)) f(asinh(x)) f(atan(x)) f(atan2(x, y)) f(atanh(x))          \
   f(cbrt(x)) f(ceil(y)) f(copysign(x, -y)) f(cos(x)) f(cosh(x)) f(erf(x)) f(erfc(x)) f(exp(x))     \
@@ -12,6 +13,7 @@
   f(nearbyint(y)) f(pow(x, y)) f(pow(y, 3)) f(remainder(y, x)) f(rint(y)) f(round(y))              \
   f(rsqrt(x)) f(scalbn(x, 2)) f(sin(x)) f(sinh(x)) f(sqrt(x)) f(tan(x)) f(tanh(x)) f(tgamma(x))    \
   f(trunc(-y)) f(std::abs(-x)) f(std::isnan(sqrt(-x))) f(sqrt(4)) f(min(x, 0.1)) f(sinf(x))
+// clang-format on
 #define STORE(expression) *out++ = expression;
 #define TEXT(expression) #expression,
 

@@ -27,7 +27,8 @@ struct Gate {
 
 __global__ void set(volatile int *cell, int value) { *cell = value; }
 __global__ void await(volatile int *cell) {
-  while (!*cell) {}
+  while (!*cell) {
+  }
 }
 
 void check(cudaStream_t first, cudaStream_t second, bool waits) {

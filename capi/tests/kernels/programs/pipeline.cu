@@ -7,7 +7,10 @@
 
 const int Streams = 4, Chunks = 16, Chunk = 1 << 14;
 
-__global__ void square(int *values) { values[blockIdx.x * blockDim.x + threadIdx.x] *= values[blockIdx.x * blockDim.x + threadIdx.x]; }
+__global__ void square(int *values) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  values[i] *= values[i];
+}
 
 __global__ void total(const int *values, unsigned long long *sum) {
   atomicAdd(sum, values[blockIdx.x * blockDim.x + threadIdx.x]);
@@ -31,7 +34,8 @@ int main() {
     OK(cudaMemcpyAsync(there, here, Chunk * sizeof(int), cudaMemcpyHostToDevice, stream));
     square<<<Chunk / 256, 256, 0, stream>>>(there);
     OK(cudaMemcpyAsync(here, there, Chunk * sizeof(int), cudaMemcpyDeviceToHost, stream));
-    OK(cudaLaunchHostFunc(stream, [](void *here) { arrived += ((int *)here)[Chunk - 1] > 0; }, here));
+    OK(cudaLaunchHostFunc(
+        stream, [](void *here) { arrived += ((int *)here)[Chunk - 1] > 0; }, here));
     OK(cudaEventRecord(done, stream));
     OK(cudaStreamWaitEvent(last, done));
   }

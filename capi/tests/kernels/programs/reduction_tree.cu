@@ -36,7 +36,8 @@ int main() {
   for (int round = 0; round < 2; round++) {
     auto values = noise<int>(n, 100);
     int *total = zeros<int>(1);
-    sum<<<blocks, threads, threads * sizeof(int)>>>(to_device(values), n, zeros<int>(blocks), total);
+    sum<<<blocks, threads, threads * sizeof(int)>>>(to_device(values), n, zeros<int>(blocks),
+                                                    total);
     CHECK(to_host(total, 1)[0] == std::accumulate(values.begin(), values.end(), 0));
   }
 }

@@ -9,7 +9,8 @@ __global__ void all_of_them(int *passed) {
   assert(__shfl_sync(all, t, 35) == t - lane + 3);
   assert(__shfl_sync(all, t + 0.5, 1, 8) == (t & ~7) + 1.5);
   assert(__shfl_up_sync(all, t, 3, 16) == (lane % 16 < 3 ? t : t - 3));
-  assert(__shfl_down_sync(all, t * 10000000000ll, 5, 8) == (lane % 8 > 2 ? t : t + 5) * 10000000000ll);
+  assert(__shfl_down_sync(all, t * 10000000000ll, 5, 8) ==
+         (lane % 8 > 2 ? t : t + 5) * 10000000000ll);
   assert(__shfl_xor_sync(all, make_int3(0, 0, t), 1).z == (t ^ 1));
   assert(__shfl_xor_sync(all, t, 6) == (t ^ 6));
   assert(__shfl_xor_sync(all, t, 8, 8) == (lane & 8 ? t - 8 : t));

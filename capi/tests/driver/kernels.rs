@@ -1,0 +1,224 @@
+//! CUDA and HIP programs, built with `davit cc`. A kernel has no version for the host, and the
+//! library exports no vendor's name, so a right answer has come from a device of Davit's.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use object::{Object, ObjectSymbol};
+use rstest::rstest;
+
+use crate::gpu::*;
+use crate::harness::*;
+
+fn source(name: &str) -> PathBuf {
+    Path::new(TESTS).join("kernels").join(name)
+}
+
+fn cc(output: &str) -> Command {
+    let mut cc = davit("cc");
+    cc.args(["-O1", "-Wall", "-Werror", "-DDAVIT_LINT_HEADERS", "-I", TESTS]);
+    cc.arg("-o").arg(scratch(output));
+    cc
+}
+
+/// Builds one file, and returns the command that runs it.
+fn program(name: &str, output: &str, flags: &[&str]) -> Command {
+    succeed(cc(output).arg(source(name)).args(flags));
+    command(scratch(output))
+}
+
+fn for_gpu() -> [String; 2] {
+    ["--offload-arch=sm_90".into(), format!("--cuda-path={ROOT}/build/cuda/sdk")]
+}
+
+/// The program as a HIP programmer would have written it.
+fn as_hip(cuda: &Path, name: &str) -> PathBuf {
+    let common = std::fs::read_to_string(source("common.h")).unwrap().replace("#pragma once", "");
+    let text = std::fs::read_to_string(cuda).unwrap().replace("#include \"../common.h\"", &common);
+    let text = text.replace("<cuda_runtime.h>", "<hip/hip_runtime.h>").replace("cuda", "hip");
+    std::fs::write(scratch(name), text).unwrap();
+    scratch(name)
+}
+
+#[rstest]
+fn passes(
+    #[files("tests/kernels/programs/*.cu")] cuda: PathBuf,
+    #[values("cuda", "hip")] api: &str,
+) {
+    let name = format!("{}-{api}", cuda.file_stem().unwrap().display());
+    let source = if api == "hip" { as_hip(&cuda, &format!("{name}.hip")) } else { cuda };
+    succeed(cc(&name).arg(source));
+    let said = succeed(&mut command(scratch(&name)));
+    assert_eq!(said, if name.starts_with("multi_device") { "4 devices\n" } else { "" });
+}
+
+#[rstest]
+#[case::deep_waits("deep_waits.cu", &[])]
+#[case::frames("frames.cu", &[])]
+#[case::interop("interop.cu", &[])]
+#[case::a_target_region_beside_kernels("interop.cu", &["-DWITH_A_REGION"])]
+#[case::unoptimised("programs/warp_functions.cu", &["-G"])]
+#[case::unoptimised_variables("programs/convolution.cu", &["-G"])]
+fn passes_on_a_cpu(#[case] name: &str, #[case] flags: &[&str]) {
+    succeed(&mut program(name, &format!("{}{}", name.replace('/', "-"), flags.concat()), flags));
+}
+
+#[rstest]
+fn a_fault_names_its_kernel_once(#[values("-O1", "-G")] flag: &str) {
+    program("faults.cu", &format!("faults{flag}"), &[flag]);
+    for (case, fragments) in [
+        ("two_barriers", ["'two_barriers(int*)'", "a barrier can never complete", "at line 12"]),
+        ("wide_mask", ["'wide_mask(int*)'", "can never complete", "0xffffffff"]),
+        ("asserts", ["'asserts(int*)'", "block: [2,0,0], thread: [7,0,0]", "`blockIdx.x != 2"]),
+        ("traps", ["'traps(int*)'", "trapped", "device 0"]),
+    ] {
+        let outcome = Outcome::of(command(scratch(&format!("faults{flag}"))).arg(case));
+        assert_eq!(outcome.stderr.matches("davit: error").count(), 1, "{outcome:?}");
+        outcome.expect(0, &fragments);
+    }
+}
+
+#[rstest]
+#[case("legacy", "waits\n")]
+#[case("Per-Thread", "does not wait\n")]
+fn the_default_stream_is_the_file_s_choice(#[case] mode: &str, #[case] said: &str) {
+    assert_eq!(succeed(&mut program("default_stream.cu", mode, &["--default-stream", mode])), said);
+}
+
+#[test]
+fn files_are_compiled_apart_and_linked() {
+    let folder = scratch("a folder with an odd = name");
+    std::fs::create_dir_all(&folder).unwrap();
+    let files = ["first.cu", "second.hip", "main.c"].map(|name| source("files").join(name));
+    succeed(
+        davit("cc")
+            .args(["-c", "-MD", "-I", TESTS])
+            .args(files)
+            .current_dir(&folder)
+            .env("TMPDIR", &folder),
+    );
+    assert!(std::fs::read_to_string(folder.join("first.d")).unwrap().starts_with("first.o:"));
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 6);
+    succeed(cc("files").args(["first.o", "second.o", "main.o"]).current_dir(&folder));
+    assert_eq!(succeed(&mut command(scratch("files"))), "hello 7 2.5\n".repeat(2));
+}
+
+#[test]
+fn a_library_with_kernels_can_be_unloaded() {
+    program("files/second.hip", "second.so", &["-fPIC", "-shared"]);
+    succeed(program("files/loader.c", "loader", &[]).arg(scratch("second.so")));
+}
+
+#[rstest]
+#[case("cc", "c", "-std=c99")]
+#[case("c++", "c++", "-std=c++11")]
+fn any_compiler_can_call_the_api(
+    #[case] compiler: &str,
+    #[case] language: &str,
+    #[case] standard: &str,
+) {
+    let mut pkg_config = command("pkg-config");
+    pkg_config.env("PKG_CONFIG_PATH", prefix().join("lib/pkgconfig"));
+    let flags = succeed(pkg_config.args(["--cflags", "davit-cuda"]));
+    let mut cc = command(compiler);
+    cc.args([
+        "-fsyntax-only",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-DDAVIT_LINT_HEADERS",
+        "-I",
+        TESTS,
+        standard,
+    ]);
+    succeed(cc.args(flags.split_whitespace()).args(["-x", language]).arg(source("files/main.c")));
+}
+
+#[test]
+fn nvidia_s_runtime_still_gets_its_calls() {
+    let bytes = std::fs::read(prefix().join("lib/libdavit.so")).unwrap();
+    let library = object::File::parse(&*bytes).unwrap();
+    for symbol in library.dynamic_symbols().filter(|symbol| symbol.is_definition()) {
+        let name = symbol.name().unwrap().trim_start_matches('_');
+        assert!(!name.starts_with("cu") && !name.starts_with("hip"), "{name}");
+    }
+
+    let sdk = format!("{ROOT}/build/cuda/sdk");
+    let (vendor, runtime) = (source("files/vendor.c"), format!("{sdk}/lib/libcudart.so.13"));
+    let flags = ["-ldavit", vendor.to_str().unwrap(), &runtime];
+    let mut both = program("files/first.cu", "vendor", &flags);
+    succeed(both.env("LD_LIBRARY_PATH", format!("{sdk}/lib")));
+}
+
+#[test]
+fn hip_s_own_registration_works() {
+    // The images are those in the object that `davit cc` builds.
+    program("registered.hip", "registered.o", &["-c"]);
+    let bytes = std::fs::read(scratch("registered.o")).unwrap();
+    let object = object::File::parse(&*bytes).unwrap();
+    let images = object::ObjectSection::data(&object.section_by_name(".nv_fatbin").unwrap());
+    std::fs::write(scratch("registered.images"), images.unwrap()).unwrap();
+
+    let mut clang = command("clang-22");
+    clang.args(["-xhip", "--cuda-host-only", "-nogpuinc", "-nogpulib", "-c", "-I", TESTS, "-I"]);
+    clang.arg(prefix().join("include/davit")).args([
+        "-Xclang",
+        "-fcuda-include-gpubinary",
+        "-Xclang",
+    ]);
+    clang.arg(scratch("registered.images")).arg(source("registered.hip"));
+    succeed(clang.arg("-o").arg(scratch("registered.o")));
+    succeed(cc("registered").arg(scratch("registered.o")));
+    succeed(&mut command(scratch("registered")));
+}
+
+#[rstest]
+#[case::ptx(r#"__global__ void k(int *p) { asm("mov.u32 %0, %%laneid;" : "=r"(*p)); }"#, &[], "in k(int*): inline PTX is not supported")]
+#[case::nvvm("__global__ void k(int *p) { *p = __nvvm_read_ptx_sreg_smid(); }", &[], "builtin read.ptx.sreg.smid is not")]
+#[case::texture("__global__ void k(cudaTextureObject_t) {}", &[], "does not support textures")]
+#[case::managed("__managed__ int x;", &[], "use cudaMallocManaged")]
+#[case::elsewhere("__device__ int f(int); __global__ void k() { f(1); }", &[], "that its own file defines")]
+#[case::syntax("__global__ void k() { nonsense; }", &[], "undeclared identifier 'nonsense'")]
+#[case::relocatable("", &["-fgpu-rdc"], "relocatable device code is not supported")]
+#[case::old_gpu("", &["--offload-arch=sm_52"], "from sm_70 up")]
+#[case::mode("", &["--default-stream=own"], "legacy or per-thread")]
+#[case::no_sdk("__global__ void k(float *p) { *p = sinf(*p); }", &["-arch=sm_90", "--cuda-path=/none"], "sinf comes from NVIDIA's SDK")]
+fn what_cannot_be_built_says_why(#[case] text: &str, #[case] flags: &[&str], #[case] reason: &str) {
+    let name = format!("refused {}.cu", reason.replace(['/', '*'], ""));
+    std::fs::write(scratch(&name), text).unwrap();
+    Outcome::of(cc("refused.o").arg("-c").arg(scratch(&name)).args(flags)).expect(1, &[reason]);
+}
+
+#[test]
+fn with_no_device_the_first_call_says_so() {
+    let mut add = program("programs/vector_add.cu", "no_device", &[]);
+    Outcome::of(add.env("DAVIT_DEVICES", "none")).expect(99, &["cudaErrorNoDevice"]);
+    Outcome::of(add.env("DAVIT_DEVICES", "tpu"))
+        .expect(99, &["DAVIT_DEVICES", "cudaErrorInitializationError"]);
+    let mut on_gpu = over_double(scratch("no_device"), true);
+    let fragments = ["no image of", "cudaErrorNoKernelImageForDevice"];
+    Outcome::of(on_gpu.env("DAVIT_DEVICES", "cuda")).expect(99, &fragments);
+}
+
+/// The bundle's test runs the other programs over the double.
+#[rstest]
+#[case::machine_code("programs/generic.cu", &for_gpu())]
+#[case::ptx_alone("programs/convolution.cu", &["--offload-arch=sm_80".into(), "--cuda-path=/none".into()])]
+#[case::interop("interop.cu", &for_gpu())]
+fn one_binary_runs_on_a_gpu_and_without_one(#[case] name: &str, #[case] flags: &[String]) {
+    let output = format!("{}-gpu", name.replace('/', "-"));
+    succeed(cc(&output).arg(source(name)).args(flags));
+    assert!(trace(&mut over_double(scratch(&output), true), &output).contains("launch "));
+    succeed(command(scratch(&output)).env("CUDA_VISIBLE_DEVICES", ""));
+}
+
+#[test]
+fn clang_s_own_route_launches_on_a_gpu() {
+    // The double takes its stand-in from this one.
+    program("via_llvm.cu", "via_llvm.both", &[]);
+    let mut cc = cc("via_llvm");
+    cc.args(["-foffload-via-llvm", "-Wno-unknown-cuda-version"]).args(for_gpu());
+    cc.args(["-Xoffload-linker", &format!("-L{ROOT}/build/cuda/runtime")]);
+    succeed(cc.arg(source("via_llvm.cu")));
+    assert!(trace(&mut over_double(scratch("via_llvm"), true), "via_llvm").contains("launch "));
+}
