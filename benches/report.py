@@ -15,7 +15,18 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 from compare import Row, read_rows
-from runs import HERE, Command, Env, Pair, alternate, build, environments, numbers, wall_ns
+from runs import (
+    HERE,
+    Command,
+    Env,
+    Pair,
+    alternate,
+    build,
+    build_kernels,
+    environments,
+    numbers,
+    wall_ns,
+)
 
 DOCS = HERE.parent / "docs"
 PRIVATE_CASES = ["remap", "update", "launch", "alloc", "region", "churn", "insert"]
@@ -101,6 +112,21 @@ class Report:
             base, ours = (partial(measure, command, env) for env in (self.llvm, self.davit))
             pair = alternate(base, ours, self.rounds)
             yield [name, what, duration(pair.base), duration(pair.ours), f"{pair.ratio:.2f}"]
+
+    def kernels(self) -> Table:
+        yield ["Case", "Size", "`omp parallel for`", "Kernel", "Kernel's time over the loop's"]
+        binary = build_kernels(Path(self.davit["LD_LIBRARY_PATH"]))
+        cases = [("saxpy", 1 << 16), ("saxpy", 1 << 20), ("saxpy", 1 << 24), ("series", 1 << 20)]
+        for name, size in [*cases, ("stencil", 1024), ("stencil", 4096), ("product", 512)]:
+            runs = [numbers([binary, name, str(size)], self.davit) for _ in range(self.rounds)]
+            times = (duration(statistics.median(side)) for side in zip(*runs))
+            ratio = statistics.median(kernel / loop for loop, kernel in runs)
+            yield [f"`{name}`", f"{size:,}", *times, f"{ratio:.2f}"]
+
+    def launches(self) -> Table:
+        yield ["An empty `<<<1, 1>>>`, for its caller", "With `cudaStreamSynchronize`"]
+        binary = build_kernels(Path(self.davit["LD_LIBRARY_PATH"]))
+        yield [duration(ns) for ns in medians([binary, "launch"], self.davit, self.rounds)]
 
     def memory(self) -> Table:
         yield ["Peak resident memory of `yardstick`", "LLVM", "Davit", "Target"]

@@ -28,6 +28,15 @@ def build(name: str, *defines: str) -> str:
     return str(binary)
 
 
+def build_kernels(libdir: Path) -> str:
+    """Compiles the CUDA program with the `davit` that `libdir` belongs to."""
+    BUILD.mkdir(parents=True, exist_ok=True)
+    davit, source = libdir.resolve().parents[1] / "bin" / "davit", HERE / "programs" / "kernels.cu"
+    flags = ["-O3", "-march=native", "-Wall", "-Werror"]
+    subprocess.run([davit, "cc", *flags, source, "-o", BUILD / "kernels"], check=True)
+    return str(BUILD / "kernels")
+
+
 def environments(libdir: Path) -> tuple[Env, Env]:
     """LLVM's, and that of the library in `libdir`."""
     if not (libdir / SONAME).exists():

@@ -96,7 +96,8 @@ calls! {
     ) {
         let stream = Stream::new(stream)?;
         let Some(&[to_device, from_device]) = DIRECTIONS.get(kind as usize) else {
-            return Code::InvalidMemcpyDirection.because(format!("there is no kind of copy {kind}"));
+            return Code::InvalidMemcpyDirection
+                .because(format!("there is no kind of copy {kind}"));
         };
         // SAFETY: the header's contract.
         let Some(shape) = unsafe { Shape::new(width, repeats, rank) }? else { return Ok(()) };
@@ -108,12 +109,19 @@ calls! {
         unsafe {
             match (waits, target.kind, source.kind) {
                 (0, Some(_), Some(_)) => {
-                    stream.submit(|queue| queue.copy(target.place, source.place, width, &shape.axes))?;
+                    stream.submit(|queue| {
+                        queue.copy(target.place, source.place, width, &shape.axes)
+                    })?;
                 }
                 (0, Some(_), None) if is_small && !stream.is_clear() => {
                     let bytes = array(HostAddr(from).as_ptr::<u8>(), width, "src")?.to_vec();
                     stream.submit(|queue| {
-                        queue.copy(target.place, Place::Host(HostAddr::of(bytes.as_ptr())), width, &[])?;
+                        queue.copy(
+                            target.place,
+                            Place::Host(HostAddr::of(bytes.as_ptr())),
+                            width,
+                            &[],
+                        )?;
                         queue.call(move |so_far| so_far.inspect(|()| drop(bytes)));
                         Ok::<_, davit_engine::Error>(())
                     })?;
@@ -128,7 +136,15 @@ calls! {
     }
 
     /// Even if the call `waits`, it does so only for memory that the host can see.
-    fn __davit_fill(to: usize, byte: i32, width: usize, repeats: *const Repeat, rank: usize, stream: Raw, waits: i32) {
+    fn __davit_fill(
+        to: usize,
+        byte: i32,
+        width: usize,
+        repeats: *const Repeat,
+        rank: usize,
+        stream: Raw,
+        waits: i32,
+    ) {
         let stream = Stream::new(stream)?;
         // SAFETY: the header's contract.
         let Some(shape) = unsafe { Shape::new(width, repeats, rank) }? else { return Ok(()) };
@@ -137,7 +153,9 @@ calls! {
         unsafe {
             if waits != 0 && (kind != Some(MemoryKind::Device) || stream.is_clear()) {
                 stream.clear()?;
-                return Ok(for_each_row(place, &shape.axes, &mut |row| row.fill(byte as u8, width))?);
+                return Ok(for_each_row(place, &shape.axes, &mut |row| {
+                    row.fill(byte as u8, width)
+                })?);
             }
             Ok(stream.submit(|queue| {
                 for_each_row(place, &shape.axes, &mut |row| queue.fill(row, byte as u8, width))

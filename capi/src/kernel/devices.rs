@@ -70,7 +70,8 @@ calls! {
 
     fn __davit_attribute(value: *mut i32, which: u32, device: i32) {
         // SAFETY: the pointer is null or writable.
-        Ok(unsafe { out(value, "value")? }.set(attribute(Primary::numbered(device)?.device, which)?)?)
+        Ok(unsafe { out(value, "value")? }
+            .set(attribute(Primary::numbered(device)?.device, which)?)?)
     }
 
     fn __davit_identity(name: *mut [u8; 256], memory: *mut u64, device: i32) {
@@ -120,8 +121,12 @@ calls! {
         }
         let peers = &mut lock(&own.belongings).peers;
         match enables {
-            0 if !peers.remove(&peer) => Code::PeerAccessNotEnabled.because("access is not enabled"),
-            1.. if !peers.insert(peer) => Code::PeerAccessAlreadyEnabled.because("access is enabled"),
+            0 if !peers.remove(&peer) => {
+                Code::PeerAccessNotEnabled.because("access is not enabled")
+            }
+            1.. if !peers.insert(peer) => {
+                Code::PeerAccessAlreadyEnabled.because("access is enabled")
+            }
             _ => Ok(()),
         }
     }

@@ -67,10 +67,11 @@ calls! {
     fn __davit_event_elapsed(milliseconds: *mut f32, start: Raw, end: Raw) {
         // SAFETY: the pointer is null or writable.
         let milliseconds = unsafe { out(milliseconds, "ms")? };
-        let seconds = get(end)?.seconds_since(&*get(start)?).map_err(|error| match error.cause() {
-            Cause::Invalid(_) => Failure(Code::InvalidResourceHandle, error),
-            _ => error.into(),
-        })?;
+        let seconds =
+            get(end)?.seconds_since(&*get(start)?).map_err(|error| match error.cause() {
+                Cause::Invalid(_) => Failure(Code::InvalidResourceHandle, error),
+                _ => error.into(),
+            })?;
         Ok(milliseconds.set((seconds * 1e3) as f32)?)
     }
 }

@@ -153,16 +153,29 @@ calls! {
         Ok(())
     }
 
-    fn __davit_pop_configuration(grid: *mut Size, block: *mut Size, shared_bytes: *mut usize, stream: *mut Raw) {
+    fn __davit_pop_configuration(
+        grid: *mut Size,
+        block: *mut Size,
+        shared_bytes: *mut usize,
+        stream: *mut Raw,
+    ) {
         // SAFETY: the compiler emits this call.
         unsafe { Configuration::pop(grid, block, shared_bytes, stream) };
         Ok(())
     }
 
-    fn __davit_launch(key: *const c_void, grid: Size, block: Size, args: *const *const u8, shared_bytes: usize, stream: Raw) {
+    fn __davit_launch(
+        key: *const c_void,
+        grid: Size,
+        block: Size,
+        args: *const *const u8,
+        shared_bytes: usize,
+        stream: Raw,
+    ) {
         let pack = |signature: &Signature| {
             let Some(parameters) = &signature.parameters else {
-                return Code::InsufficientDriver.because("a launch needs NVIDIA's driver for CUDA 12.4 or later");
+                return Code::InsufficientDriver
+                    .because("a launch needs NVIDIA's driver for CUDA 12.4 or later");
             };
             // SAFETY: there is a pointer for each parameter.
             let args = unsafe { array(args, parameters.len(), "args")? };
@@ -170,10 +183,15 @@ calls! {
                 return Code::InvalidValue.because("the address of an argument is null");
             }
             // SAFETY: each points to a value of its parameter's type.
-            Ok(Value::pack(parameters, |index, len| unsafe { std::slice::from_raw_parts(args[index], len) }))
+            Ok(Value::pack(parameters, |index, len| unsafe {
+                std::slice::from_raw_parts(args[index], len)
+            }))
         };
         // SAFETY: the kernel and its arguments are the program's own.
-        unsafe { Configuration { grid, block, shared_bytes, stream }.launch(HostAddr::of(key), pack) }.map(drop)
+        unsafe {
+            Configuration { grid, block, shared_bytes, stream }.launch(HostAddr::of(key), pack)
+        }
+        .map(drop)
     }
 
     fn __davit_kernel_limits(threads: *mut u32, shared_bytes: *mut u32, key: *const c_void) {
@@ -190,7 +208,8 @@ calls! {
         let (key, primary) = (HostAddr::of(key), Primary::current()?);
         let most = find(key, primary)?.1.max_shared_bytes;
         if shared_bytes > most {
-            return Code::InvalidValue.because(format!("the kernel can have {most} bytes of dynamic shared memory"));
+            return Code::InvalidValue
+                .because(format!("the kernel can have {most} bytes of dynamic shared memory"));
         }
         lock(&primary.belongings).grants.insert(key, shared_bytes);
         Ok(())

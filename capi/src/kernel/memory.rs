@@ -89,7 +89,9 @@ calls! {
         Stream::new(stream)?;
         if memory != 0 {
             // SAFETY: the program submits no more work on what it frees.
-            unsafe { owner(DeviceAddr(memory), false)?.device.free_after_queues(DeviceAddr(memory)) }?;
+            unsafe {
+                owner(DeviceAddr(memory), false)?.device.free_after_queues(DeviceAddr(memory))
+            }?;
         }
         Ok(())
     }
@@ -101,7 +103,8 @@ calls! {
                 || other.device.block_at(DeviceAddr(host.addr())).is_some()
         };
         if size > 0 && primary.and_others().any(is_taken) {
-            return Code::HostMemoryAlreadyRegistered.because(format!("a device has {range} already"));
+            return Code::HostMemoryAlreadyRegistered
+                .because(format!("a device has {range} already"));
         }
         // SAFETY: the program keeps the memory until it unregisters it.
         unsafe { primary.device.pin_host(range) }?;

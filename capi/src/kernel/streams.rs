@@ -170,7 +170,11 @@ calls! {
     }
 
     /// The function is skipped after a failure.
-    fn __davit_stream_call(stream: Raw, function: Option<unsafe extern "C" fn(*mut c_void)>, data: *mut c_void) {
+    fn __davit_stream_call(
+        stream: Raw,
+        function: Option<unsafe extern "C" fn(*mut c_void)>,
+        data: *mut c_void,
+    ) {
         let (function, data) = (function.ok_or_else(|| null("fn"))?, HostAddr::of(data));
         Stream::new(stream)?.call(move |code| {
             if code == 0 {
@@ -191,7 +195,8 @@ calls! {
         let callback = callback.ok_or_else(|| null("callback"))?;
         let (named, data) = (HostAddr::of(named), HostAddr::of(data));
         // SAFETY: the program's own function and data.
-        Stream::new(stream)?.call(move |code| unsafe { callback(named.as_ptr(), code, data.as_ptr()) });
+        Stream::new(stream)?
+            .call(move |code| unsafe { callback(named.as_ptr(), code, data.as_ptr()) });
         Ok(())
     }
 }
