@@ -9,6 +9,7 @@ mod constructs;
 mod mock;
 mod queues;
 mod table;
+mod workers;
 
 use std::io::Write;
 use std::sync::Arc;

@@ -38,7 +38,8 @@ struct Pushed {
 
 thread_local! {
     static PUSHED: Pushed = const {
-        Pushed { depth: Cell::new(0), ring: [const { Cell::new((0, Configuration::NONE)) }; NESTING] }
+        let ring = [const { Cell::new((0, Configuration::NONE)) }; NESTING];
+        Pushed { depth: Cell::new(0), ring }
     };
 }
 

@@ -1,7 +1,7 @@
 //! The CUDA and HIP runtime API. `docs/kernels.md` describes the behaviour.
 //!
-//! The library exports none of NVIDIA's or AMD's names, so a program's calls to their runtimes still
-//! reach them. The API is inline functions in `include/davit`, over the `__davit_` calls that
+//! The library exports none of NVIDIA's or AMD's names, so a program's calls to their runtimes
+//! still reach them. The API is inline functions in `include/davit`, over the `__davit_` calls that
 //! `include/davit/detail/abi.h` declares.
 
 /// Defines calls that return CUDA's error numbers. Each body returns an [`error::Outcome`].

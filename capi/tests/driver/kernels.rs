@@ -63,6 +63,13 @@ fn passes_on_a_cpu(#[case] name: &str, #[case] flags: &[&str]) {
     succeed(&mut program(name, &format!("{}{}", name.replace('/', "-"), flags.concat()), flags));
 }
 
+#[test]
+fn unoptimised_kernels_keep_their_variables_names() {
+    succeed(&mut program("programs/reduction_tree.cu", "debugged", &["-G", "-g0"]));
+    let bytes = std::fs::read(scratch("debugged")).unwrap();
+    assert!(String::from_utf8_lossy(&bytes).contains("\0half\0"));
+}
+
 #[rstest]
 fn a_fault_names_its_kernel_once(#[values("-O1", "-G")] flag: &str) {
     program("faults.cu", &format!("faults{flag}"), &[flag]);

@@ -3,7 +3,7 @@
 //! - one that does not need its blocks runs row by row;
 //! - one that never waits runs block by block;
 //! - one that waits becomes a coroutine, which keeps only its live values;
-//! - unless something waits in a function that could not be inlined. Then each thread needs a stack.
+//! - unless something waits in a function that could not be inlined. Then threads need stacks.
 
 use std::collections::HashSet;
 use std::fmt::Write;

@@ -9,8 +9,8 @@ const STOP_BEFORE_CODE: [&str; 4] = ["-E", "-M", "-MM", "-fsyntax-only"];
 /// Options whose value is the next argument.
 #[rustfmt::skip]
 const TAKE_A_VALUE: [&str; 36] = [
-    "-o", "-x", "-B", "-D", "-I", "-L", "-T", "-U", "-e", "-l", "-u", "-z", "-MF", "-MJ", "-MQ", "-MT",
-    "-include", "-include-pch", "-imacros", "-idirafter", "-iquote", "-isystem", "-isysroot",
+    "-o", "-x", "-B", "-D", "-I", "-L", "-T", "-U", "-e", "-l", "-u", "-z", "-MF", "-MJ", "-MQ",
+    "-MT", "-include", "-include-pch", "-imacros", "-idirafter", "-iquote", "-isystem", "-isysroot",
     "--sysroot", "-target", "-mllvm", "-rpath", "--param", "-Xclang", "-Xlinker", "-Xassembler",
     "-Xpreprocessor", "-Xcuda-ptxas", "-Xarch_host", "-Xarch_device", "--default-stream",
 ];

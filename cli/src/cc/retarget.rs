@@ -1,8 +1,8 @@
 //! Turns a file's unoptimised LLVM IR for NVPTX into IR for the host's own processor.
 //!
 //! The header has already put thread indices and barriers in terms of the CPU, and both targets
-//! lay types out alike. What is left is address spaces, linkage, telling each function which thread it
-//! runs as, and a way into each kernel.
+//! lay types out alike. What is left is address spaces, linkage, telling each function which
+//! thread it runs as, and a way into each kernel.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
@@ -139,7 +139,8 @@ pub fn retarget(module: &str) -> Result<String> {
                     refuse_the_gpu_s_own(line, current)?;
                 }
                 if has_outside_strings(line, " volatile ") {
-                    writeln!(result, "  call void @__davit_yield({HERE})")?;
+                    let place = pattern!(r", !dbg !\d+").find(line).map_or("", |it| it.as_str());
+                    writeln!(result, "  call void @__davit_yield({HERE}){place}")?;
                 }
                 if line.contains(" call ") { pass_here(line, &libraries) } else { line.into() }
             }
