@@ -35,7 +35,7 @@ impl<const W: usize> Table<W> {
         if !self.is_spent(bottom) || places.iter().flatten().any(is_here) {
             return;
         }
-        *oldest = (*oldest + 1) % KEPT;
+        *oldest = if *oldest + 1 == KEPT { 0 } else { *oldest + 1 };
         let begin = match places[*oldest] {
             // That table is out of reach, so its node keeps the place.
             Some((table, _)) if table != self.serial => addr,
