@@ -46,7 +46,6 @@ fn model(preemptions: usize, body: fn(&Arc<World>)) {
         let mock = Mock::new();
         let runtime = mock.runtime();
         let queue = Queue::new(&runtime.devices()[0]);
-        // With one worker and one busy queue, or two and two, the watcher and its clock stay out.
         let world = Arc::new(World { runtime, journal: Arc::default(), queue });
         body(&world);
         mock.workers().stop();

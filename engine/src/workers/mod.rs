@@ -154,8 +154,9 @@ impl Shared {
             }
         }
         match state.watcher {
-            // Without a watcher the job still runs, when one of the workers comes free.
-            Watcher::Absent if self.spawn("davit-watcher", Self::watch).is_err() => {
+            // Without a watcher the job still runs, when one of the workers comes free. Loom
+            // has no clock for one.
+            Watcher::Absent if cfg!(loom) || self.spawn("davit-watcher", Self::watch).is_err() => {
                 return Ok(None);
             }
             Watcher::Asleep => self.watcher.notify_one(),
