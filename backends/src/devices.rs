@@ -9,6 +9,7 @@ use rustix::thread::CpuSet;
 
 use crate::cpu::{self, Cpu};
 use crate::cuda::{self, Cuda};
+use crate::isolated::Isolated;
 use crate::{MAX_DEVICES, Settings, host};
 
 /// As many as LLVM offers, since programs and test suites have come to expect that.
@@ -22,6 +23,7 @@ pub struct DeviceList(Option<Vec<Group>>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
     Cpu,
+    Isolated,
     Cuda,
 }
 
@@ -46,10 +48,11 @@ impl FromStr for Group {
         let (kind, count) = text.split_once(':').map_or((text, None), |(a, b)| (a, Some(b.trim())));
         let kind = match kind.trim().to_ascii_lowercase().as_str() {
             "cpu" => Kind::Cpu,
+            "isolated" => Kind::Isolated,
             "cuda" => Kind::Cuda,
             _ => {
                 return Err(format!(
-                    "there is no kind of device called '{}'; try 'cpu:2' or 'cuda'",
+                    "there is no kind of device called '{}'; try 'cpu:2', 'isolated' or 'cuda'",
                     kind.trim()
                 ));
             }
@@ -163,14 +166,18 @@ impl DeviceList {
         for group in groups {
             match group.kind {
                 Kind::Cuda => backends.extend(shared(group.gpus(settings.cuda)?)),
-                Kind::Cpu => {
+                Kind::Cpu | Kind::Isolated => {
                     for _ in 0..group.count.unwrap_or(1) {
-                        backends.push(Arc::new(Cpu::new(cpu::Options {
+                        let options = cpu::Options {
                             index: backends.len(),
                             cores: group.cores()?,
                             libomptarget: settings.libomptarget,
                             why_no_gpu: why_no_gpu.clone(),
-                        })));
+                        };
+                        backends.push(match group.kind {
+                            Kind::Cpu => Arc::new(Cpu::new(options)),
+                            _ => Arc::new(Isolated::new(options, settings.prefix.clone())),
+                        });
                     }
                 }
             }

@@ -25,10 +25,26 @@ pub(crate) fn cores() -> CpuSet {
     })
 }
 
-/// Workers on those cores. Code that fits the main thread's stack fits theirs.
+/// The stack for a thread that runs kernels. Code that fits the main thread's fits this.
+pub(crate) fn stack_size() -> usize {
+    getrlimit(Resource::Stack).current.unwrap_or(u64::MAX).clamp(8 << 20, 256 << 20) as usize
+}
+
+/// Workers on those cores.
 pub(crate) fn workers(cores: CpuSet) -> Workers {
-    let stack = getrlimit(Resource::Stack).current.unwrap_or(u64::MAX).clamp(8 << 20, 256 << 20);
-    Workers::new(Placement { cores, stack: stack as usize })
+    Workers::new(Placement { cores, stack: stack_size() })
+}
+
+/// Writes the C library's buffered output as `exit` does, without waiting for a stream's lock.
+///
+/// # Safety
+/// The process is about to end.
+pub unsafe fn flush_without_locks() {
+    unsafe extern "C" {
+        fn fcloseall() -> i32;
+    }
+    // SAFETY: the caller's contract.
+    unsafe { fcloseall() };
 }
 
 pub(crate) fn at<T>(addr: usize) -> *mut T {

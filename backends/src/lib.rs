@@ -31,12 +31,14 @@ pub mod cpu;
 pub mod cuda;
 mod devices;
 mod host;
+pub mod isolated;
 mod names;
 mod settings;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use devices::DeviceList;
+pub use host::flush_without_locks;
 pub use names::demangle;
 pub use settings::{SettingError, Settings};
 

@@ -1,6 +1,7 @@
 //! The `DAVIT_*` variables, and the runtime that they describe.
 
 use std::ffi::CStr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use davit_engine::{Config, Registry, Runtime};
@@ -63,6 +64,8 @@ pub struct Settings {
     pub cuda: cuda::Options,
     /// The soname of a loaded library that stands in for libomptarget in images that need it.
     pub libomptarget: Option<&'static CStr>,
+    /// The installed tree, whose program `isolated` devices start.
+    pub prefix: Option<PathBuf>,
 }
 
 impl Settings {

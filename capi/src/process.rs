@@ -1,9 +1,11 @@
 //! The one runtime that all the interfaces share, and how it speaks to the user.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, OsStr, c_void};
 use std::fmt::Display;
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use davit_backends::Settings;
@@ -12,6 +14,11 @@ use davit_engine::{Error, Program, Registry, Result, Runtime};
 /// Programs register before `main`, when no driver may be called. They wait here for the runtime,
 /// whose devices depend on them.
 pub static REGISTRY: LazyLock<Arc<Registry>> = LazyLock::new(Arc::default);
+/// The installed tree that this library is in, by whatever link it was loaded.
+static PREFIX: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+    let library = path_of_object_at(start as *const c_void)?.canonicalize().ok()?;
+    Some(library.ancestors().nth(2)?.into())
+});
 static RUNTIME: OnceLock<Runtime> = OnceLock::new();
 
 /// The process's runtime. It is never dropped, so offloading works until the process ends.
@@ -26,6 +33,7 @@ fn start() -> Result<&'static Runtime> {
     let runtime = Settings::from_env().and_then(|mut settings| {
         settings.config.describe = crate::openmp::describe_label;
         settings.libomptarget = Some(c"libdavit.so");
+        settings.prefix = PREFIX.clone();
         settings.runtime_for(Arc::clone(&REGISTRY))
     });
     let runtime = runtime.map_err(|error| Error::invalid(error.to_string()))?;
@@ -62,13 +70,10 @@ pub fn say(message: impl Display) {
 /// offload, or wait for threads that are waiting for the construct that failed.
 #[cold]
 pub fn die(message: impl Display) -> ! {
-    unsafe extern "C" {
-        fn fcloseall() -> i32;
-    }
     say(format_args!("error: {message}"));
-    // SAFETY: glibc's `fcloseall` flushes as `exit` does, without waiting for a stream's lock.
+    // SAFETY: the process ends here.
     unsafe {
-        fcloseall();
+        davit_backends::flush_without_locks();
         libc::_exit(1)
     }
 }
@@ -80,14 +85,18 @@ pub fn printable(text: &str) -> String {
         .collect()
 }
 
-/// The path of the loaded object that holds `addr`.
-pub fn object_at(addr: *const c_void) -> Option<String> {
+fn path_of_object_at(addr: *const c_void) -> Option<PathBuf> {
     // SAFETY: `dladdr` takes any address, and on success fills in a terminated path.
     unsafe {
         let mut info = std::mem::zeroed();
         (libc::dladdr(addr, &mut info) != 0)
-            .then(|| printable(&CStr::from_ptr(info.dli_fname).to_string_lossy()))
+            .then(|| OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
     }
+}
+
+/// The path of the loaded object that holds `addr`, for a message.
+pub fn object_at(addr: *const c_void) -> Option<String> {
+    path_of_object_at(addr).map(|path| printable(&path.to_string_lossy()))
 }
 
 /// Prints a line to the program's stdout, in order with what it has printed itself.

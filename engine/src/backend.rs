@@ -15,6 +15,12 @@ use crate::error::{Cause, Result};
 use crate::program::Symbol;
 use crate::workers::Workers;
 
+/// Polls `ready` for about as long as a sleep and a wake-up would take, and says whether it came
+/// true. It lets other threads have the core meanwhile.
+pub fn linger(ready: impl FnMut() -> bool) -> bool {
+    crate::sync::linger(ready)
+}
+
 /// Who can reach a piece of memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MemoryKind {

@@ -4,11 +4,11 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use davit_engine::command::Transfer;
-use davit_engine::{Axis, DeviceAddr};
+use davit_engine::command::{Command, Transfer};
+use davit_engine::{Axis, DeviceAddr, Workers};
 use rustix::mm::{Advice, madvise};
 
-use crate::host::{at, copy};
+use crate::host::{at, copy, copy_with_help};
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -35,9 +35,27 @@ pub(super) unsafe fn free(addr: DeviceAddr, layout: Layout) {
     unsafe { System.dealloc(at(addr.0), layout) }
 }
 
+/// Does a command that is not a launch.
+///
+/// # Safety
+/// The memory that it names is valid, and this process's.
+#[inline]
+pub(crate) unsafe fn apply(command: &Command, workers: &Workers) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        match *command {
+            Command::Copy(transfer) => copy_with_help(transfer, workers),
+            Command::CopyStrided(transfer, axes) => copy_strided(transfer, axes),
+            Command::Fill { to, len, byte } => ptr::write_bytes(at::<u8>(to.0), byte, len),
+            Command::Attach { to, value } => store_pointer(to, value),
+            Command::Launch { .. } => unreachable!("a launch moves no bytes"),
+        }
+    }
+}
+
 /// # Safety
 /// Both ends of every run are valid.
-pub(super) unsafe fn copy_strided(first: Transfer, [outer, inner]: [Axis; 2]) {
+unsafe fn copy_strided(first: Transfer, [outer, inner]: [Axis; 2]) {
     #[inline(always)]
     unsafe fn runs(first: Transfer, outer: Axis, inner: Axis) {
         for row in 0..outer.count {
@@ -62,15 +80,8 @@ pub(super) unsafe fn copy_strided(first: Transfer, [outer, inner]: [Axis; 2]) {
 }
 
 /// # Safety
-/// The bytes are valid.
-pub(super) unsafe fn fill(to: DeviceAddr, byte: u8, len: usize) {
-    // SAFETY: the caller's contract.
-    unsafe { ptr::write_bytes(at::<u8>(to.0), byte, len) }
-}
-
-/// # Safety
 /// There is room for a pointer at `to`.
-pub(super) unsafe fn store_pointer(to: DeviceAddr, value: DeviceAddr) {
+unsafe fn store_pointer(to: DeviceAddr, value: DeviceAddr) {
     let to = at::<usize>(to.0);
     // SAFETY: the caller's contract. Two constructs may store the same value at once.
     unsafe {

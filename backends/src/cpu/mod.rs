@@ -19,6 +19,7 @@ use davit_engine::{
 use rustix::thread::CpuSet;
 
 pub use self::elf::LEVEL_SECTION;
+pub(crate) use self::memory::apply;
 use crate::{cuda, host};
 
 /// What tells one `cpu` device from another.
@@ -120,18 +121,11 @@ unsafe impl Backend for Cpu {
             // SAFETY: the caller says that the memory is valid, and that the kernel is loaded
             // and sound to call.
             unsafe {
-                match *command {
-                    Command::Copy(transfer) => host::copy_with_help(transfer, &self.workers),
-                    Command::CopyStrided(transfer, axes) => memory::copy_strided(transfer, axes),
-                    Command::Fill { to, len, byte } => memory::fill(to, byte, len),
-                    Command::Attach { to, value } => memory::store_pointer(to, value),
-                    Command::Launch { kernel, ref geometry, ref args } => {
-                        image::Kernel::from_id(kernel).run(
-                            geometry,
-                            &batch.values[args.clone()],
-                            &self.workers,
-                        )?;
-                    }
+                if let Command::Launch { kernel, geometry, args } = command {
+                    let args = &batch.values[args.clone()];
+                    image::Kernel::from_id(*kernel).run(geometry, args, &self.workers)?;
+                } else {
+                    apply(command, &self.workers);
                 }
             }
         }

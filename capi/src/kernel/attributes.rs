@@ -52,9 +52,9 @@ pub fn attribute(device: &Device, which: u32) -> Outcome<i32> {
         // Overlap, concurrent kernels, unified addresses, and blocks on a multiprocessor.
         15 | 31 | 41 | 106 => 1,
         // Mapped, managed and registered memory.
-        19 | 83 | 89 | 91 | 99 => 1,
-        // Pageable memory.
-        88 => device.properties().reaches_host_memory.into(),
+        19 | 83 | 89 | 99 => 1,
+        // Pageable memory, and the host's own address for registered memory.
+        88 | 91 => device.properties().reaches_host_memory.into(),
         _ if (1..=LAST).contains(&which) => 0,
         _ => return Code::InvalidValue.because(format!("there is no device attribute {which}")),
     };

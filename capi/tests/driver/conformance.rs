@@ -22,7 +22,7 @@ fn on_the_double(image: &str) -> Command {
 }
 
 #[rstest]
-fn passes_on_the_host_s_cores(#[values("cpu")] kind: &str) {
+fn passes_on_the_host_s_cores(#[values("cpu", "isolated")] kind: &str) {
     let mut suite = command(&*SUITE);
     suite.arg(FIXTURES.join("kernels.so")).env("DAVIT_DEVICES", format!("{kind}:2"));
     assert!(succeed(&mut suite).starts_with(&format!("conformance of {kind} ")));

@@ -1,0 +1,183 @@
+//! The process behind an isolated device. It has a thread for each lane, and a `cpu` device that
+//! does what they are asked.
+
+mod fence;
+mod signals;
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use borsh::{BorshDeserialize, BorshSerialize};
+use davit_engine::backend::{Desk, Module, Surroundings};
+use davit_engine::command::{Batch, Command};
+use davit_engine::{Backend, KernelId, Result};
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, getppid, pidfd_open};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+use super::ring::{Control, End, LANES};
+use super::space::{self, Extent};
+use super::wire::{self, Failure, Loaded, Request, Setup, VERSION};
+use crate::cpu::{self, Cpu};
+use crate::host::{self, at};
+use crate::lock;
+
+type Lane = End<fn() -> bool>;
+
+struct Device {
+    cpu: Cpu,
+    number: usize,
+    control: &'static Control,
+    modules: Mutex<HashMap<u64, Box<dyn Module>>>,
+    loads: AtomicU64,
+}
+
+fn reply(lane: &mut Lane, outcome: Result<impl BorshSerialize>) -> io::Result<()> {
+    // SAFETY: it takes every stream. What has been printed has to come before the host goes on.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    outcome.map_err(Failure::from).serialize(lane)?;
+    lane.flush()
+}
+
+/// Ends the process as it stands, with no image's destructors.
+fn quit(outcome: io::Result<()>) -> ! {
+    if let Err(error) = &outcome {
+        eprintln!("davit: error: an isolated device's process: {error}");
+    }
+    // SAFETY: it always is.
+    unsafe { libc::_exit(outcome.is_err().into()) }
+}
+
+/// Runs `body` on a new thread. If that fails, so does the process.
+fn spawn(body: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
+    let builder =
+        std::thread::Builder::new().name("davit-lane".into()).stack_size(host::stack_size());
+    builder.spawn(|| quit(body())).map(drop)
+}
+
+impl Device {
+    fn load(&self, image: Vec<u8>) -> Result<Loaded> {
+        let surroundings =
+            Surroundings { number: self.number, count: self.number + 1, symbols: &[] };
+        // SAFETY: running the host's code is what this process is for.
+        let module = unsafe { self.cpu.load(image, surroundings)? };
+        let (mut kernels, mut globals) = (Vec::new(), Vec::new());
+        for name in module.exports()?.into_iter().map(|export| export.name) {
+            if let Some(kernel) = module.kernel(&name)? {
+                // SAFETY: its module is loaded.
+                let signature = unsafe { self.cpu.signature(kernel) }.map(|it| wire::Signature {
+                    parameters: it.parameters.iter().flatten().map(Extent::from).collect(),
+                    max_threads: it.max_threads,
+                    max_shared_bytes: it.max_shared_bytes,
+                });
+                kernels.push((name, kernel.0, signature));
+            } else if let Some((addr, len)) = module.global(&name)? {
+                globals.push((name, Extent { begin: addr.0, len }));
+            }
+        }
+        let number = self.loads.fetch_add(1, Relaxed);
+        lock(&self.modules).insert(number, module);
+        Ok(Loaded { module: number, kernels, globals })
+    }
+
+    fn serve(&'static self, number: usize, mut lane: Lane) -> io::Result<()> {
+        signals::adopt_thread(number);
+        let (mut batch, desk, mut is_last) =
+            (Batch::default(), Desk::default(), number + 1 < LANES);
+        loop {
+            let request = Request::deserialize_reader(&mut lane)?;
+            // The host opens lanes in order, so one spare thread is enough.
+            if std::mem::take(&mut is_last) {
+                let [requests, replies] = &self.control.lanes[number + 1];
+                spawn(move || self.serve(number + 1, End::new(requests, replies, None)))?;
+            }
+            // SAFETY: the host is trusted. If it is wrong, this process is there to take the blow.
+            unsafe {
+                match request {
+                    Request::Load(image) => reply(&mut lane, self.load(image.into_owned())),
+                    Request::Unload(module) => {
+                        let module = lock(&self.modules).remove(&module);
+                        drop(module);
+                        reply(&mut lane, Ok(()))
+                    }
+                    Request::Launch { kernel, shape, args } => {
+                        batch.commands.clear();
+                        batch.values.clear();
+                        batch.values.extend(args.into_iter().map(davit_engine::Value::from));
+                        let (kernel, args) = (KernelId(kernel), 0..batch.values.len());
+                        batch.commands.push(Command::Launch {
+                            kernel,
+                            geometry: shape.into(),
+                            args,
+                        });
+                        reply(&mut lane, self.cpu.submit(&batch, &desk))
+                    }
+                    Request::Read(Extent { begin, len }) => {
+                        reply(&mut lane, Ok(std::slice::from_raw_parts(at::<u8>(begin), len)))
+                    }
+                    Request::Write(addr, bytes) => {
+                        at::<u8>(addr).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                        reply(&mut lane, Ok(()))
+                    }
+                }?;
+            }
+        }
+    }
+}
+
+fn run() -> io::Result<()> {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    let numbers: Vec<usize> = args.iter().filter_map(|arg| arg.parse().ok()).collect();
+    let (Some(VERSION), &[host, begin, len]) = (args.first().map(|arg| &**arg), &numbers[..])
+    else {
+        return Err(io::Error::other(format!("only the library of {VERSION} can start it")));
+    };
+    let host = Pid::from_raw(host as i32);
+    // If the host has died already, the number may be another's.
+    let Some(Ok(watch)) =
+        host.map(|host| pidfd_open(host, PidfdFlags::empty())).filter(|_| getppid() == host)
+    else {
+        return Ok(());
+    };
+    let first_mappings = fence::mappings()?;
+    let map = |extent: Extent| {
+        space::reserve(&extent.range()).and_then(|()| extent.map(io::stdin(), true))
+    };
+    // SAFETY: it is mapped for good, and any bytes make one.
+    let control: &Control = unsafe { &*at(map(Extent { begin, len })?) };
+    let mut lane = End::new(&control.lanes[0][0], &control.lanes[0][1], None);
+    let setup = Setup::deserialize_reader(&mut lane)?;
+    setup.shared.into_iter().try_for_each(|extent| map(extent).map(drop))?;
+    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    fence::keep_to(setup.private)?;
+
+    let mut cores = CpuSet::new();
+    setup.cores.iter().for_each(|&core| cores.set(core));
+    sched_setaffinity(None, &cores)?;
+    signals::catch(&control.crash);
+    // SAFETY: it is Davit's own library.
+    let library =
+        unsafe { Library::open(Some(OsStr::from_bytes(&setup.library)), RTLD_NOW | RTLD_GLOBAL) };
+    library.map_err(io::Error::other)?.into_raw();
+    let (number, libomptarget) = (setup.number, Some(c"libdavit.so"));
+    let cpu =
+        Cpu::new(cpu::Options { index: number, cores, libomptarget, why_no_gpu: String::new() });
+    let (modules, loads) = Default::default();
+    let device = &*Box::leak(Box::new(Device { cpu, number, control, modules, loads }));
+    reply(&mut lane, Ok(first_mappings))?;
+    spawn(move || device.serve(0, lane))?;
+    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&watch, PollFlags::IN)], None))?;
+    Ok(())
+}
+
+/// Serves the host that has started this process, until that ends.
+pub fn serve() -> ! {
+    // SAFETY: nothing here owns a descriptor yet. The host's pipes must close when it closes them.
+    unsafe { libc::close_range(3, u32::MAX, 0) };
+    quit(run())
+}

@@ -1,0 +1,148 @@
+//! The `isolated` device: a `cpu` device in a child process, which sees nothing of the host's but
+//! the memory that is meant for it.
+//!
+//! The host moves data itself, through a window on the device's memory ([`space`]). Only loading
+//! and launching take a request ([`wire`]) through shared memory ([`ring`]) to the [`child`].
+
+pub mod child;
+mod fault;
+mod module;
+mod pins;
+mod process;
+mod ring;
+mod space;
+mod transfer;
+mod wire;
+
+use std::alloc::Layout;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use davit_engine::backend::{Desk, Module, Signature, Surroundings};
+use davit_engine::command::{Batch, Command, Transfer};
+use davit_engine::{
+    Backend, DeviceAddr, HostRange, KernelId, MemoryKind, Properties, Result, Workers,
+};
+
+use self::pins::Pins;
+use self::process::Process;
+use self::space::{Quarters, Space};
+use crate::cpu::{self, Cpu};
+
+/// Where an installed tree has the program that [`child::serve`] is the whole of.
+pub const PROGRAM: &str = "libexec/davit-device";
+
+/// An `isolated` device.
+pub struct Isolated {
+    /// It describes the device and lends its workers, but runs nothing.
+    model: Cpu,
+    options: cpu::Options,
+    prefix: Option<PathBuf>,
+    quarters: OnceLock<Result<Arc<Quarters>>>,
+    process: OnceLock<Result<Arc<Process>>>,
+    pins: Pins,
+}
+
+impl Isolated {
+    /// A device that has no process and no memory yet. `prefix` is that of an installed tree.
+    pub fn new(options: cpu::Options, prefix: Option<PathBuf>) -> Self {
+        let (quarters, process, pins) = Default::default();
+        Self { model: Cpu::new(options.clone()), options, prefix, quarters, process, pins }
+    }
+
+    fn quarters(&self) -> Result<&Arc<Quarters>> {
+        self.quarters.get_or_init(|| Quarters::new().map(Arc::new)).as_ref().map_err(Clone::clone)
+    }
+
+    fn process(&self) -> Result<&Arc<Process>> {
+        let start = || Process::start(self.quarters()?, &self.options, self.prefix.as_deref());
+        self.process.get_or_init(|| start().map(Arc::new)).as_ref().map_err(Clone::clone)
+    }
+
+    fn check_alive(&self) -> Result<()> {
+        self.process.get().and_then(|process| process.as_ref().ok()).map_or(Ok(()), |it| it.check())
+    }
+}
+
+// SAFETY: allocations are distinct parts of a file, and a command's addresses are checked against
+// its areas. Whatever a kernel does, it can write nothing else of the host's.
+unsafe impl Backend for Isolated {
+    fn properties(&self) -> Properties {
+        Properties {
+            kind: "isolated",
+            name: "x86-64 host cores, in a process of their own".into(),
+            shares_host_memory: false,
+            reaches_host_memory: false,
+            ..self.model.properties()
+        }
+    }
+
+    fn workers(&self) -> &Workers {
+        self.model.workers()
+    }
+
+    fn allocate(&self, kind: MemoryKind, layout: Layout) -> Result<Option<DeviceAddr>> {
+        self.check_alive()?;
+        Ok(match kind {
+            MemoryKind::Device => self.quarters()?.memory.allocate(layout),
+            MemoryKind::Host | MemoryKind::Shared => Space::get()?.common.allocate(layout),
+        })
+    }
+
+    unsafe fn free(&self, kind: MemoryKind, addr: DeviceAddr, layout: Layout) {
+        let area = match kind {
+            MemoryKind::Device => self.quarters().map(|quarters| &quarters.memory),
+            MemoryKind::Host | MemoryKind::Shared => Space::get().map(|space| &space.common),
+        };
+        // SAFETY: the caller's contract is the same.
+        area.into_iter().for_each(|area| unsafe { area.free(addr, layout) });
+    }
+
+    fn available_memory(&self) -> Result<u64> {
+        self.model.available_memory()
+    }
+
+    unsafe fn pin(&self, range: HostRange) -> Result<DeviceAddr> {
+        // SAFETY: the caller's contract is the same.
+        unsafe { self.pins.pin(range, &self.quarters()?.memory) }
+    }
+
+    fn unpin(&self, range: HostRange) {
+        self.quarters().into_iter().for_each(|quarters| self.pins.unpin(range, &quarters.memory));
+    }
+
+    fn check_image(&self, image: &[u8]) -> Result<(), String> {
+        self.model.check_image(image)
+    }
+
+    unsafe fn load(&self, image: Vec<u8>, _: Surroundings<'_>) -> Result<Box<dyn Module>> {
+        Ok(Box::new(module::Module::load(self.process()?, image)?))
+    }
+
+    unsafe fn signature(&self, kernel: KernelId) -> Option<&Signature> {
+        // SAFETY: the caller's contract is the same.
+        unsafe { module::Kernel::from_id(kernel) }.signature.as_ref()
+    }
+
+    unsafe fn copy_now(&self, copy: &Transfer) -> bool {
+        // SAFETY: the caller's contract is the same.
+        self.check_alive().is_ok() && unsafe { self.apply_here(&Command::Copy(*copy)) }
+    }
+
+    unsafe fn submit(&self, batch: &Batch, _: &Desk) -> Result<()> {
+        for command in &batch.commands {
+            self.check_alive()?;
+            // SAFETY: the caller says that the memory is valid, and that the kernel is loaded.
+            unsafe {
+                if let Command::Launch { kernel, geometry, args } = command {
+                    let (kernel, args) =
+                        (module::Kernel::from_id(*kernel), &batch.values[args.clone()]);
+                    self.pins.around(|| kernel.launch(self.process()?, geometry, args))?;
+                } else if !self.apply_here(command) {
+                    self.apply_through_child(command)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,227 @@
+//! A child, as its host sees it: starting it, asking it things, and learning that it has died.
+
+use std::io::{self, Read, Write};
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+
+use borsh::{BorshDeserialize, BorshSerialize};
+use davit_engine::{Cause, Error, HostAddr, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, WaitIdStatus};
+use rustix::thread::CpuSet;
+
+use super::fault::{Suspect, explain};
+use super::ring::{Control, End, LANES};
+use super::space::{self, Extent, PAGE, Quarters, Space};
+use super::wire::{Failure, Request, Setup, VERSION};
+use crate::{cpu, host, lock};
+
+/// The longest reply that is believed.
+const LONGEST_REPLY: u64 = 256 << 20;
+/// How often a child is started in the hope of other addresses.
+const ATTEMPTS: usize = 4;
+
+struct Lane {
+    number: usize,
+    end: End<Box<dyn Fn() -> bool + Send>>,
+}
+
+#[derive(Default)]
+struct Lanes {
+    /// The last to be used is used next, as its thread is awake.
+    idle: Vec<Lane>,
+    /// The kernel that each lane that has been opened is running.
+    running: Vec<Option<Arc<Suspect>>>,
+    waiting: usize,
+}
+
+pub struct Process {
+    /// Unlike its number, this cannot come to mean another process.
+    child: Arc<OwnedFd>,
+    host: Pid,
+    control: &'static Control,
+    quarters: Arc<Quarters>,
+    lanes: Mutex<Lanes>,
+    has_idle: Condvar,
+    lost: OnceLock<Error>,
+}
+
+fn is_running(child: &OwnedFd) -> bool {
+    poll(&mut [PollFd::new(child, PollFlags::IN)], Some(&Timespec::default())) != Ok(1)
+}
+
+/// Keeps the host from ever using the addresses of a child's first mappings. Fails if it already
+/// does, or if its stack might grow there.
+fn stay_clear_of(mut ranges: Vec<Extent>) -> bool {
+    ranges.sort_by_key(|range| range.begin);
+    let mut merged: Vec<Range<usize>> = Vec::new();
+    for Extent { begin, len } in ranges {
+        let end = begin.saturating_add(len.min(1 << 30) + host::stack_size()).min((1 << 47) - PAGE);
+        match merged.last_mut() {
+            Some(last) if begin <= last.end => last.end = end.max(last.end),
+            _ => merged.push(begin..end),
+        }
+    }
+    let taken = merged.iter().take_while(|range| space::reserve(range).is_ok()).count();
+    if taken < merged.len() {
+        // SAFETY: these have just been reserved.
+        merged[..taken].iter().for_each(|range| unsafe { space::release(range) });
+    }
+    taken == merged.len()
+}
+
+impl Process {
+    pub fn start(
+        quarters: &Arc<Quarters>,
+        options: &cpu::Options,
+        prefix: Option<&Path>,
+    ) -> Result<Self> {
+        let prefix =
+            prefix.ok_or_else(|| Error::invalid("an isolated device needs `Settings::prefix`"))?;
+        let setup = Setup {
+            number: options.index,
+            cores: (0..CpuSet::MAX_CPU).filter(|&core| options.cores.is_set(core)).collect(),
+            shared: [quarters.memory.extent, Space::get()?.common.extent],
+            private: quarters.private,
+            library: prefix.join("lib/libdavit.so").into_os_string().into_vec(),
+        };
+        let (program, mut attempt) = (prefix.join(super::PROGRAM), 1);
+        loop {
+            let process =
+                Self::spawn(quarters, &program, &Space::get()?.file).map_err(|error| {
+                    Error::system(
+                        "start the device's process",
+                        format_args!("{program:?}: {error}"),
+                    )
+                })?;
+            // Where addresses are not random, as under a debugger, there will be no better.
+            if stay_clear_of(process.exchange(&setup, None)?) || attempt == ATTEMPTS {
+                return Ok(process);
+            }
+            attempt += 1;
+        }
+    }
+
+    fn spawn(quarters: &Arc<Quarters>, program: &Path, file: &OwnedFd) -> io::Result<Self> {
+        let (host, Extent { begin, len }) = (process::getpid(), quarters.control);
+        // SAFETY: any earlier child is dead, and its lanes are gone.
+        unsafe { rustix::mm::madvise(host::at(begin), len, rustix::mm::Advice::LinuxRemove)? };
+        let mut command = Command::new(program);
+        command.arg(VERSION).args([host.as_raw_pid() as usize, begin, len].map(|n| n.to_string()));
+        // In a group of its own, it gets no signal that the host might handle and survive.
+        command.stdin(file.try_clone()?).process_group(0).env("DAVIT_DEVICES", "cpu");
+        let child = process::pidfd_open(Pid::from_child(&command.spawn()?), PidfdFlags::empty())?;
+        // SAFETY: it is mapped for good, and any bytes make one.
+        let control = unsafe { &*HostAddr(begin).as_ptr() };
+        let (quarters, (lanes, has_idle, lost)) = (Arc::clone(quarters), Default::default());
+        Ok(Self { child: Arc::new(child), host, control, quarters, lanes, has_idle, lost })
+    }
+
+    pub fn private(&self) -> Extent {
+        self.quarters.private
+    }
+
+    /// The error that it was lost with, if it is known to be.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.lost.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    fn take_lane(&self, kernel: Option<&Arc<Suspect>>) -> Lane {
+        let mut lanes = lock(&self.lanes);
+        while lanes.idle.is_empty() && lanes.running.len() == LANES {
+            lanes.waiting += 1;
+            lanes = self.has_idle.wait(lanes).unwrap_or_else(PoisonError::into_inner);
+            lanes.waiting -= 1;
+        }
+        let lane = lanes.idle.pop().unwrap_or_else(|| {
+            let (number, child) = (lanes.running.len(), Arc::clone(&self.child));
+            let [requests, replies] = &self.control.lanes[number];
+            lanes.running.push(None);
+            Lane {
+                number,
+                end: End::new(replies, requests, Some(Box::new(move || is_running(&child)))),
+            }
+        });
+        lanes.running[lane.number] = kernel.cloned();
+        lane
+    }
+
+    /// Has the child do something. `kernel` is to blame if that is the end of it.
+    pub fn ask<Reply: BorshDeserialize>(
+        &self,
+        request: &Request<'_>,
+        kernel: Option<&Arc<Suspect>>,
+    ) -> Result<Reply> {
+        unsafe extern "C" {
+            static stdout: *mut libc::FILE;
+        }
+        if process::getpid() != self.host {
+            return Err(Cause::Unsupported(
+                "a forked process cannot use its parent's device".into(),
+            )
+            .into());
+        }
+        // SAFETY: it is the C library's stream. What the child prints has to come after this.
+        unsafe { libc::fflush(stdout) };
+        self.exchange(request, kernel)
+    }
+
+    fn exchange<Reply: BorshDeserialize>(
+        &self,
+        request: &impl BorshSerialize,
+        kernel: Option<&Arc<Suspect>>,
+    ) -> Result<Reply> {
+        self.check()?;
+        let mut lane = self.take_lane(kernel);
+        let sent =
+            self.check().map_err(io::Error::other).and_then(|()| request.serialize(&mut lane.end));
+        let reply = sent.and_then(|()| lane.end.flush()).and_then(|()| {
+            Result::<Reply, Failure>::deserialize_reader(&mut (&mut lane.end).take(LONGEST_REPLY))
+        });
+        let reply = reply.map_err(|error| self.lose(&error));
+        let mut lanes = lock(&self.lanes);
+        lanes.running[lane.number] = None;
+        lanes.idle.push(lane);
+        if lanes.waiting > 0 {
+            self.has_idle.notify_one();
+        }
+        Ok(reply??)
+    }
+
+    /// Ends the child, if it has not ended. The program may have taken its status already.
+    fn end(&self) -> Option<WaitIdStatus> {
+        use std::os::fd::AsFd;
+        let _ = process::pidfd_send_signal(&self.child, Signal::KILL);
+        let wait = || process::waitid(WaitId::PidFd(self.child.as_fd()), WaitIdOptions::EXITED);
+        rustix::io::retry_on_intr(wait).ok().flatten()
+    }
+
+    /// Gives the device up, because the child has died or makes no sense.
+    #[cold]
+    pub fn lose(&self, problem: &io::Error) -> Error {
+        let find_out = || {
+            let (had_died, status) = (!is_running(&self.child), self.end());
+            if !had_died {
+                let text =
+                    format!("its process made no sense ({problem}). Has a kernel a wild pointer?");
+                return Cause::DeviceLost(text).into();
+            }
+            explain(&self.control.crash, status, &lock(&self.lanes).running, &self.quarters)
+        };
+        self.lost.get_or_init(find_out).clone()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if process::getpid() == self.host {
+            self.end();
+        }
+    }
+}
