@@ -234,8 +234,12 @@ versioned! {
 
     fn omp_target_is_accessible(pointer: *const c_void, size: usize, device: i32) -> i32 {
         or_report("omp_target_is_accessible", 0, || {
-            let shares = named(device)?.is_none_or(|device| device.properties().shares_host_memory);
-            Ok((shares && !pointer.is_null() && HostRange::new(HostAddr::of(pointer), size).is_some()).into())
+            let is_reached = named(device)?.is_none_or(|device| {
+                let block = || device.block_at(DeviceAddr(pointer.addr()));
+                device.properties().reaches_host_memory
+                    || block().is_some_and(|block| block.kind != MemoryKind::Device && size <= block.room)
+            });
+            Ok((is_reached && !pointer.is_null() && HostRange::new(HostAddr::of(pointer), size).is_some()).into())
         })
     }
 

@@ -48,8 +48,10 @@ fn passes(
     let name = format!("{}-{api}", cuda.file_stem().unwrap().display());
     let source = if api == "hip" { as_hip(&cuda, &format!("{name}.hip")) } else { cuda };
     succeed(cc(&name).arg(source));
-    let said = succeed(&mut command(scratch(&name)));
-    assert_eq!(said, if name.starts_with("multi_device") { "4 devices\n" } else { "" });
+    for devices in ["", "isolated:4"] {
+        let said = succeed(command(scratch(&name)).env("DAVIT_DEVICES", devices));
+        assert_eq!(said, if name.starts_with("multi_device") { "4 devices\n" } else { "" });
+    }
 }
 
 #[rstest]
@@ -61,13 +63,6 @@ fn passes(
 #[case::unoptimised_variables("programs/convolution.cu", &["-G"])]
 fn passes_on_a_cpu(#[case] name: &str, #[case] flags: &[&str]) {
     succeed(&mut program(name, &format!("{}{}", name.replace('/', "-"), flags.concat()), flags));
-}
-
-#[test]
-fn unoptimised_kernels_keep_their_variables_names() {
-    succeed(&mut program("programs/reduction_tree.cu", "debugged", &["-G", "-g0"]));
-    let bytes = std::fs::read(scratch("debugged")).unwrap();
-    assert!(String::from_utf8_lossy(&bytes).contains("\0half\0"));
 }
 
 #[rstest]

@@ -31,7 +31,13 @@ fn passes(
     source: PathBuf,
 ) {
     let name = source.file_stem().unwrap().to_str().unwrap();
-    succeed(&mut run(&build(&source, name)));
+    let program = build(&source, name);
+    succeed(&mut run(&program));
+    let isolated = Outcome::of(run(&program).env("DAVIT_DEVICES", "isolated:4"));
+    match name {
+        _ if name.contains("unified") => isolated.expect(1, &["requires unified shared memory"]),
+        _ => isolated.expect(0, &[]),
+    };
 }
 
 #[test]

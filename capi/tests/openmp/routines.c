@@ -59,7 +59,9 @@ static void an_association_outlasts_every_count(void) {
   CHECK(a[1] == 0 && omp_get_mapped_ptr(a + 1, 0) == there + 3 && !omp_get_mapped_ptr(a, 1));
 #pragma omp target update from(a[1 : 1]) device(0)
   CHECK(a[1] == 8 && !omp_target_disassociate_ptr(a, 0) && !omp_target_is_present(a, 0));
-  CHECK(omp_target_is_present(a, HOST) && omp_target_is_accessible(a, sizeof a, 0));
+  CHECK(omp_target_is_present(a, HOST));
+  // The tests name devices only to ask for isolated ones.
+  CHECK(omp_target_is_accessible(a, sizeof a, 0) == !getenv("DAVIT_DEVICES"));
   omp_target_free(there, 0);
 }
 

@@ -60,19 +60,21 @@ pub fn choose_entries(module: &str, is_inlined: bool) -> Result<String> {
     let shared = variable.captures_iter(&rest).map(|it| it.extract::<1>().1[0]).collect();
     let mut defined = HashSet::from(["__davit_wait", "memalign", "free"].map(String::from));
     for Function { head, body, candidate } in functions {
+        let debug = head.find(" !dbg ").map_or("", |at| head[at..].trim_end_matches('{'));
+        let attributes = || format!("{ATTRIBUTES}{debug}");
         match candidate {
             None => writeln!(out, "define {head}\n{body}\n}}")?,
             Some([kernel, sweep])
                 if sweep != if flat.contains(kernel) { "rows" } else { "blocks" } => {}
             Some([kernel, _]) if body.contains(WAIT) && !needs_stacks => {
-                coroutine::write(&mut out, kernel, ATTRIBUTES, body, &shared)?;
+                coroutine::write(&mut out, kernel, &attributes(), body, &shared)?;
                 defined.insert(format!("{kernel}.coroutine"));
             }
             Some([kernel, _]) => {
-                let name = format!("{kernel}.entry");
+                let (name, attributes) = (format!("{kernel}.entry"), attributes());
                 writeln!(
                     out,
-                    "define internal void @\"{name}\"(ptr %start) {ATTRIBUTES} {{\n{body}\n}}"
+                    "define internal void @\"{name}\"(ptr %start) {attributes} {{\n{body}\n}}"
                 )?;
                 defined.insert(name);
             }

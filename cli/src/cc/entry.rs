@@ -50,8 +50,24 @@ impl<'a> Parameter<'a> {
     }
 }
 
-/// Appends what the kernel `@name(parameters)` needs.
-pub fn write(out: &mut String, name: &str, parameters: &str, max_threads: u32) -> Result<()> {
+/// Appends debug information for a function, without which the lines of what is inlined into it would
+/// be lost. Returns what its definition and its call have to say.
+fn describe(out: &mut String, unit: &str) -> Result<[String; 2]> {
+    // Above any number that the compiler has used, and different each time.
+    let id = 1_000_000_000 + out.len();
+    let kind = "type: !DISubroutineType(types: !{}), spFlags: DISPFlagDefinition";
+    writeln!(out, "!{id} = distinct !DISubprogram(name: \"davit\", unit: {unit}, {kind})")?;
+    Ok([format!("!dbg !{id}"), format!("!dbg !DILocation(line: 0, scope: !{id})")])
+}
+
+/// Appends what the kernel `@name(parameters)` needs. `unit` is the module's debug information.
+pub fn write(
+    out: &mut String,
+    name: &str,
+    parameters: &str,
+    max_threads: u32,
+    unit: &str,
+) -> Result<()> {
     let all: Option<Vec<_>> = split(parameters, ',').map(Parameter::read).collect();
     let all = all.with_context(|| format!("cannot read the parameters ({parameters})"))?;
     let stem = name.trim_matches('"');
@@ -83,11 +99,12 @@ pub fn write(out: &mut String, name: &str, parameters: &str, max_threads: u32) -
         });
     }
     let (count, arguments, places) = (all.len(), arguments.join(", "), places.join(", "));
+    let [function, call] = describe(out, unit)?;
     write!(
         out,
         r#"
-define internal void @"{stem}.thread"(ptr nest %none, ptr %here, ptr %all) alwaysinline nounwind {{
-{loads}  call void @{name}({arguments}) alwaysinline
+define internal void @"{stem}.thread"(ptr nest %none, ptr %here, ptr %all) alwaysinline nounwind {function} {{
+{loads}  call void @{name}({arguments}) alwaysinline, {call}
   ret void
 }}
 
@@ -100,14 +117,15 @@ declare extern_weak hidden ptr @"{stem}.coroutine"(ptr, ptr)
     )?;
     // Each copies the arguments, so that the optimiser knows that no store changes them.
     for sweep in ["blocks", "rows", "probe"] {
+        let [function, call] = describe(out, unit)?;
         write!(
             out,
             r#"
-define hidden void @"{stem}.{sweep}"(ptr %start) nounwind {{
+define hidden void @"{stem}.{sweep}"(ptr %start) nounwind {function} {{
   %all = alloca {layout}
   %slot = getelementptr i8, ptr %start, i64 {ARGUMENTS_OFFSET}
   %given = load ptr, ptr %slot
-{copies}  call void @__davit_sweep_{sweep}(ptr nest null, ptr %start, ptr @"{stem}.thread", ptr %all)
+{copies}  call void @__davit_sweep_{sweep}(ptr nest null, ptr %start, ptr @"{stem}.thread", ptr %all), {call}
   ret void
 }}
 "#

@@ -112,6 +112,9 @@ fn launch_bounds(module: &str) -> HashMap<&str, u32> {
 pub fn retarget(module: &str) -> Result<String> {
     let (mut result, mut entries) = (String::new(), String::new());
     let (bounds, mut current) = (launch_bounds(module), "");
+    let unit =
+        module.split_once("\n!llvm.dbg.cu = !{").and_then(|(_, rest)| rest.split('}').next());
+    let unit = unit.unwrap_or_default();
     let declarations = module.lines().filter(|line| line.starts_with("declare"));
     let libraries = declarations.filter_map(callee).map(|(name, _)| name).collect();
     for line in module.lines() {
@@ -130,7 +133,7 @@ pub fn retarget(module: &str) -> Result<String> {
                 current = name;
                 if has_outside_strings(line, " ptx_kernel ") {
                     let max_threads = bounds.get(group).map_or(MAX_THREADS, |&threads| threads);
-                    entry::write(&mut entries, name, parameters, max_threads)?;
+                    entry::write(&mut entries, name, parameters, max_threads, unit)?;
                 }
                 function(&pass_here(line, &libraries))
             }

@@ -103,8 +103,10 @@ impl<'a> Source<'a> {
         let front = |source: &Self| {
             let mut command = source.device_pass(&gpu);
             command.args(["-nogpulib", "-D__DAVIT_CPU__", "-fno-builtin-printf"]);
+            // Lines are for the report of a fault.
+            command.args(["-gline-tables-only", "--cuda-noopt-device-debug"]);
             if source.options.debugs_kernels {
-                command.args(["-O0", "-g", "--cuda-noopt-device-debug"]);
+                command.args(["-O0", "-g"]);
             }
             command.args(["-fdiscard-value-names", "-Xclang", "-disable-llvm-passes"]);
             command.args(["-S", "-emit-llvm", "-o"]).arg(&code);
@@ -140,14 +142,14 @@ impl<'a> Source<'a> {
 
     fn cpu_images(&self, code: &str) -> Result<Vec<Image>> {
         let (levels, effort) = match self.options.debugs_kernels {
-            true => (&LEVELS[LEVELS.len() - 1..], ["-O0", "-g"]),
-            false => (&LEVELS[..], ["-O3", "-s"]),
+            true => (&LEVELS[LEVELS.len() - 1..], "-O0"),
+            false => (&LEVELS[..], "-O3"),
         };
         each(levels, |level| {
             let (text, image) = (self.file(&format!("{level}.ll")), self.file(level));
             fs::write(&text, with_level(code, level))?;
             let mut back = Command::new(&self.options.compiler);
-            back.args(effort).args([
+            back.arg(effort).args([
                 &format!("-march={level}"),
                 "-w",
                 "-fPIC",
