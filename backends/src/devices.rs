@@ -10,7 +10,7 @@ use rustix::thread::CpuSet;
 use crate::cpu::{self, Cpu};
 use crate::cuda::{self, Cuda};
 use crate::isolated::Isolated;
-use crate::{MAX_DEVICES, Settings, host};
+use crate::{MAX_DEVICES, OffloadDevices, Settings, host};
 
 /// As many as LLVM offers, since programs and test suites have come to expect that.
 const USUAL_CPUS: usize = 4;
@@ -65,7 +65,7 @@ impl FromStr for Group {
     }
 }
 
-fn parse_range(text: &str) -> Result<RangeInclusive<usize>, String> {
+pub(crate) fn parse_range(text: &str) -> Result<RangeInclusive<usize>, String> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     match (first.trim().parse(), last.trim().parse()) {
         (Ok(first), Ok(last)) if first <= last && last < CpuSet::MAX_CPU => Ok(first..=last),
@@ -162,15 +162,22 @@ impl DeviceList {
                 Err(why) => (&usual[..], why),
             },
         };
-        let mut backends = Vec::new();
+        // Only Intel's API minds if it is wrong.
+        let wish = OffloadDevices::from_env().unwrap_or_default();
+        let (mut backends, mut rank) = (Vec::new(), 0);
         for group in groups {
             match group.kind {
                 Kind::Cuda => backends.extend(shared(group.gpus(settings.cuda)?)),
                 Kind::Cpu | Kind::Isolated => {
                     for _ in 0..group.count.unwrap_or(1) {
+                        let (place, cores) = wish.of(backends.len()).unwrap_or((rank, &[]));
+                        let own = Group { places: cores.to_vec(), ..*group };
+                        rank += 1;
                         let options = cpu::Options {
                             index: backends.len(),
-                            cores: group.cores()?,
+                            offload_number: place,
+                            stack: None,
+                            cores: if cores.is_empty() { group } else { &own }.cores()?,
                             libomptarget: settings.libomptarget,
                             why_no_gpu: why_no_gpu.clone(),
                         };

@@ -33,6 +33,7 @@ mod devices;
 mod host;
 pub mod isolated;
 mod names;
+mod offload_devices;
 mod settings;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -40,6 +41,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use devices::DeviceList;
 pub use host::flush_without_locks;
 pub use names::demangle;
+pub use offload_devices::OffloadDevices;
 pub use settings::{SettingError, Settings};
 
 /// The most devices that a process can have.

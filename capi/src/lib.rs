@@ -13,6 +13,7 @@ macro_rules! versioned {
     )*};
 }
 
+mod intel;
 mod kernel;
 pub mod native;
 mod openmp;

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use davit_backends::Settings;
 use davit_engine::{Error, Program, Registry, Result, Runtime};
@@ -50,11 +50,25 @@ pub unsafe fn unregister(program: &Arc<Program>) {
     RUNTIME.get().inspect(|runtime| unsafe { runtime.unload(program) });
 }
 
+/// Locks `mutex`. No critical section here can panic halfway through a change.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// The panic boundary.
 #[inline(always)]
 pub fn guarded<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(body))
         .unwrap_or_else(|_| Err(Error::system("go on", "Davit has a bug, which is printed above")))
+}
+
+/// The boundary of a routine. It says why it failed, which its result alone cannot.
+#[inline(always)]
+pub fn or_report<T>(routine: &str, failure: T, body: impl FnOnce() -> Result<T>) -> T {
+    guarded(body).unwrap_or_else(|error| {
+        say(format_args!("error: {routine}: {error}"));
+        failure
+    })
 }
 
 /// Prints one line to stderr, in one write so that threads do not interleave.

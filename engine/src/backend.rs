@@ -123,6 +123,29 @@ pub struct Signature {
     pub max_shared_bytes: u32,
 }
 
+/// What OpenMP's routines of the same names would say in a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TeamSettings {
+    /// The threads in a team that names no number.
+    pub threads: i32,
+    /// Whether a team may get fewer.
+    pub is_dynamic: bool,
+    /// Whether teams can nest.
+    pub is_nested: bool,
+    /// The kind and the chunk of `schedule(runtime)`.
+    pub schedule: (u32, i32),
+}
+
+/// A change to one of the [`TeamSettings`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the fields there describe them")]
+pub enum TeamSetting {
+    Threads(i32),
+    Dynamic(bool),
+    Nested(bool),
+    Schedule(u32, i32),
+}
+
 /// One device. Creating it must start nothing: no thread, driver or image.
 ///
 /// # Safety
@@ -215,6 +238,11 @@ pub unsafe trait Backend: Any + Send + Sync {
         None
     }
 
+    /// Makes any change for all later kernels, and says how the settings stand.
+    fn team_settings(&self, _change: Option<TeamSetting>) -> Result<TeamSettings> {
+        Err(Cause::Unsupported("this device's teams have no settings".into()).into())
+    }
+
     /// Gives up what it keeps only for speed.
     fn shut_down(&self) {}
 
@@ -284,6 +312,11 @@ pub trait Module: Send + Sync {
 
     /// Finds a global's address and size.
     fn global(&self, name: &str) -> Result<Option<(DeviceAddr, usize)>>;
+
+    /// Finds what device code can call a function by, if that is possible.
+    fn function_address(&self, _name: &str) -> Option<DeviceAddr> {
+        None
+    }
 
     /// Lists the kernels and globals.
     fn exports(&self) -> Result<Vec<Export>>;

@@ -79,6 +79,11 @@ impl Library {
         self.module().global(name)?.ok_or_else(|| self.lacks("global", name))
     }
 
+    /// Finds what device code can call a function by.
+    pub fn function_address(&self, name: &str) -> Option<DeviceAddr> {
+        self.module().function_address(name)
+    }
+
     /// Its kernels and globals, by name.
     pub fn exports(&self) -> Result<Vec<Export>> {
         let mut exports = self.module().exports()?;

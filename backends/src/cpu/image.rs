@@ -1,9 +1,11 @@
 //! One device's private copy of a shared object, loaded from memory.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use davit_engine::backend::{Export, Module, Signature};
@@ -16,6 +18,8 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::elf::{self, Linkage};
 use super::handover::{Policy, Teams};
+use super::tables::Tables;
+use super::teams::{Choices, Routines};
 use super::{Options, grid, thunks};
 
 /// Libraries that never call an OpenMP runtime on a kernel's behalf.
@@ -48,6 +52,8 @@ pub(super) struct Image {
 pub(super) struct Kernel {
     code: Code,
     policy: Policy,
+    /// Those of its OpenMP runtime.
+    routines: Option<Arc<Routines>>,
 }
 
 enum Code {
@@ -75,13 +81,23 @@ impl Kernel {
     /// # Safety
     /// The kernel is sound to run in that shape with `args`.
     #[inline]
-    pub unsafe fn run(&self, geometry: &Geometry, args: &[Value], workers: &Workers) -> Result<()> {
-        let mut result = Ok(());
-        // SAFETY: the caller's contract.
-        self.policy.run(workers, || unsafe {
-            match &self.code {
-                Code::Function(entry) => super::call::call(*entry, args),
-                Code::Grid(kernel) => result = kernel.run(geometry, args, workers),
+    pub unsafe fn run(
+        &self,
+        geometry: &Geometry,
+        args: &[Value],
+        workers: &Workers,
+        teams: &Choices,
+    ) -> Result<()> {
+        let (mut result, routines) = (Ok(()), self.routines.as_ref().filter(|_| teams.has_any()));
+        let policy = if routines.is_some() { Policy::OnWorker } else { self.policy };
+        policy.run(workers, || {
+            routines.inspect(|routines| teams.apply(routines));
+            // SAFETY: the caller's contract.
+            unsafe {
+                match &self.code {
+                    Code::Function(entry) => super::call::call(*entry, args),
+                    Code::Grid(kernel) => result = kernel.run(geometry, args, workers),
+                }
             }
         })?;
         result
@@ -92,7 +108,7 @@ fn stem(library: &str) -> &str {
     library.split_once(".so").map_or(library, |(stem, _)| stem)
 }
 
-fn find(library: &Library, name: &str) -> Option<HostAddr> {
+pub(super) fn find(library: &Library, name: &str) -> Option<HostAddr> {
     // SAFETY: any symbol can be taken as an untyped address.
     let symbol = unsafe { library.get::<*const ()>(name) }.ok()?;
     Some(HostAddr::of(*symbol)).filter(|&addr| addr != HostAddr(0))
@@ -110,29 +126,69 @@ impl Image {
             options.libomptarget.inspect(|name| elf::rename(&mut image, library, name));
         }
         // SAFETY: the caller's contract.
-        let policy = unsafe { redirect_openmp(&mut image, &linkage, number, options) }?;
+        let (policy, routines) = unsafe { redirect_openmp(&mut image, &linkage, number, options) }?;
 
         let (_file, path) =
             in_memory(&image).map_err(|error| Error::system("hold the image in memory", error))?;
         // SAFETY: the caller's contract.
         let library = unsafe { open(&path) }?;
+        Self::index(library, linkage, &Tables::read(&image), policy, routines)
+    }
+
+    /// The process's own executable, whose file is `image`.
+    pub fn of_executable(image: &[u8]) -> Result<Self> {
+        let linkage = Linkage::read(image).map_err(|error| Cause::BadImage(error.to_string()))?;
+        let library = Library::this();
+        // SAFETY: what an executable needs is never unloaded.
+        let routines = unsafe { Routines::new(|name| find(&library, name)) };
+        Self::index(library, linkage, &Tables::read(image), Policy::OnCaller, routines)
+    }
+
+    /// Finds what a library that has been loaded offers.
+    fn index(
+        library: Library,
+        linkage: Linkage,
+        tables: &Tables,
+        policy: Policy,
+        routines: Option<Routines>,
+    ) -> Result<Self> {
         let (mut kernels, mut globals) = (FxHashMap::default(), FxHashMap::default());
+        let routines = routines.map(Arc::new);
+        let kernel = |code| Kernel { code, policy, routines: routines.clone() };
         for definition in linkage.definitions {
             let name = definition.symbol.name;
             let Some(addr) = find(&library, &name) else { continue };
             match (definition.size, name.strip_suffix(grid::DESCRIPTOR_SUFFIX)) {
-                (None, _) => {
-                    drop(kernels.insert(name, Kernel { code: Code::Function(addr), policy }))
-                }
+                (None, _) => drop(kernels.insert(name, kernel(Code::Function(addr)))),
                 (Some(size), Some(name)) => {
                     // SAFETY: that is the object's size, and the library is dropped last.
                     let code = Code::Grid(unsafe { grid::Kernel::new(name, addr, size) }?.into());
-                    kernels.insert(name.into(), Kernel { code, policy });
+                    kernels.insert(name.into(), kernel(code));
                 }
                 (Some(size), None) => drop(globals.insert(name, (DeviceAddr(addr.0), size))),
             }
         }
-        Ok(Self { kernels, globals, _library: library })
+        let (handle, mut record) = (library.into_raw(), std::ptr::null::<usize>());
+        // SAFETY: the handle is live, and the loader's record of it starts with how far it was moved.
+        // A table's entries have terminated names, but for the 0 and -1 that mark its ends.
+        unsafe {
+            libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut record).cast());
+            for &(place, count, has_variables) in &tables.places {
+                let entries = std::slice::from_raw_parts(
+                    HostAddr(*record + place).as_ptr::<[usize; 2]>(),
+                    count,
+                );
+                for &[name, addr] in entries.iter().filter(|[name, _]| name.wrapping_add(1) > 1) {
+                    let name = CStr::from_ptr(HostAddr(name).as_ptr()).to_string_lossy().into();
+                    let size = tables.sizes.get(&addr.wrapping_sub(*record)).copied().unwrap_or(0);
+                    match has_variables {
+                        true => drop(globals.insert(name, (DeviceAddr(addr), size))),
+                        false => drop(kernels.insert(name, kernel(Code::Function(HostAddr(addr))))),
+                    }
+                }
+            }
+            Ok(Self { kernels, globals, _library: Library::from_raw(handle) })
+        }
     }
 }
 
@@ -148,7 +204,8 @@ unsafe fn open(path: &std::path::Path) -> Result<Library> {
 }
 
 /// Makes the image's device queries answer for the device, and puts a gate in front of its
-/// other calls to the OpenMP runtime. Returns how its kernels have to be started.
+/// other calls to the OpenMP runtime. Returns how its kernels have to be started, and how to
+/// change their settings.
 ///
 /// # Safety
 /// Loading the OpenMP runtime that the image needs must be sound.
@@ -157,7 +214,7 @@ unsafe fn redirect_openmp(
     linkage: &Linkage,
     number: usize,
     options: &Options,
-) -> Result<Policy> {
+) -> Result<(Policy, Option<Routines>)> {
     let stems = || linkage.libraries.iter().map(|library| stem(&library.name));
     let mut sees_every_call =
         stems().all(|stem| PLAIN_LIBRARIES.contains(&stem) || OPENMP_RUNTIMES.contains(&stem));
@@ -177,7 +234,10 @@ unsafe fn redirect_openmp(
     let mut calls_openmp = false;
     for import in &linkage.imports {
         let target = match import.name.trim_end_matches('_') {
-            "omp_get_device_num" => thunks::constant(number),
+            "omp_get_device_num" | "_Offload_get_physical_device_number" => {
+                thunks::constant(number)
+            }
+            "_Offload_get_device_number" => thunks::constant(options.offload_number),
             "omp_is_initial_device" => thunks::constant(0),
             name if super::handover::can_tell_its_team(name) => {
                 calls_openmp = true;
@@ -191,19 +251,20 @@ unsafe fn redirect_openmp(
         }
     }
     // SAFETY: these are OpenMP's routines of those names.
-    let teams = unsafe { Teams::new(resolve) };
+    let (teams, routines) = unsafe { (Teams::new(resolve), Routines::new(resolve)) };
     // The gates and `teams` point into the runtime for good.
     scopes.into_iter().for_each(|scope| _ = scope.into_raw());
-    Ok(match teams {
+    let policy = match teams {
         _ if options.cores != crate::host::cores() => Policy::OnWorker,
         Some(teams) if !sees_every_call => Policy::HandOverAtStart(teams),
         Some(teams) if calls_openmp => Policy::HandOverAtGate(teams),
         _ => Policy::OnCaller,
-    })
+    };
+    Ok((policy, routines.filter(|_| calls_openmp || !sees_every_call)))
 }
 
 /// An anonymous file with `image` in it, and a path to it that the loader has not seen before.
-fn in_memory(image: &[u8]) -> io::Result<(File, PathBuf)> {
+pub(crate) fn in_memory(image: &[u8]) -> io::Result<(File, PathBuf)> {
     let mut file = File::from(memfd_create("davit-image", MemfdFlags::CLOEXEC)?);
     file.write_all(image)?;
     // The loader takes a path that it knows for the library that it loaded from there, and
@@ -223,6 +284,13 @@ impl Module for Image {
 
     fn global(&self, name: &str) -> Result<Option<(DeviceAddr, usize)>> {
         Ok(self.globals.get(name).copied())
+    }
+
+    fn function_address(&self, name: &str) -> Option<DeviceAddr> {
+        match self.kernels.get(name)?.code {
+            Code::Function(addr) => Some(DeviceAddr(addr.0)),
+            Code::Grid(_) => None,
+        }
     }
 
     fn exports(&self) -> Result<Vec<Export>> {

@@ -6,20 +6,24 @@ pub mod grid;
 mod handover;
 mod image;
 mod memory;
+mod tables;
+mod teams;
 mod thunks;
 
 use std::alloc::Layout;
 use std::ffi::CStr;
 
-use davit_engine::backend::{Desk, Module, Signature, Surroundings};
+use davit_engine::backend::{Desk, Module, Signature, Surroundings, TeamSetting, TeamSettings};
 use davit_engine::command::{Batch, Command, Transfer};
 use davit_engine::{
-    Backend, DeviceAddr, HostRange, KernelId, MemoryKind, Properties, Result, Workers,
+    Backend, DeviceAddr, HostRange, KernelId, MemoryKind, Placement, Properties, Result, Workers,
 };
 use rustix::thread::CpuSet;
 
 pub use self::elf::LEVEL_SECTION;
+pub(crate) use self::image::in_memory;
 pub(crate) use self::memory::apply;
+pub use self::tables::{ENTRY_TABLE, FUNCTION_TABLE, VARIABLE_TABLE, is_executable, length_of};
 use crate::{cuda, host};
 
 /// What tells one `cpu` device from another.
@@ -27,6 +31,10 @@ use crate::{cuda, host};
 pub struct Options {
     /// Its place among the devices.
     pub index: usize,
+    /// Its number in Intel's API.
+    pub offload_number: usize,
+    /// The stack of a thread that runs its kernels, if not the usual.
+    pub stack: Option<usize>,
     /// The cores that its workers run on. If the process has others, kernels run only there.
     pub cores: CpuSet,
     /// See [`Settings::libomptarget`](crate::Settings::libomptarget).
@@ -39,12 +47,23 @@ pub struct Options {
 pub struct Cpu {
     options: Options,
     workers: Workers,
+    teams: teams::Choices,
 }
 
 impl Cpu {
     /// A device that has no thread and no memory yet.
     pub fn new(options: Options) -> Self {
-        Self { workers: host::workers(options.cores), options }
+        let (cores, stack) = (options.cores, options.stack.unwrap_or_else(host::stack_size));
+        Self {
+            workers: Workers::new(Placement { cores, stack }),
+            options,
+            teams: Default::default(),
+        }
+    }
+
+    /// Makes a module of this process's own executable, whose file is `image`.
+    pub(crate) fn adopt(&self, image: &[u8]) -> Result<Box<dyn Module>> {
+        Ok(Box::new(image::Image::of_executable(image)?))
     }
 }
 
@@ -110,6 +129,10 @@ unsafe impl Backend for Cpu {
         unsafe { image::Kernel::from_id(kernel) }.signature()
     }
 
+    fn team_settings(&self, change: Option<TeamSetting>) -> Result<TeamSettings> {
+        self.teams.change(change, &self.workers)
+    }
+
     unsafe fn copy_now(&self, copy: &Transfer) -> bool {
         // SAFETY: the caller says that the memory is valid.
         unsafe { host::copy_with_help(*copy, &self.workers) };
@@ -123,7 +146,12 @@ unsafe impl Backend for Cpu {
             unsafe {
                 if let Command::Launch { kernel, geometry, args } = command {
                     let args = &batch.values[args.clone()];
-                    image::Kernel::from_id(*kernel).run(geometry, args, &self.workers)?;
+                    image::Kernel::from_id(*kernel).run(
+                        geometry,
+                        args,
+                        &self.workers,
+                        &self.teams,
+                    )?;
                 } else {
                     apply(command, &self.workers);
                 }

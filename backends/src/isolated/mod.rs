@@ -5,6 +5,7 @@
 //! and launching take a request ([`wire`]) through shared memory ([`ring`]) to the [`child`].
 
 pub mod child;
+mod environment;
 mod fault;
 mod module;
 mod pins;
@@ -18,15 +19,17 @@ use std::alloc::Layout;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use davit_engine::backend::{Desk, Module, Signature, Surroundings};
+use davit_engine::backend::{Desk, Module, Signature, Surroundings, TeamSetting, TeamSettings};
 use davit_engine::command::{Batch, Command, Transfer};
 use davit_engine::{
-    Backend, DeviceAddr, HostRange, KernelId, MemoryKind, Properties, Result, Workers,
+    Backend, DeviceAddr, Error, HostRange, KernelId, MemoryKind, Properties, Result, Workers,
 };
 
+use self::environment::Environment;
 use self::pins::Pins;
 use self::process::Process;
 use self::space::{Quarters, Space};
+use self::wire::Request;
 use crate::cpu::{self, Cpu};
 
 /// Where an installed tree has the program that [`child::serve`] is the whole of.
@@ -41,21 +44,64 @@ pub struct Isolated {
     quarters: OnceLock<Result<Arc<Quarters>>>,
     process: OnceLock<Result<Arc<Process>>>,
     pins: Pins,
+    /// What to start in place of [`PROGRAM`].
+    executable: OnceLock<Vec<u8>>,
 }
 
 impl Isolated {
     /// A device that has no process and no memory yet. `prefix` is that of an installed tree.
     pub fn new(options: cpu::Options, prefix: Option<PathBuf>) -> Self {
-        let (quarters, process, pins) = Default::default();
-        Self { model: Cpu::new(options.clone()), options, prefix, quarters, process, pins }
+        let (quarters, process, pins, executable) = Default::default();
+        Self {
+            model: Cpu::new(options.clone()),
+            options,
+            prefix,
+            quarters,
+            process,
+            pins,
+            executable,
+        }
+    }
+
+    /// Has its process be this executable, whose `main` calls [`child::serve`]. Loading the same
+    /// bytes as an image then gives that one's functions and variables.
+    pub fn run_as(&self, name: &str, executable: &[u8]) -> Result<()> {
+        if self.process.get().is_some() && self.executable.get().is_none_or(|own| own != executable)
+        {
+            return Err(Error::invalid(format!(
+                "the device has a process already, so it cannot be {name}"
+            )));
+        }
+        self.executable.get_or_init(|| executable.into());
+        Ok(())
+    }
+
+    /// The number of its process, which is started if need be.
+    pub fn process_id(&self) -> Result<u32> {
+        Ok(self.process()?.number)
+    }
+
+    /// Ends its process, and with that the device.
+    pub fn stop(&self) {
+        self.process.get().into_iter().flatten().for_each(|process| process.stop());
     }
 
     fn quarters(&self) -> Result<&Arc<Quarters>> {
-        self.quarters.get_or_init(|| Quarters::new().map(Arc::new)).as_ref().map_err(Clone::clone)
+        self.quarters
+            .get_or_init(|| Quarters::new(Environment::read()?).map(Arc::new))
+            .as_ref()
+            .map_err(Clone::clone)
     }
 
     fn process(&self) -> Result<&Arc<Process>> {
-        let start = || Process::start(self.quarters()?, &self.options, self.prefix.as_deref());
+        let start = || {
+            Process::start(
+                self.quarters()?,
+                &self.options,
+                self.prefix.as_deref(),
+                self.executable.get().map(|it| &it[..]),
+            )
+        };
         self.process.get_or_init(|| start().map(Arc::new)).as_ref().map_err(Clone::clone)
     }
 
@@ -112,16 +158,30 @@ unsafe impl Backend for Isolated {
     }
 
     fn check_image(&self, image: &[u8]) -> Result<(), String> {
-        self.model.check_image(image)
+        if self.executable.get().is_some_and(|own| own == image) {
+            Ok(())
+        } else {
+            self.model.check_image(image)
+        }
     }
 
     unsafe fn load(&self, image: Vec<u8>, _: Surroundings<'_>) -> Result<Box<dyn Module>> {
-        Ok(Box::new(module::Module::load(self.process()?, image)?))
+        Ok(Box::new(module::Module::load(
+            self.process()?,
+            self.executable.get() == Some(&image),
+            image,
+        )?))
     }
 
     unsafe fn signature(&self, kernel: KernelId) -> Option<&Signature> {
         // SAFETY: the caller's contract is the same.
         unsafe { module::Kernel::from_id(kernel) }.signature.as_ref()
+    }
+
+    fn team_settings(&self, change: Option<TeamSetting>) -> Result<TeamSettings> {
+        let request = Request::Teams(change.map(Into::into));
+        let (threads, is_dynamic, is_nested, schedule) = self.process()?.ask(&request, None)?;
+        Ok(TeamSettings { threads, is_dynamic, is_nested, schedule })
     }
 
     unsafe fn copy_now(&self, copy: &Transfer) -> bool {

@@ -27,6 +27,7 @@ pub struct Module {
 pub struct Kernel {
     /// What the child knows it by.
     id: usize,
+    address: Option<usize>,
     suspect: Arc<Suspect>,
     pub signature: Option<Signature>,
 }
@@ -37,24 +38,24 @@ fn are_in_order(parameters: &[Extent]) -> bool {
 }
 
 impl Module {
-    pub fn load(process: &Arc<Process>, image: Vec<u8>) -> Result<Self> {
-        let Loaded { module, kernels, globals } =
-            process.ask(&Request::Load(image[..].into()), None)?;
-        let mut signatures = kernels.iter().filter_map(|(_, _, signature)| signature.as_ref());
+    pub fn load(process: &Arc<Process>, is_its_own: bool, image: Vec<u8>) -> Result<Self> {
+        let request = if is_its_own { Request::Adopt } else { Request::Load };
+        let Loaded { module, kernels, globals } = process.ask(&request(image[..].into()), None)?;
+        let mut signatures = kernels.iter().filter_map(|(_, kernel)| kernel.signature.as_ref());
         if !signatures.all(|signature| are_in_order(&signature.parameters))
-            || !globals.iter().all(|(_, it)| process.private().holds(it.begin, it.len))
+            || !globals.iter().all(|(_, it)| process.owns(it.begin, it.len))
         {
             return Err(process.lose(&io::Error::other("an image's symbols are impossible")));
         }
         let image = Arc::<[u8]>::from(image);
-        let kernel = |(name, id, signature): (String, usize, Option<wire::Signature>)| {
+        let kernel = |(name, wire::Kernel { id, address, signature }): (String, _)| {
             let signature = signature.map(|it| Signature {
                 parameters: Some(it.parameters.into_iter().map(Extent::range).collect()),
                 max_threads: it.max_threads,
                 max_shared_bytes: it.max_shared_bytes,
             });
             let suspect = Arc::new(Suspect { name: name.clone(), image: Arc::clone(&image) });
-            (name, Kernel { id, suspect, signature })
+            (name, Kernel { id, address, suspect, signature })
         };
         Ok(Self {
             process: Arc::clone(process),
@@ -79,6 +80,10 @@ impl backend::Module for Module {
 
     fn global(&self, name: &str) -> Result<Option<(DeviceAddr, usize)>> {
         Ok(self.globals.get(name).map(|it| (DeviceAddr(it.begin), it.len)))
+    }
+
+    fn function_address(&self, name: &str) -> Option<DeviceAddr> {
+        self.kernels.get(name)?.address.map(DeviceAddr)
     }
 
     fn exports(&self) -> Result<Vec<Export>> {

@@ -69,7 +69,8 @@ impl Pins {
         let (layout, block, window) =
             room.ok_or(Cause::OutOfMemory { kind: MemoryKind::Device, bytes: len, item: None })?;
         let (copy, mut all) = (Extent { begin: block.0 + skip, len }, lock(&self.all));
-        // New memory is zero.
+        // SAFETY: the block is ours. The first launch brings the rest over.
+        unsafe { at::<u8>(window).write_bytes(0, len) };
         all.push(Pin { host, layout, block, copy, window, agreed: vec![0; len] });
         self.has_any.store(true, Relaxed);
         Ok(DeviceAddr(copy.begin))

@@ -43,6 +43,9 @@ struct Lanes {
 pub struct Process {
     /// Unlike its number, this cannot come to mean another process.
     child: Arc<OwnedFd>,
+    pub number: u32,
+    /// What it had mapped before it could choose.
+    first_mappings: Vec<Extent>,
     host: Pid,
     control: &'static Control,
     quarters: Arc<Quarters>,
@@ -80,50 +83,82 @@ impl Process {
         quarters: &Arc<Quarters>,
         options: &cpu::Options,
         prefix: Option<&Path>,
+        executable: Option<&[u8]>,
     ) -> Result<Self> {
         let prefix =
             prefix.ok_or_else(|| Error::invalid("an isolated device needs `Settings::prefix`"))?;
         let setup = Setup {
             number: options.index,
+            offload_number: options.offload_number,
+            stack: quarters.environment.stack,
+            polls: quarters.environment.polls,
             cores: (0..CpuSet::MAX_CPU).filter(|&core| options.cores.is_set(core)).collect(),
             shared: [quarters.memory.extent, Space::get()?.common.extent],
             private: quarters.private,
             library: prefix.join("lib/libdavit.so").into_os_string().into_vec(),
         };
-        let (program, mut attempt) = (prefix.join(super::PROGRAM), 1);
+        let own = executable.map(cpu::in_memory).transpose();
+        let own = own.map_err(|error| Error::system("hold the executable in memory", error))?;
+        let program = own.as_ref().map_or(prefix.join(super::PROGRAM), |(_, path)| path.clone());
+        let mut attempt = 1;
         loop {
-            let process =
-                Self::spawn(quarters, &program, &Space::get()?.file).map_err(|error| {
+            let mut command = Command::new(&program);
+            quarters.environment.apply(&mut command, options.offload_number);
+            let mut process =
+                Self::spawn(quarters, command, &Space::get()?.file).map_err(|error| {
                     Error::system(
                         "start the device's process",
                         format_args!("{program:?}: {error}"),
                     )
                 })?;
+            process.first_mappings = process.exchange(&setup, None)?;
             // Where addresses are not random, as under a debugger, there will be no better.
-            if stay_clear_of(process.exchange(&setup, None)?) || attempt == ATTEMPTS {
+            if stay_clear_of(process.first_mappings.clone()) || attempt == ATTEMPTS {
                 return Ok(process);
             }
             attempt += 1;
         }
     }
 
-    fn spawn(quarters: &Arc<Quarters>, program: &Path, file: &OwnedFd) -> io::Result<Self> {
+    fn spawn(quarters: &Arc<Quarters>, mut command: Command, file: &OwnedFd) -> io::Result<Self> {
         let (host, Extent { begin, len }) = (process::getpid(), quarters.control);
         // SAFETY: any earlier child is dead, and its lanes are gone.
         unsafe { rustix::mm::madvise(host::at(begin), len, rustix::mm::Advice::LinuxRemove)? };
-        let mut command = Command::new(program);
         command.arg(VERSION).args([host.as_raw_pid() as usize, begin, len].map(|n| n.to_string()));
         // In a group of its own, it gets no signal that the host might handle and survive.
         command.stdin(file.try_clone()?).process_group(0).env("DAVIT_DEVICES", "cpu");
-        let child = process::pidfd_open(Pid::from_child(&command.spawn()?), PidfdFlags::empty())?;
+        let started = command.spawn()?;
+        let child = process::pidfd_open(Pid::from_child(&started), PidfdFlags::empty())?;
         // SAFETY: it is mapped for good, and any bytes make one.
         let control = unsafe { &*HostAddr(begin).as_ptr() };
-        let (quarters, (lanes, has_idle, lost)) = (Arc::clone(quarters), Default::default());
-        Ok(Self { child: Arc::new(child), host, control, quarters, lanes, has_idle, lost })
+        let (quarters, (first_mappings, lanes, has_idle, lost)) =
+            (Arc::clone(quarters), Default::default());
+        Ok(Self {
+            child: Arc::new(child),
+            number: started.id(),
+            first_mappings,
+            host,
+            control,
+            quarters,
+            lanes,
+            has_idle,
+            lost,
+        })
     }
 
-    pub fn private(&self) -> Extent {
-        self.quarters.private
+    /// Whether these bytes may be memory that only the child has.
+    pub fn owns(&self, addr: usize, len: usize) -> bool {
+        // A variable may lie across the end of its file's pages and the start of zeroed ones.
+        let has = |addr| self.first_mappings.iter().any(|extent| extent.holds(addr, 1));
+        self.quarters.private.holds(addr, len)
+            || has(addr) && has(addr.saturating_add(len.max(1) - 1))
+    }
+
+    pub fn stop(&self) {
+        self.lost.get_or_init(|| {
+            Cause::DeviceLost("its executable has been unregistered".into()).into()
+        });
+        self.end();
     }
 
     /// The error that it was lost with, if it is known to be.
@@ -143,10 +178,10 @@ impl Process {
             let (number, child) = (lanes.running.len(), Arc::clone(&self.child));
             let [requests, replies] = &self.control.lanes[number];
             lanes.running.push(None);
-            Lane {
-                number,
-                end: End::new(replies, requests, Some(Box::new(move || is_running(&child)))),
-            }
+            let mut end =
+                End::new(replies, requests, Some(Box::new(move || is_running(&child)) as _));
+            end.polls = self.quarters.environment.polls;
+            Lane { number, end }
         });
         lanes.running[lane.number] = kernel.cloned();
         lane

@@ -67,6 +67,8 @@ pub struct End<Watch> {
     their_written: u32,
     /// Says whether the other side is still there. Without one, it is taken to be.
     watch: Option<Watch>,
+    /// Whether it polls for a moment before it sleeps.
+    pub polls: bool,
 }
 
 impl Position {
@@ -78,8 +80,9 @@ impl Position {
     }
 
     /// Waits until it is no longer `old`.
-    fn after(&self, old: u32, watch: Option<&impl Fn() -> bool>) -> io::Result<u32> {
-        if self.count.load(Relaxed) == old && !linger(|| self.count.load(Relaxed) != old) {
+    fn after(&self, old: u32, polls: bool, watch: Option<&impl Fn() -> bool>) -> io::Result<u32> {
+        if self.count.load(Relaxed) == old && !(polls && linger(|| self.count.load(Relaxed) != old))
+        {
             self.has_sleeper.store(1, SeqCst);
             while self.count.load(SeqCst) == old {
                 if watch.is_some_and(|is_there| !is_there()) {
@@ -111,7 +114,16 @@ fn piece(
 impl<Watch> End<Watch> {
     /// An end of a lane that has not been used.
     pub fn new(inward: &'static Ring, outward: &'static Ring, watch: Option<Watch>) -> Self {
-        Self { inward, outward, read: 0, written: 0, their_read: 0, their_written: 0, watch }
+        Self {
+            inward,
+            outward,
+            read: 0,
+            written: 0,
+            their_read: 0,
+            their_written: 0,
+            watch,
+            polls: true,
+        }
     }
 }
 
@@ -122,7 +134,8 @@ impl<Watch: Fn() -> bool> Read for End<Watch> {
             if self.read.wrapping_sub(self.inward.read.count.load(Relaxed)) >= CAPACITY / 4 {
                 self.inward.read.publish(self.read);
             }
-            self.their_written = self.inward.written.after(self.read, self.watch.as_ref())?;
+            self.their_written =
+                self.inward.written.after(self.read, self.polls, self.watch.as_ref())?;
         }
         let available = self.their_written.wrapping_sub(self.read);
         let (place, len) = piece(self.inward, self.read, available, buffer.len())?;
@@ -137,7 +150,8 @@ impl<Watch: Fn() -> bool> Write for End<Watch> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.written.wrapping_sub(self.their_read) == CAPACITY {
             self.flush()?;
-            self.their_read = self.outward.read.after(self.their_read, self.watch.as_ref())?;
+            self.their_read =
+                self.outward.read.after(self.their_read, self.polls, self.watch.as_ref())?;
         }
         let available = CAPACITY.wrapping_sub(self.written.wrapping_sub(self.their_read));
         let (place, len) = piece(self.outward, self.written, available, bytes.len())?;

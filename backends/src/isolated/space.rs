@@ -17,6 +17,7 @@ use range_alloc::RangeAllocator;
 use rustix::fs::{MemfdFlags, Mode, SealFlags, fchmod, fcntl_add_seals, ftruncate, memfd_create};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 
+use super::environment::Environment;
 use super::ring::Control;
 use crate::host::at;
 use crate::lock;
@@ -45,6 +46,7 @@ pub struct Quarters {
     /// For the child's own mappings.
     pub private: Extent,
     pub control: Extent,
+    pub environment: Environment,
 }
 
 /// Shared memory to allocate from.
@@ -53,6 +55,10 @@ pub struct Area {
     /// Where the host sees it.
     window: usize,
     free: Mutex<RangeAllocator<usize>>,
+    /// The size from which it asks for huge pages.
+    huge_from: usize,
+    /// This many bytes at its start always have their pages.
+    ready: usize,
 }
 
 /// Makes these addresses fault, and keeps them from any other use. They have to be free.
@@ -141,7 +147,13 @@ impl Area {
         // Twice the memory leaves room for gaps.
         let extent = Extent::take(2 * memory_size())?;
         let window = extent.map(file, in_place).map_err(failed)?;
-        Ok(Self { extent, window, free: RangeAllocator::new(extent.range()).into() })
+        Ok(Self {
+            extent,
+            window,
+            free: RangeAllocator::new(extent.range()).into(),
+            huge_from: usize::MAX,
+            ready: 0,
+        })
     }
 
     /// Where the host sees these bytes, if they are in this area.
@@ -157,9 +169,14 @@ impl Area {
         if len.saturating_add(self.extent.len - free.total_available()) > memory_size() {
             return None;
         }
-        free.allocate_range_aligned(len, layout.align().max(PAGE))
-            .ok()
-            .map(|it| DeviceAddr(it.start))
+        let is_huge = len >= self.huge_from;
+        let align = layout.align().max(if is_huge { 2 << 20 } else { PAGE });
+        let addr = free.allocate_range_aligned(len, align).ok()?.start;
+        if is_huge {
+            // SAFETY: the advice, if it is taken, changes no content.
+            let _ = unsafe { madvise(at(self.view(addr, len)?), len, Advice::LinuxHugepage) };
+        }
+        Some(DeviceAddr(addr))
     }
 
     /// # Safety
@@ -168,7 +185,8 @@ impl Area {
         let len = layout.size().max(1).next_multiple_of(PAGE);
         if let Some(window) = self.view(addr, len) {
             // SAFETY: the caller's contract. If it fails, the pages only stay.
-            let _ = unsafe { madvise(at(window), len, Advice::LinuxRemove) };
+            let _ = (window >= self.window + self.ready)
+                .then(|| unsafe { madvise(at(window), len, Advice::LinuxRemove) });
             lock(&self.free).free_range(addr..addr + len);
         }
     }
@@ -193,11 +211,18 @@ impl Space {
 }
 
 impl Quarters {
-    pub fn new() -> Result<Self> {
+    pub fn new(environment: Environment) -> Result<Self> {
         let (file, control) = (&Space::get()?.file, Extent::take(size_of::<Control>())?);
         control.map(file, true).map_err(failed)?;
         // Threads' stacks and heaps take many addresses, and little memory.
         let private = Extent::take(2 * memory_size() + (256 << 30))?;
-        Ok(Self { memory: Area::new(file, false)?, private, control })
+        let Environment { huge_from, ready, .. } = environment;
+        let memory = Area { huge_from, ready, ..Area::new(file, false)? };
+        if ready > memory_size() {
+            return Err(Error::invalid("MIC_BUFFERSIZE is more than the machine's memory"));
+        }
+        // SAFETY: the advice, if it is taken, changes no content.
+        let _ = unsafe { madvise(at(memory.window), ready, Advice::LinuxPopulateWrite) };
+        Ok(Self { memory, private, control, environment })
     }
 }

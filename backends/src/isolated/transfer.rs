@@ -104,7 +104,7 @@ impl Isolated {
     }
 
     fn check_private(&self, addr: usize, len: usize) -> Result<()> {
-        match self.quarters()?.private.holds(addr, len) {
+        match self.process()?.owns(addr, len) {
             true => Ok(()),
             false => Err(Error::invalid(format!(
                 "the {len} bytes at {addr:#x} are not the device's memory"

@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use davit_engine::backend::TeamSetting;
 use davit_engine::{Cause, Error, Fault, Geometry, Value};
 
 use super::space::Extent;
@@ -17,6 +18,9 @@ pub const PIECE: usize = 1 << 20;
 #[derive(BorshSerialize, BorshDeserialize)]
 pub struct Setup {
     pub number: usize,
+    pub offload_number: usize,
+    pub stack: usize,
+    pub polls: bool,
     pub cores: Vec<usize>,
     pub shared: [Extent; 2],
     pub private: Extent,
@@ -29,6 +33,10 @@ pub struct Setup {
 pub enum Request<'a> {
     /// Gives a [`Loaded`].
     Load(Cow<'a, [u8]>),
+    /// The same, for the child's own executable.
+    Adopt(Cow<'a, [u8]>),
+    /// Gives the fields of `TeamSettings`.
+    Teams(Option<Setting>),
     Unload(u64),
     Launch {
         kernel: usize,
@@ -43,9 +51,42 @@ pub enum Request<'a> {
 #[derive(BorshSerialize, BorshDeserialize)]
 pub struct Loaded {
     pub module: u64,
-    pub kernels: Vec<(String, usize, Option<Signature>)>,
+    pub kernels: Vec<(String, Kernel)>,
     pub globals: Vec<(String, Extent)>,
 }
+
+#[derive(BorshSerialize, BorshDeserialize)]
+pub struct Kernel {
+    pub id: usize,
+    pub address: Option<usize>,
+    pub signature: Option<Signature>,
+}
+
+#[derive(BorshSerialize, BorshDeserialize)]
+pub enum Setting {
+    Threads(i32),
+    Dynamic(bool),
+    Nested(bool),
+    Schedule(u32, i32),
+}
+
+/// Converts both ways between enums with the same variants.
+macro_rules! mirror {
+    ($one:ident, $other:ident: $($variant:ident($($field:ident),*))*) => {
+        impl From<$one> for $other {
+            fn from(it: $one) -> Self {
+                match it { $($one::$variant($($field),*) => Self::$variant($($field),*),)* }
+            }
+        }
+
+        impl From<$other> for $one {
+            fn from(it: $other) -> Self {
+                match it { $($other::$variant($($field),*) => Self::$variant($($field),*),)* }
+            }
+        }
+    };
+}
+mirror!(Setting, TeamSetting: Threads(count) Dynamic(yes) Nested(yes) Schedule(kind, chunk));
 
 #[derive(BorshSerialize, BorshDeserialize)]
 pub struct Signature {

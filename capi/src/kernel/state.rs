@@ -3,12 +3,13 @@
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicU32;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use davit_engine::arena::Handle;
 use davit_engine::{Cause, Device, Error, HostAddr, Legacy};
 
 use super::error::{Code, Failure, Outcome};
+pub use crate::process::lock;
 use crate::process::runtime;
 
 /// It has no destructor, so it works until the thread's last moment.
@@ -46,10 +47,6 @@ pub struct Belongings {
 }
 
 static ALL: OnceLock<Vec<Primary>> = OnceLock::new();
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Refuses to wait on behalf of a stream's callback, which the work may be behind.
 #[inline]

@@ -19,7 +19,12 @@ pub use names::describe_label;
 
 use davit_engine::Result;
 
-use crate::process::{die, guarded, say};
+use crate::process::{die, guarded, or_report};
+
+/// OpenMP's default device, if the process has libomp.
+pub fn default_device() -> Option<i32> {
+    libomp::libomp().map(|libomp| (libomp.default_device)())
+}
 
 /// The boundary of a call that cannot report failure, and that the program cannot go on without.
 ///
@@ -30,13 +35,4 @@ unsafe fn or_die<T>(location: *const abi::Ident, body: impl FnOnce() -> Result<T
     guarded(body)
         // SAFETY: the caller's contract.
         .unwrap_or_else(|error| die(format_args!("{}{error}", unsafe { names::prefix(location) })))
-}
-
-/// The boundary of a routine. It says why it failed, which its result alone cannot.
-#[inline(always)]
-fn or_report<T>(routine: &str, failure: T, body: impl FnOnce() -> Result<T>) -> T {
-    guarded(body).unwrap_or_else(|error| {
-        say(format_args!("error: {routine}: {error}"));
-        failure
-    })
 }

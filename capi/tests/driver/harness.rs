@@ -22,7 +22,9 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command.args(["--kill-after=5", "400"]).arg(program).env_remove("LD_LIBRARY_PATH");
     let is_setting = |name: &String| {
         name != "DAVIT_CC"
-            && ["DAVIT_", "OMP_", "LIBOMPTARGET_"].iter().any(|p| name.starts_with(p))
+            && ["DAVIT_", "OMP_", "LIBOMPTARGET_", "OFFLOAD_", "MIC_", "H_T"]
+                .iter()
+                .any(|p| name.starts_with(p))
     };
     for name in std::env::vars().map(|(name, _)| name).filter(is_setting) {
         command.env_remove(name);

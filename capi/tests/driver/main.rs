@@ -6,6 +6,7 @@ mod cuda;
 mod gpu;
 mod harness;
 mod header;
+mod intel;
 mod isolated;
 mod kernels;
 mod messages;

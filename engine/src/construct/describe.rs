@@ -2,7 +2,9 @@
 
 use crate::addr::{HostAddr, HostRange};
 use crate::command::{Axis, Geometry, KernelId, Value};
+use crate::error::{Error, Result};
 use crate::mapping::Counts;
+use crate::pool::MAX_ALIGN;
 
 bitflags::bitflags! {
     /// An item's copy policy and count policy.
@@ -24,6 +26,26 @@ bitflags::bitflags! {
         const PRESENT = 1 << 12;
         /// Move the hold count instead of the ordinary one.
         const HOLD = 1 << 13;
+    }
+}
+
+impl MapFlags {
+    /// The bits from here up are the logarithm of an alignment.
+    const ALIGNMENT_SHIFT: u32 = 28;
+
+    /// Also asks that a new device copy be aligned to `bytes`: 0, or a power of two up to a page.
+    /// If its original is, it keeps its place in the page.
+    pub fn aligned(self, bytes: usize) -> Result<Self> {
+        if bytes > MAX_ALIGN || bytes.count_ones() > 1 {
+            let problem = format!("an alignment is a power of two up to {MAX_ALIGN}, not {bytes}");
+            return Err(Error::invalid(problem));
+        }
+        Ok(self | Self::from_bits_retain(bytes.max(1).ilog2() << Self::ALIGNMENT_SHIFT))
+    }
+
+    #[inline(always)]
+    pub(super) fn alignment(self) -> usize {
+        1 << (self.bits() >> Self::ALIGNMENT_SHIFT)
     }
 }
 

@@ -18,6 +18,11 @@ use crate::strided;
 fn placement(item: &Item) -> (usize, usize) {
     let align_of = |addr: usize| 1 << (addr | MAX_ALIGN).trailing_zeros();
     let begin = item.range.begin().0;
+    match item.flags.alignment() {
+        1 => {}
+        asked if asked <= align_of(begin) => return (MAX_ALIGN, begin % MAX_ALIGN),
+        asked => return (asked, 0),
+    }
     let largest_object = 1 << item.range.len().max(1).ilog2();
     let align: usize =
         usize::max(align_of(begin), usize::min(align_of(item.base.0), largest_object));

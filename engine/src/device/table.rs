@@ -100,16 +100,27 @@ impl Device {
 
     /// The entries, in address order.
     pub fn mappings(&self) -> Vec<MappingInfo> {
-        self.entries()
-            .into_iter()
-            .map(|(mapping, state)| MappingInfo {
-                subject: self.subject(mapping.range, mapping.label),
-                device: mapping.device,
-                storage: state.storage(),
-                references: state.dynamic(),
-                holds: state.hold(),
-            })
-            .collect()
+        self.entries().into_iter().map(|(mapping, state)| self.describe(&mapping, state)).collect()
+    }
+
+    /// The entry that holds the byte at `addr`, and the base of the item that created it.
+    pub fn mapping_at(&self, addr: HostAddr) -> Result<Option<(MappingInfo, HostAddr)>> {
+        Context::with(|context| {
+            self.load_programs(context)?;
+            let guard = context.heap.pin();
+            let found = self.mappings.find_mapping(HostRange::at(addr), &guard, &mut context.heap);
+            Ok(found.map(|(entry, mapping)| (self.describe(&mapping, entry.state()), mapping.base)))
+        })
+    }
+
+    fn describe(&self, mapping: &Mapping, state: State) -> MappingInfo {
+        MappingInfo {
+            subject: self.subject(mapping.range, mapping.label),
+            device: mapping.device,
+            storage: state.storage(),
+            references: state.dynamic(),
+            holds: state.hold(),
+        }
     }
 
     /// Maps `range` to memory that the caller supplies, until [`Self::disassociate`]. Doing

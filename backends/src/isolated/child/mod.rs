@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use davit_engine::backend::{Desk, Module, Surroundings};
@@ -24,14 +24,23 @@ use super::ring::{Control, End, LANES};
 use super::space::{self, Extent};
 use super::wire::{self, Failure, Loaded, Request, Setup, VERSION};
 use crate::cpu::{self, Cpu};
-use crate::host::{self, at};
+use crate::host::at;
 use crate::lock;
 
 type Lane = End<fn() -> bool>;
 
+static NUMBERS: OnceLock<[usize; 2]> = OnceLock::new();
+
+/// Its device's own number and the one in Intel's API, if this process is a child.
+pub fn numbers() -> Option<[usize; 2]> {
+    NUMBERS.get().copied()
+}
+
 struct Device {
     cpu: Cpu,
     number: usize,
+    stack: usize,
+    polls: bool,
     control: &'static Control,
     modules: Mutex<HashMap<u64, Box<dyn Module>>>,
     loads: AtomicU64,
@@ -54,9 +63,8 @@ fn quit(outcome: io::Result<()>) -> ! {
 }
 
 /// Runs `body` on a new thread. If that fails, so does the process.
-fn spawn(body: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
-    let builder =
-        std::thread::Builder::new().name("davit-lane".into()).stack_size(host::stack_size());
+fn spawn(stack: usize, body: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
+    let builder = std::thread::Builder::new().name("davit-lane".into()).stack_size(stack);
     builder.spawn(|| quit(body())).map(drop)
 }
 
@@ -65,7 +73,10 @@ impl Device {
         let surroundings =
             Surroundings { number: self.number, count: self.number + 1, symbols: &[] };
         // SAFETY: running the host's code is what this process is for.
-        let module = unsafe { self.cpu.load(image, surroundings)? };
+        self.keep(unsafe { self.cpu.load(image, surroundings)? })
+    }
+
+    fn keep(&self, module: Box<dyn Module>) -> Result<Loaded> {
         let (mut kernels, mut globals) = (Vec::new(), Vec::new());
         for name in module.exports()?.into_iter().map(|export| export.name) {
             if let Some(kernel) = module.kernel(&name)? {
@@ -75,7 +86,8 @@ impl Device {
                     max_threads: it.max_threads,
                     max_shared_bytes: it.max_shared_bytes,
                 });
-                kernels.push((name, kernel.0, signature));
+                let address = module.function_address(&name).map(|addr| addr.0);
+                kernels.push((name, wire::Kernel { id: kernel.0, address, signature }));
             } else if let Some((addr, len)) = module.global(&name)? {
                 globals.push((name, Extent { begin: addr.0, len }));
             }
@@ -87,6 +99,7 @@ impl Device {
 
     fn serve(&'static self, number: usize, mut lane: Lane) -> io::Result<()> {
         signals::adopt_thread(number);
+        lane.polls = self.polls;
         let (mut batch, desk, mut is_last) =
             (Batch::default(), Desk::default(), number + 1 < LANES);
         loop {
@@ -94,12 +107,24 @@ impl Device {
             // The host opens lanes in order, so one spare thread is enough.
             if std::mem::take(&mut is_last) {
                 let [requests, replies] = &self.control.lanes[number + 1];
-                spawn(move || self.serve(number + 1, End::new(requests, replies, None)))?;
+                spawn(self.stack, move || {
+                    self.serve(number + 1, End::new(requests, replies, None))
+                })?;
             }
             // SAFETY: the host is trusted. If it is wrong, this process is there to take the blow.
             unsafe {
                 match request {
                     Request::Load(image) => reply(&mut lane, self.load(image.into_owned())),
+                    Request::Adopt(image) => {
+                        reply(&mut lane, self.cpu.adopt(&image).and_then(|it| self.keep(it)))
+                    }
+                    Request::Teams(change) => {
+                        let now = self.cpu.team_settings(change.map(Into::into));
+                        reply(
+                            &mut lane,
+                            now.map(|it| (it.threads, it.is_dynamic, it.is_nested, it.schedule)),
+                        )
+                    }
                     Request::Unload(module) => {
                         let module = lock(&self.modules).remove(&module);
                         drop(module);
@@ -164,13 +189,21 @@ fn run() -> io::Result<()> {
     let library =
         unsafe { Library::open(Some(OsStr::from_bytes(&setup.library)), RTLD_NOW | RTLD_GLOBAL) };
     library.map_err(io::Error::other)?.into_raw();
-    let (number, libomptarget) = (setup.number, Some(c"libdavit.so"));
-    let cpu =
-        Cpu::new(cpu::Options { index: number, cores, libomptarget, why_no_gpu: String::new() });
+    let Setup { number, offload_number, stack, polls, .. } = setup;
+    NUMBERS.get_or_init(|| [number, offload_number]);
+    let cpu = Cpu::new(cpu::Options {
+        index: number,
+        offload_number,
+        stack: Some(stack),
+        cores,
+        libomptarget: Some(c"libdavit.so"),
+        why_no_gpu: String::new(),
+    });
     let (modules, loads) = Default::default();
-    let device = &*Box::leak(Box::new(Device { cpu, number, control, modules, loads }));
+    let device =
+        &*Box::leak(Box::new(Device { cpu, number, stack, polls, control, modules, loads }));
     reply(&mut lane, Ok(first_mappings))?;
-    spawn(move || device.serve(0, lane))?;
+    spawn(device.stack, move || device.serve(0, lane))?;
     rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&watch, PollFlags::IN)], None))?;
     Ok(())
 }

@@ -1,0 +1,100 @@
+//! The settings of a device's process. They have the names that Intel's runtime gave them.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::process::{Command, Stdio};
+
+use davit_engine::{Error, Result};
+
+use crate::settings::{parse_bytes, parse_switch};
+use crate::{SettingError, Settings, host};
+
+#[derive(Clone)]
+pub struct Environment {
+    pub stack: usize,
+    /// The size from which device memory asks for huge pages.
+    pub huge_from: usize,
+    /// The device memory that has its pages from the start.
+    pub ready: usize,
+    /// Whether each side polls for a moment before it sleeps.
+    pub polls: bool,
+    has_output: bool,
+}
+
+/// A bare number is of KiB.
+fn parse_size(text: &str) -> Result<usize, String> {
+    parse_bytes(&format!(
+        "{text}{}",
+        if text.ends_with(|c: char| c.is_ascii_digit()) { "K" } else { "" }
+    ))
+}
+
+fn set(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.as_bytes().trim_ascii().is_empty())
+}
+
+/// The variables that `MIC_ENV_PREFIX` forwards to the device with this number.
+fn forwarded(prefix: &[u8], number: usize) -> BTreeMap<OsString, OsString> {
+    let (mut common, mut own) = (BTreeMap::new(), BTreeMap::new());
+    let text = |bytes: &[u8]| OsStr::from_bytes(bytes).to_owned();
+    for (name, value) in std::env::vars_os() {
+        let Some(rest) = name.as_bytes().strip_prefix(prefix).and_then(|it| it.strip_prefix(b"_"))
+        else {
+            continue;
+        };
+        match rest.strip_prefix(format!("{number}_").as_bytes()) {
+            Some(b"ENV") => {
+                for pair in value.as_bytes().split(|&byte| byte == b'|') {
+                    let at = pair.iter().position(|&byte| byte == b'=');
+                    own.extend(at.map(|at| (text(pair[..at].trim_ascii()), text(&pair[at + 1..]))));
+                }
+            }
+            Some(name) => drop(own.insert(text(name), value)),
+            None if rest.first().is_some_and(u8::is_ascii_digit) => {}
+            None => drop(common.insert(text(rest), value)),
+        }
+    }
+    common.append(&mut own);
+    common
+}
+
+impl Environment {
+    pub fn read() -> Result<Self> {
+        let stack = host::stack_size().max(12 << 20);
+        let mut it = Self { stack, huge_from: usize::MAX, ready: 0, polls: true, has_output: true };
+        let mut read = || -> Result<(), SettingError> {
+            Settings::read("MIC_STACKSIZE", &mut it.stack, |text| match parse_size(text)? {
+                bytes @ 0x4000..=0x4000_0000 if bytes % 4096 == 0 => Ok(bytes),
+                _ => Err("it must be from 16K to 1G, and a multiple of 4K".into()),
+            })?;
+            Settings::read("MIC_USE_2MB_BUFFERS", &mut it.huge_from, parse_size)?;
+            Settings::read("MIC_BUFFERSIZE", &mut it.ready, parse_size)?;
+            Settings::read("OFFLOAD_ACTIVE_WAIT", &mut it.polls, parse_switch)?;
+            Settings::read("MIC_PROXY_IO", &mut it.has_output, parse_switch)
+        };
+        read().map_err(|error| Error::invalid(error.to_string()))?;
+        Ok(it)
+    }
+
+    /// `number` is the device's in Intel's API.
+    pub fn apply(&self, command: &mut Command, number: usize) {
+        let mut paths = std::env::var_os("LD_LIBRARY_PATH");
+        if let Some(prefix) = set("MIC_ENV_PREFIX") {
+            let variables = forwarded(prefix.as_bytes().trim_ascii(), number);
+            paths = variables.get(OsStr::new("LD_LIBRARY_PATH")).cloned();
+            command.env_clear().envs(variables);
+        }
+        if let Some(first) = set("MIC_LD_LIBRARY_PATH") {
+            let all: Vec<_> =
+                [first].into_iter().chain(paths).filter(|it| !it.is_empty()).collect();
+            command.env("LD_LIBRARY_PATH", all.join(OsStr::new(":")));
+        }
+        if let Some(folder) = set("MIC_PROXY_FS_ROOT") {
+            command.current_dir(folder);
+        }
+        if !self.has_output {
+            command.stdout(Stdio::null()).stderr(Stdio::null());
+        }
+    }
+}
