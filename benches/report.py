@@ -128,6 +128,16 @@ class Report:
         binary = build_kernels(Path(self.davit["LD_LIBRARY_PATH"]))
         yield [duration(ns) for ns in medians([binary, "launch"], self.davit, self.rounds)]
 
+    def isolated(self) -> Table:
+        yield ["Operation", "`cpu`", "`isolated`", "Speed on `isolated`"]
+        command = [build("round_trip")]
+        settings = [{**self.davit, "DAVIT_DEVICES": kind} for kind in ["cpu", "isolated"]]
+        rounds = [[numbers(command, env) for env in settings] for _ in range(self.rounds)]
+        for column, name in enumerate(["An empty kernel", "64 MiB in and out"]):
+            pairs = [(cpu[column], isolated[column]) for cpu, isolated in rounds]
+            times = (duration(statistics.median(side)) for side in zip(*pairs))
+            yield [name, *times, f"{statistics.median(a / b for a, b in pairs):.0%}"]
+
     def memory(self) -> Table:
         yield ["Peak resident memory of `yardstick`", "LLVM", "Davit", "Target"]
         binary = build("yardstick")

@@ -1,7 +1,7 @@
 //! What Intel's offload API wants of an image: its tables of names, and whether it is a program.
 
 use object::elf::{self, FileHeader64};
-use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol};
 
 /// A section of names and addresses: of the functions that can be offloaded.
@@ -46,7 +46,7 @@ pub fn is_executable(image: &[u8]) -> bool {
     })
 }
 
-/// The bytes of the x86-64 program or library that `bytes` start with, or why there is none.
+/// The length of the x86-64 program or library in `bytes`, or why there is none.
 pub fn length_of(bytes: &[u8]) -> Result<usize, String> {
     let header = FileHeader64::<Le>::parse(bytes).map_err(|_| "it is not an ELF file")?;
     if header.e_machine(Le) != elf::EM_X86_64
@@ -55,11 +55,14 @@ pub fn length_of(bytes: &[u8]) -> Result<usize, String> {
         return Err("it is not an x86-64 executable or shared object".into());
     }
     let sections = header.section_headers(Le, bytes).map_err(|_| "its size leaves out its end")?;
-    let end = header.e_shoff(Le) as usize + size_of_val(sections);
     let segments = header.program_headers(Le, bytes).map_err(|error| error.to_string())?;
-    let end = segments
-        .iter()
-        .map(|it| it.p_offset(Le).saturating_add(it.p_filesz(Le)) as usize)
-        .fold(end, usize::max);
-    if sections.is_empty() || end > bytes.len() { Err("it is not whole".into()) } else { Ok(end) }
+    let parts = sections.iter().filter_map(|it| it.file_range(Le));
+    let parts = parts.chain(segments.iter().map(|it| it.file_range(Le)));
+    let table = header.e_shoff(Le).saturating_add(size_of_val(sections) as u64);
+    match parts.map(|(begin, len)| begin.saturating_add(len)).fold(table, u64::max) as usize {
+        end if sections.is_empty() || end > bytes.len() => Err("it is not whole".into()),
+        // That allows for padding.
+        end if bytes.len() - end > 4096 => Err(format!("it has {end} bytes, not {}", bytes.len())),
+        end => Ok(end),
+    }
 }

@@ -135,18 +135,18 @@ typedef struct VarDescExtendedType {
 } VarDescExtendedType;
 
 // A descriptor that allocates before, and frees after.
-static __inline__ VarDesc offload_describe(int type, int direction, const void *ptr, int64_t size,
+static __inline__ VarDesc offload_describe(int type, int direction, void *ptr, int64_t size,
                                            int64_t count) {
   VarDesc it;
   memset(&it, 0, sizeof it);
   it.type.bits = (uint8_t)(type << 4 | type), it.direction.bits = (uint8_t)direction;
   it.alloc_if = it.free_if = 1;
-  it.size = size, it.count = count, it.ptr = (void *)ptr;
+  it.size = size, it.count = count, it.ptr = ptr;
   return it;
 }
-#define OFFLOAD_SCALAR(direction, x) offload_describe(c_data, direction, &(x), sizeof(x), 1)
+#define OFFLOAD_SCALAR(direction, x) offload_describe(c_data, direction, (void *)&(x), sizeof(x), 1)
 #define OFFLOAD_POINTER(direction, p, count)                                                       \
-  offload_describe(c_data_ptr, direction, &(p), sizeof *(p), count)
+  offload_describe(c_data_ptr, direction, (void *)&(p), sizeof *(p), count)
 
 typedef struct OffloadDescriptor *OFFLOAD;
 

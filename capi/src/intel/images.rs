@@ -164,7 +164,6 @@ unsafe extern "C" fn __offload_register_image(key: usize) -> bool {
     or_report("__offload_register_image", false, || {
         // SAFETY: the caller's contract.
         let (name, bytes) = unsafe { read(key)? };
-        // A size that is too great ends in whatever follows the image.
         let len = davit_backends::cpu::length_of(bytes)
             .map_err(|why| Cause::BadImage(format!("{name}: {why}")))?;
         let image = Image { key, name, bytes: bytes[..len].into(), tables: Tables::near(key) };
