@@ -47,8 +47,12 @@ fn passes(#[values("variables", "calls")] name: &str, #[values("cc", "clang-22")
 
 #[rstest]
 fn an_executable_is_the_device_s_process(#[values("-pie", "-no-pie")] kind: &str) {
-    let image =
-        build("cc", "intel/device.c", &format!("intel{kind}"), &["-fopenmp", "-DEXECUTABLE", kind]);
+    let image = build(
+        "cc",
+        "intel/device.c",
+        &format!("intel{kind}"),
+        &["-fopenmp", "-DEXECUTABLE", "-rdynamic", kind],
+    );
     let run = |program: &PathBuf, devices| {
         Outcome::of(command(program).arg(&image).arg("executable").env("DAVIT_DEVICES", devices))
     };
