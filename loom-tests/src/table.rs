@@ -211,6 +211,18 @@ fn a_finger_does_not_lead_to_a_node_that_has_been_replaced_or_reused() {
 }
 
 #[test]
+fn a_finger_does_not_show_what_a_replaced_node_held() {
+    explore(2, || {
+        let (mut us, reader) = (Thread::default(), Thread::default());
+        let table = us.table_of(3);
+        assert_eq!(reader.get(&table, 11), Some(record(10, 12)));
+        // The split replaces the node, whose leaf the finger still leads to.
+        assert!(us.insert(&table, record(40, 42)) && us.remove(&table, record(10, 12)));
+        assert_eq!(reader.get(&table, 11), None);
+    });
+}
+
+#[test]
 fn a_write_is_not_fooled_by_a_leaf_that_comes_back() {
     explore(2, || {
         let mut us = Thread::default();

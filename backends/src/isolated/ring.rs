@@ -10,6 +10,7 @@ use std::cell::UnsafeCell;
 use std::io::{self, Read, Write};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::{Duration, Instant};
 
 use davit_engine::backend::linger;
 use rustix::thread::{Timespec, futex};
@@ -71,6 +72,18 @@ pub struct End<Watch> {
     pub polls: bool,
 }
 
+/// Polls for as long as a round trip takes between two cores. [`linger`] gives up at once on a core
+/// that has lately been crowded, and each side would then sleep through every one.
+fn spin(ready: impl Fn() -> bool) -> bool {
+    let start = Instant::now();
+    while start.elapsed() < Duration::from_micros(4) {
+        if (0..16).inspect(|_| std::hint::spin_loop()).any(|_| ready()) {
+            return true;
+        }
+    }
+    false
+}
+
 impl Position {
     fn publish(&self, count: u32) {
         self.count.store(count, SeqCst);
@@ -81,8 +94,8 @@ impl Position {
 
     /// Waits until it is no longer `old`.
     fn after(&self, old: u32, polls: bool, watch: Option<&impl Fn() -> bool>) -> io::Result<u32> {
-        if self.count.load(Relaxed) == old && !(polls && linger(|| self.count.load(Relaxed) != old))
-        {
+        let has_moved = || self.count.load(Relaxed) != old;
+        if !(has_moved() || polls && (spin(has_moved) || linger(has_moved))) {
             self.has_sleeper.store(1, SeqCst);
             while self.count.load(SeqCst) == old {
                 if watch.is_some_and(|is_there| !is_there()) {
