@@ -1,8 +1,8 @@
 //! The `isolated` device: a `cpu` device in a child process, which sees nothing of the host's but
 //! the memory that is meant for it.
 //!
-//! The host moves data itself, through a window on the device's memory ([`space`]). Only loading
-//! and launching take a request ([`wire`]) through shared memory ([`ring`]) to the [`child`].
+//! The host moves data itself, through a window on the device's memory (`space`). Only loading
+//! and launching take a request (`wire`) through shared memory (`ring`) to the [`child`].
 
 pub mod child;
 mod environment;

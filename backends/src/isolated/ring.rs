@@ -18,7 +18,7 @@ use rustix::thread::{Timespec, futex};
 const CAPACITY: u32 = 64 << 10;
 /// The most requests that a device works on at once.
 pub const LANES: usize = 1024;
-/// How soon a host that sleeps notices that its child has died.
+/// How soon a side that sleeps, and watches, notices that the other has died.
 const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
 
 /// All that a host and a child share, but for data. Any bytes make one.
@@ -67,7 +67,7 @@ pub struct End<Watch> {
     their_read: u32,
     their_written: u32,
     /// Says whether the other side is still there. Without one, it is taken to be.
-    watch: Option<Watch>,
+    pub watch: Option<Watch>,
     /// Whether it polls for a moment before it sleeps.
     pub polls: bool,
 }

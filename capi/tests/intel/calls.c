@@ -1,6 +1,8 @@
 // Devices, signals, streams, shared memory, OpenMP's routines and the debugger's symbols.
 #include "host.h"
 #include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
 
 static volatile long *cells;
 
@@ -161,14 +163,33 @@ static void impossible_images(char *image) {
   CHECK(!__offload_register_image(copy) && !__offload_register_image(NULL));
 }
 
+// One breakpoint, as a debugger sets it.
+static unsigned char *patched, saved;
+
+static void hit(int signal, siginfo_t *info, void *context) {
+  *patched = saved, patched = NULL;
+  ((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP]--;
+}
+
+static void break_in(void (*function)(void)) {
+  struct sigaction action = {.sa_sigaction = hit, .sa_flags = SA_SIGINFO};
+  patched = (unsigned char *)function, saved = *patched;
+  CHECK(!sigaction(SIGTRAP, &action, NULL));
+  CHECK(!mprotect(patched - (size_t)patched % 4096, 4096, PROT_READ | PROT_WRITE | PROT_EXEC));
+  *patched = 0xcc;
+}
+
 int main(int argc, char **argv) {
   char *image = image_of(argv[1]);
   CHECK(__dbg_api_major_version == 1 && __dbg_api_minor_version == 0 && __dbg_target_id == -1);
   __dbg_is_attached = 1;
+  break_in(__dbg_target_so_loaded);
   CHECK(__offload_register_image(image) && __offload_register_image(image));
   CHECK(!__offload_target_image_is_executable(image));
   CHECK(look(1).process == __dbg_target_so_pid && __dbg_target_id == 1 &&
         !strcmp(__dbg_target_exe_name, "tests"));
+  CHECK(!patched);
+  break_in(__dbg_target_so_unloaded);
 
   cells = _Offload_shared_aligned_malloc(16, 1 << 16);
   CHECK(cells && (size_t)cells % (1 << 16) == 0);
@@ -179,6 +200,8 @@ int main(int argc, char **argv) {
   CHECK(append(1, 2, NULL, NULL) && cells[1] == 42);
   _Offload_shared_free((void *)cells), _Offload_shared_free(NULL);
   settings(), locks(), impossible_images(image);
+  CHECK(patched);
   __offload_unregister_image(image);
+  CHECK(!patched);
   REFUSED("no entry named", "look", S(IN, argc));
 }

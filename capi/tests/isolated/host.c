@@ -5,6 +5,8 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -91,6 +93,17 @@ static void apart(void) {
           MAP_FAILED);
   }
   CHECK(count > 10);
+
+  // The channel has no name, and is its owner's alone.
+  int found = 0;
+  for (int file = 0; file < 64; file++) {
+    char path[32], name[64] = "";
+    struct stat facts;
+    sprintf(path, "/proc/self/fd/%d", file);
+    if (readlink(path, name, sizeof name - 1) < 0 || !strstr(name, "davit-devices")) continue;
+    CHECK(!fstat(file, &facts) && !facts.st_nlink && !(facts.st_mode & 077) && ++found);
+  }
+  CHECK(found == 1);
 }
 
 // Runs `body` as a host of its own.
@@ -107,6 +120,8 @@ static void report_and_hang(int pipe) {
   pause();
 }
 
+static void hang(int unused) { pause(); }
+
 static void orphan(void) {
   int ends[2];
   CHECK(!pipe(ends));
@@ -114,6 +129,19 @@ static void orphan(void) {
   CHECK(read(ends[0], &child, sizeof child) > 0);
   struct pollfd watch = {syscall(SYS_pidfd_open, child, 0), POLLIN};
   CHECK(poll(&watch, 1, 0) == 0 && !kill(host, SIGKILL) && poll(&watch, 1, 60000) == 1);
+}
+
+// Hosts are killed at any point in starting their devices, whose processes then fall to us.
+static void orphans(void) {
+  CHECK(!prctl(PR_SET_CHILD_SUBREAPER, 1));
+  for (int round = 0; round < 300; round++) {
+    pid_t host = in_new_host(hang, 0);
+    usleep(round * 10);
+    CHECK(!kill(host, SIGKILL));
+  }
+  for (alarm(60); wait(NULL) > 0;) {
+  }
+  CHECK(errno == ECHILD);
 }
 
 // Loads, copies and launches until that fails.
@@ -155,7 +183,7 @@ static void repeat(void (*body)(int), int count) {
 
 int main(int argc, char **argv) {
   const char *name = (arguments = argv)[2];
-  if (!strcmp(name, "orphan")) return orphan(), 0;
+  if (!strcmp(name, "orphan")) return orphan(), orphans(), 0;
   if (!strcmp(name, "kills")) return repeat(kill_at_random, 1000), 0;
   if (!strcmp(name, "scribbles")) return repeat(scribble, 12), 0;
   load_probes(argv);

@@ -27,7 +27,7 @@ use crate::cpu::{self, Cpu};
 use crate::host::at;
 use crate::lock;
 
-type Lane = End<fn() -> bool>;
+type Lane = End<Box<dyn Fn() -> bool + Send>>;
 
 static NUMBERS: OnceLock<[usize; 2]> = OnceLock::new();
 
@@ -175,8 +175,11 @@ fn run() -> io::Result<()> {
     };
     // SAFETY: it is mapped for good, and any bytes make one.
     let control: &Control = unsafe { &*at(map(Extent { begin, len })?) };
-    let mut lane = End::new(&control.lanes[0][0], &control.lanes[0][1], None);
-    let setup = Setup::deserialize_reader(&mut lane)?;
+    let [requests, replies] = &control.lanes[0];
+    // Later this thread does the watching.
+    let mut lane = Lane::new(requests, replies, Some(Box::new(move || getppid() == host)));
+    let Ok(setup) = Setup::deserialize_reader(&mut lane) else { return Ok(()) };
+    lane.watch = None;
     setup.shared.into_iter().try_for_each(|extent| map(extent).map(drop))?;
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
     fence::keep_to(setup.private)?;
