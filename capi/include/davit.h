@@ -355,8 +355,9 @@ davit_status davit_device_initialize(int32_t device);
 // Any thread outside the device's queues; blocks.
 davit_status davit_device_shutdown(int32_t device);
 
-// Waits for the work that is in any of the device's queues. A failure in that work is reported,
-// and also stays with its queue. Any thread outside the device's queues; blocks.
+// Waits for the work that is in any of the device's queues. Reports a failure in the work submitted
+// since the last call, unless its queue has been synchronized; it also stays with that queue.
+// Any thread outside the device's queues; blocks.
 davit_status davit_device_synchronize(int32_t device);
 
 // Describes a device. Any thread; does not block.

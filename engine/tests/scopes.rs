@@ -83,3 +83,25 @@ fn panics_leave_no_work_running_and_no_waiter_asleep() {
     queue.call(|_| panic!("as the test intends"));
     assert!(matches!(queue.synchronize().unwrap_err().cause(), Cause::Aborted(_)));
 }
+
+#[test]
+fn a_device_reports_a_failure_once_even_if_its_queue_has_gone_idle() {
+    let runtime = two_devices();
+    let device = &runtime.devices()[0];
+    let fail = |queue: &Queue| {
+        queue.call(|_| Err(Error::invalid("as the test intends")));
+        // It returns once the workers have nothing left to do.
+        device.backend().workers().stop();
+    };
+    let queue = Queue::new(device);
+    fail(&queue);
+    assert!(runtime.devices()[1].synchronize().is_ok());
+    assert!(device.synchronize().is_err() && device.synchronize().is_ok());
+    assert!(queue.synchronize().is_err());
+
+    fail(&queue);
+    assert!(queue.synchronize().is_err() && device.synchronize().is_ok());
+
+    fail(&Queue::new(device));
+    assert!(device.synchronize().is_err() && device.synchronize().is_ok());
+}

@@ -73,8 +73,9 @@ pub extern "C" fn davit_device_shutdown(device: i32) -> davit_status {
     status(|| convert::device(device)?.shut_down())
 }
 
-/// Waits for the work that is in any of the device's queues. A failure in that work is reported,
-/// and also stays with its queue. Any thread outside the device's queues; blocks.
+/// Waits for the work that is in any of the device's queues. Reports a failure in the work submitted
+/// since the last call, unless its queue has been synchronized; it also stays with that queue.
+/// Any thread outside the device's queues; blocks.
 #[unsafe(no_mangle)]
 pub extern "C" fn davit_device_synchronize(device: i32) -> davit_status {
     status(|| convert::device(device)?.synchronize())

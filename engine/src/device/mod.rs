@@ -24,7 +24,7 @@ use crate::mapping::Mappings;
 use crate::pool::Pool;
 use crate::program::loaded::Loaded;
 use crate::program::{Registry, Symbol};
-use crate::queue::{Busy, SharedStreams};
+use crate::queue::{Busy, Failed, SharedStreams};
 use crate::roster::{Roster, Seats};
 use crate::runtime::Config;
 use statistics::Tally;
@@ -65,6 +65,7 @@ pub struct Device {
     posts: Roster<Post>,
     pub(crate) contended: Contended,
     pub(crate) busy: Arc<Busy>,
+    pub(crate) failed: Failed,
     pub(crate) shared_streams: SharedStreams,
     pub(crate) mappings: Mappings,
     pub(crate) loaded: Loaded,
@@ -90,6 +91,7 @@ impl Device {
             config,
             pins,
             fault: Default::default(),
+            failed: Default::default(),
             shared_streams: Default::default(),
             posts,
             contended,

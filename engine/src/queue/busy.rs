@@ -1,7 +1,7 @@
-//! The queues that have work, on all of a runtime's devices.
+//! The queues that have work, on all of a runtime's devices, and those whose work has failed.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Weak};
 
 use slab::Slab;
 
@@ -48,9 +48,32 @@ impl Busy {
     }
 }
 
+/// A device's queues that went idle after a failure which no synchronize has reported.
+#[derive(Default)]
+pub(crate) struct Failed(Mutex<Vec<(Weak<Shared>, Error)>>);
+
+impl Failed {
+    #[cold]
+    pub(super) fn add(&self, queue: &Arc<Shared>, error: &Error) {
+        let (mut all, mut dropped) = (lock(&self.0), 0);
+        // Nobody can take the failure of a queue that is gone, so the first stands for them all.
+        all.retain(|(other, _)| {
+            dropped += usize::from(other.strong_count() == 0);
+            other.as_ptr() != Arc::as_ptr(queue) && (dropped == 1 || other.strong_count() > 0)
+        });
+        all.push((Arc::downgrade(queue), error.clone()));
+    }
+
+    #[cold]
+    pub(super) fn remove(&self, queue: &Shared) {
+        lock(&self.0).retain(|(other, _)| !std::ptr::eq(other.as_ptr(), queue));
+    }
+}
+
 impl Device {
-    /// Waits for the work that is in any of its queues. Returns the first failure in that work,
-    /// which also stays with its queue.
+    /// Waits for the work that is in any of its queues. Returns the first failure in the work
+    /// submitted since the last call, unless its queue has been synchronized. It also stays with
+    /// that queue.
     pub fn synchronize(&self) -> Result<()> {
         let mut events = Vec::new();
         for queue in self
@@ -64,7 +87,7 @@ impl Device {
                 return Err(Error::invalid("a device's own work cannot wait for that device"));
             }
             let event = Event::default();
-            queue.record(&event);
+            queue.record_and(&event, |inbox| inbox.is_untold = false);
             events.push((queue, event));
         }
         let wait = |(queue, event): &(Queue, Event)| {
@@ -73,6 +96,8 @@ impl Device {
             let _ = queue.query();
             result
         };
-        events.iter().map(wait).collect::<Vec<_>>().into_iter().collect()
+        let waited: Vec<_> = events.iter().map(wait).collect();
+        let earlier = std::mem::take(&mut *lock(&self.failed.0));
+        earlier.into_iter().map(|(_, error)| Err(error)).chain(waited).collect()
     }
 }

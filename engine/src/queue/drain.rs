@@ -71,7 +71,7 @@ impl Shared {
         let mut inbox = self.settle(drain);
         let outcome = drain.error.clone().map_or_else(|| Ok(stamp.unwrap_or_else(Stamp::now)), Err);
         if takes_error {
-            (inbox.error, drain.error) = (None, None);
+            (_, drain.error) = (self.take_error(&mut inbox), None);
         }
         let parked = marker.reach(outcome);
         drop(inbox);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::marker::{Marker, Markers, Stamp};
-use super::{Queue, Step};
+use super::{Inbox, Queue, Step};
 use crate::error::{Cause, Error, Result};
 use crate::sync::{Mutex, lock};
 
@@ -76,12 +76,18 @@ impl Event {
 impl Queue {
     /// Makes `event` stand for everything submitted so far.
     pub fn record(&self, event: &Event) {
+        self.record_and(event, |_| ());
+    }
+
+    /// Also lets `note` change the inbox, at the same instant.
+    pub(super) fn record_and(&self, event: &Event, note: impl FnOnce(&mut Inbox)) {
         // The event stays locked until the marker is in the queue. Otherwise another thread
         // could make this queue wait for it, ahead of it.
         let mut markers = lock(&event.markers);
         let is_due = self.0.append(|inbox| {
             inbox.streak = 0;
             inbox.push(Step::Record(markers.fresh()));
+            note(inbox);
         });
         drop(markers);
         self.0.start_if(is_due);

@@ -7,11 +7,12 @@
 //! 3. A queue that comes to an unreached [`marker`] parks on it and frees its worker. It stays
 //!    active, and whoever reaches the marker starts it again.
 //! 4. After a failure, commands are skipped. Events and callbacks get the error instead. A
-//!    synchronize takes the error, and the commands behind it run.
+//!    synchronize takes the error, and the commands behind it run. Until then the device knows of
+//!    it too, whether the queue is still [`busy`] or not.
 //! 5. On a device with streams of its own, most steps are only passed on to one ([`flow`]).
 //!
 //! Lock order: the list of a [`legacy`] queue, an event, a queue's drain, its inbox, then a marker
-//! or the list of busy queues.
+//! or the lists of busy and failed queues.
 
 mod busy;
 mod drain;
@@ -25,7 +26,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use busy::Busy;
+pub(crate) use busy::{Busy, Failed};
 pub use event::{Event, Hold};
 pub(crate) use flow::SharedStreams;
 pub use legacy::Legacy;
@@ -93,6 +94,8 @@ struct Inbox {
     /// Times that the worker has emptied it since the last record or synchronize.
     streak: u32,
     error: Option<Error>,
+    /// It has had work whose fate its device has not been told.
+    is_untold: bool,
     reports: Markers,
     spare: drain::Spare,
 }
@@ -100,6 +103,7 @@ struct Inbox {
 impl Inbox {
     #[inline]
     fn push(&mut self, step: Step) {
+        self.is_untold |= !matches!(step, Step::Record(_) | Step::Report(_) | Step::Keep(_));
         self.steps.push_back(step);
         self.unfinished += 1;
     }
@@ -131,9 +135,25 @@ impl Shared {
     fn update_busy(self: &Arc<Self>, inbox: &mut Inbox) {
         if inbox.is_active || self.flow.get().is_some_and(|flow| !flow.has_landed()) {
             inbox.key.get_or_insert_with(|| self.device.busy.join(self));
-        } else if let Some(key) = inbox.key.take() {
+            return;
+        }
+        // First, so that a synchronize of the device finds it in one list or the other.
+        if let Some(error) = &inbox.error
+            && std::mem::take(&mut inbox.is_untold)
+        {
+            self.device.failed.add(self, error);
+        }
+        if let Some(key) = inbox.key.take() {
             self.device.busy.leave(key);
         }
+    }
+
+    /// Rule 4.
+    fn take_error(&self, inbox: &mut Inbox) -> Result<()> {
+        inbox.error.take().map_or(Ok(()), |error| {
+            self.device.failed.remove(self);
+            Err(error)
+        })
     }
 
     /// Takes in what the stream of an idle queue has reported.
@@ -265,7 +285,7 @@ impl Queue {
                 drop(inbox);
                 inbox = self.0.hear(self.0.land());
             }
-            return inbox.error.take().map_or(Ok(()), Err);
+            return self.0.take_error(&mut inbox);
         }
         if self.is_draining(&inbox) {
             return Err(Error::invalid("a queue's own work cannot wait for that queue"));
