@@ -35,6 +35,7 @@ test: test-rust test-loom test-fuzz
 
 test-rust: stage
 	@scripts/setup cuda
+	@scripts/setup debugger
 	DAVIT_PREFIX="$(STAGE)" cargo test --locked --profile checked --workspace
 
 test-loom:

@@ -179,6 +179,7 @@ impl DeviceList {
                             stack: None,
                             cores: if cores.is_empty() { group } else { &own }.cores()?,
                             libomptarget: settings.libomptarget,
+                            images: settings.images.clone(),
                             why_no_gpu: why_no_gpu.clone(),
                         };
                         backends.push(match group.kind {

@@ -32,6 +32,7 @@ pub mod cuda;
 mod devices;
 mod host;
 pub mod isolated;
+mod lines;
 mod names;
 mod offload_devices;
 mod settings;
@@ -40,14 +41,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use devices::DeviceList;
 pub use host::flush_without_locks;
-pub use names::demangle;
+pub use lines::{Line, Lines};
+pub use names::{demangle, kernel_name, printable};
 pub use offload_devices::OffloadDevices;
-pub use settings::{SettingError, Settings};
+pub use settings::{SettingError, Settings, parse_switch};
 
 /// The most devices that a process can have.
 pub const MAX_DEVICES: usize = 64;
 
 /// Locks `mutex`. No critical section here can panic halfway through a change.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -14,6 +14,19 @@ fn region(symbol: &str) -> Option<(&str, u32)> {
     Some((function, line.split('_').next()?.parse().ok()?))
 }
 
+/// Such as `scale(float*)`, or `main:12` for the target region at that line of that function.
+pub fn kernel_name(symbol: &str) -> String {
+    region(symbol)
+        .map_or_else(|| demangle(symbol), |(name, line)| format!("{}:{line}", demangle(name)))
+}
+
+/// Keeps a name from passing for more of the message, or for a command to the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
+        .collect()
+}
+
 /// Such as `the kernel 'scale(float*)'`, or `the target region at line 12 in main (SYMBOL)`.
 pub(crate) fn title(symbol: &str) -> String {
     match region(symbol) {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use davit_engine::{Config, Registry, Runtime};
 
 use crate::DeviceList;
+use crate::cpu::Keeping;
 use crate::cuda::{self, Staging};
 
 /// A setting that cannot be used.
@@ -21,7 +22,8 @@ pub struct SettingError {
     pub problem: String,
 }
 
-pub(crate) fn parse_switch(text: &str) -> Result<bool, String> {
+/// Reads a setting that is on or off.
+pub fn parse_switch(text: &str) -> Result<bool, String> {
     match text.to_ascii_lowercase().as_str() {
         "1" | "on" | "true" | "yes" => Ok(true),
         "0" | "off" | "false" | "no" => Ok(false),
@@ -62,6 +64,8 @@ pub struct Settings {
     pub config: Config,
     /// Those of GPUs.
     pub cuda: cuda::Options,
+    /// `DAVIT_KEEP_IMAGES`.
+    pub images: Keeping,
     /// The soname of a loaded library that stands in for libomptarget in images that need it.
     pub libomptarget: Option<&'static CStr>,
     /// The installed tree, whose program `isolated` devices start.
@@ -73,6 +77,11 @@ impl Settings {
     pub fn from_env() -> Result<Self, SettingError> {
         let mut settings = Self::default();
         Self::read("DAVIT_DEVICES", &mut settings.devices, str::parse)?;
+        // `perf record` sets the second for its child, and reads the images when that has ended.
+        let folder = |name| std::env::var_os(name).filter(|_| !text_of(name).trim().is_empty());
+        let perf_s = || Some(PathBuf::from(folder("PERF_BUILDID_DIR")?).join("davit"));
+        let folder = folder("DAVIT_KEEP_IMAGES").map(PathBuf::from).or_else(perf_s);
+        settings.images = folder.map_or(Keeping::Briefly, Keeping::In);
         let Self { config, cuda, .. } = &mut settings;
         Self::read("DAVIT_POOL_LIMIT", &mut config.pool_limit, |text| {
             config.pool_grows = false;
@@ -80,6 +89,7 @@ impl Settings {
         })?;
         Self::read("DAVIT_ZERO_COPY", &mut config.zero_copy, parse_switch)?;
         Self::read("DAVIT_CUDA_STAGING", &mut cuda.staging, parse_staging)?;
+        Self::read("LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS", &mut cuda.pins_mapped, parse_switch)?;
         Self::read("DAVIT_CUDA_PIN_MAPPED", &mut cuda.pins_mapped, parse_switch)?;
         Self::read("OMP_NUM_TEAMS", &mut cuda.teams, parse_count)?;
         Self::read("OMP_TEAMS_THREAD_LIMIT", &mut cuda.thread_limit, parse_count)?;

@@ -13,6 +13,7 @@ macro_rules! versioned {
     )*};
 }
 
+mod diagnostics;
 mod intel;
 mod kernel;
 pub mod native;

@@ -2,14 +2,16 @@
 
 use std::ffi::{CStr, OsStr, c_void};
 use std::fmt::Display;
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use davit_backends::Settings;
+pub use davit_backends::{lock, printable};
 use davit_engine::{Error, Program, Registry, Result, Runtime};
+pub use davit_tools::say;
+use davit_tools::{Ending, Options};
 
 /// Programs register before `main`, when no driver may be called. They wait here for the runtime,
 /// whose devices depend on them.
@@ -29,14 +31,22 @@ pub fn runtime() -> Result<&'static Runtime> {
 
 #[cold]
 fn start() -> Result<&'static Runtime> {
-    // Made outside the cell, because loading a driver takes the system loader's lock.
-    let runtime = Settings::from_env().and_then(|mut settings| {
+    // Made outside the lock, because loading a driver takes the system loader's.
+    let made = Settings::from_env().and_then(|mut settings| {
+        let tools = Options::from_env()?;
+        tools.shape(&mut settings, crate::openmp::spell_label);
         settings.config.describe = crate::openmp::describe_label;
         settings.libomptarget = Some(c"libdavit.so");
         settings.prefix = PREFIX.clone();
-        settings.runtime_for(Arc::clone(&REGISTRY))
+        Ok((settings.runtime_for(Arc::clone(&REGISTRY))?, tools))
     });
-    let runtime = runtime.map_err(|error| Error::invalid(error.to_string()))?;
+    let (runtime, tools) = made.map_err(|error| Error::invalid(error.to_string()))?;
+    static STARTING: Mutex<()> = Mutex::new(());
+    let _starting = lock(&STARTING);
+    if RUNTIME.get().is_none() {
+        tools.start(&runtime)?;
+        davit_tools::unheeded_variables().iter().for_each(|it| say(format_args!("warning: {it}")));
+    }
     Ok(RUNTIME.get_or_init(|| runtime))
 }
 
@@ -48,11 +58,6 @@ pub unsafe fn unregister(program: &Arc<Program>) {
     REGISTRY.remove(program);
     // SAFETY: the caller's contract. A runtime that starts later will not find it.
     RUNTIME.get().inspect(|runtime| unsafe { runtime.unload(program) });
-}
-
-/// Locks `mutex`. No critical section here can panic halfway through a change.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The panic boundary.
@@ -71,13 +76,6 @@ pub fn or_report<T>(routine: &str, failure: T, body: impl FnOnce() -> Result<T>)
     })
 }
 
-/// Prints one line to stderr, in one write so that threads do not interleave.
-#[cold]
-pub fn say(message: impl Display) {
-    // There is nowhere to report that stderr is closed.
-    let _ = std::io::stderr().write_all(format!("davit: {message}\n").as_bytes());
-}
-
 /// Prints an error and ends the process with status 1.
 ///
 /// The program's buffered output is written first. Its exit handlers do not run: they could
@@ -85,18 +83,12 @@ pub fn say(message: impl Display) {
 #[cold]
 pub fn die(message: impl Display) -> ! {
     say(format_args!("error: {message}"));
+    davit_tools::finish(Ending::Abrupt);
     // SAFETY: the process ends here.
     unsafe {
         davit_backends::flush_without_locks();
         libc::_exit(1)
     }
-}
-
-/// Keeps a name from passing for more of the message, or for a command to the terminal.
-pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
-        .collect()
 }
 
 fn path_of_object_at(addr: *const c_void) -> Option<PathBuf> {

@@ -20,6 +20,8 @@ enum Cli {
     Run {
         #[command(flatten)]
         choice: Choice,
+        #[command(flatten)]
+        tools: run::Tools,
         /// The program and its arguments
         #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
@@ -96,8 +98,8 @@ fn list_devices(settings: &Settings) -> anyhow::Result<()> {
 
 fn main() -> ExitCode {
     let result = match Cli::parse() {
-        Cli::Run { choice, command } => {
-            choice.apply().and_then(|_| Err(exec(&mut run::command(&command)?)))
+        Cli::Run { choice, tools, command } => {
+            choice.apply().and_then(|_| Err(exec(&mut run::command(&command, &tools)?)))
         }
         Cli::Cc { args } => {
             cc::build(&args).and_then(|rest| rest.map_or(Ok(()), |mut rest| Err(exec(&mut rest))))

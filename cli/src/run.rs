@@ -2,11 +2,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use davit_tools::Options;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSymbol, ReadCache};
 use rustix::fs::Mode;
@@ -14,11 +16,49 @@ use rustix::process::{getgid, getuid};
 
 use crate::tree::Tree;
 
-pub fn command(words: &[OsString]) -> Result<Command> {
+/// The options that turn tools on.
+#[derive(clap::Args)]
+pub struct Tools {
+    /// Find mistakes in the program's mappings, and fail if there is one [variable: DAVIT_CHECK]
+    #[arg(long)]
+    check: bool,
+    /// Print where the time goes, and which copies are wasted [variable: DAVIT_PROFILE]
+    #[arg(long)]
+    profile: bool,
+    /// Write a timeline as Chrome trace JSON; %p stands for the process and %r for its MPI rank
+    /// [variable: DAVIT_TRACE]
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+}
+
+impl Tools {
+    /// Sets the variables that stand for the options, and checks them.
+    fn apply(&self) -> Result<Options> {
+        // SAFETY: this program has one thread.
+        let set = |name, value: &OsStr| unsafe { std::env::set_var(name, value) };
+        self.check.then(|| set("DAVIT_CHECK", "1".as_ref()));
+        self.profile.then(|| set("DAVIT_PROFILE", "1".as_ref()));
+        if let Some(path) = &self.trace {
+            // The program may change its directory before it first offloads.
+            let here = std::env::current_dir()?.into_os_string().into_encoded_bytes();
+            let here = here.split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..]);
+            set("DAVIT_TRACE", Path::new(OsStr::from_bytes(&here)).join(path).as_ref());
+        }
+        Ok(Options::from_env()?)
+    }
+}
+
+pub fn command(words: &[OsString], tools: &Tools) -> Result<Command> {
+    let options = tools.apply()?;
     let tree = Tree::find()?;
     // If there is no such program, starting it will say so.
     if let Ok(program) = which::which(&words[0]) {
         check_replaceable(&program)?;
+        // The program will have our process's id. One that never offloads leaves this trace.
+        if let Some(path) = options.trace_path() {
+            davit_tools::write_empty_trace(&path)
+                .with_context(|| format!("cannot write {path:?}"))?;
+        }
     }
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);

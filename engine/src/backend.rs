@@ -238,6 +238,14 @@ pub unsafe trait Backend: Any + Send + Sync {
         None
     }
 
+    /// A kernel's name in its image.
+    ///
+    /// # Safety
+    /// As for [`Self::signature`].
+    unsafe fn symbol(&self, _kernel: KernelId) -> &str {
+        ""
+    }
+
     /// Makes any change for all later kernels, and says how the settings stand.
     fn team_settings(&self, _change: Option<TeamSetting>) -> Result<TeamSettings> {
         Err(Cause::Unsupported("this device's teams have no settings".into()).into())

@@ -144,6 +144,35 @@ pub enum Command {
     },
 }
 
+impl Command {
+    /// A launch's arguments, among the `values` of its batch.
+    pub fn args<'a>(&self, values: &'a [Value]) -> &'a [Value] {
+        if let Self::Launch { args, .. } = self { &values[args.clone()] } else { &[] }
+    }
+
+    /// A copy's first run, and the axes along which that repeats.
+    pub fn runs(&self) -> Option<(Transfer, &[Axis])> {
+        match self {
+            Self::Copy(whole) => Some((*whole, &[])),
+            Self::CopyStrided(first, axes) => Some((*first, axes)),
+            _ => None,
+        }
+    }
+
+    /// The bytes that it writes, if it is not a launch.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        match *self {
+            Self::Copy(Transfer { len, .. }) | Self::Fill { len, .. } => len,
+            Self::CopyStrided(run, [outer, inner]) => {
+                run.len.wrapping_mul(outer.count).wrapping_mul(inner.count)
+            }
+            Self::Attach { .. } => size_of::<usize>(),
+            Self::Launch { .. } => 0,
+        }
+    }
+}
+
 /// Commands that a back end runs in order.
 #[derive(Debug, Default)]
 pub struct Batch {

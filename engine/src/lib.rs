@@ -27,9 +27,10 @@ pub mod reclaim;
 mod roster;
 mod runtime;
 mod safe;
-mod strided;
+pub mod strided;
 mod sync;
 pub mod table;
+pub mod tool;
 mod trylock;
 mod workers;
 

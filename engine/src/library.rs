@@ -8,6 +8,7 @@ use crate::backend::{Export, Module};
 use crate::command::KernelId;
 use crate::device::Device;
 use crate::error::{Cause, Error, Result};
+use crate::tool::Change;
 
 /// A loaded image, with its own copy of its globals. It is unloaded when it and its [`Kernel`]s
 /// have been dropped, and the work that was then in queues is done.
@@ -41,7 +42,9 @@ impl Library {
         // SAFETY: the caller's contract.
         let module = unsafe { device.backend.load(image.to_vec(), device.surroundings(&[])) }
             .map_err(on_device)?;
-        Ok(Self(Arc::new(Loaded { device: Arc::clone(device), module: Some(module) })))
+        let loaded = Arc::new(Loaded { device: Arc::clone(device), module: Some(module) });
+        device.note(|| Change::Load(Arc::as_ptr(&loaded).addr(), "an image", image));
+        Ok(Self(loaded))
     }
 
     /// Loads the image in a regular file.
@@ -108,6 +111,7 @@ impl Kernel {
 
 impl Drop for Loaded {
     fn drop(&mut self) {
+        self.device.note_unload(std::ptr::from_ref(self).addr());
         // The module goes first, since its destructors run on the device.
         self.device.busy.drop_later((self.module.take(), Arc::clone(&self.device)));
     }

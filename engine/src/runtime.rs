@@ -12,6 +12,7 @@ use crate::interop::Interop;
 use crate::pending::Pending;
 use crate::program::{Program, Registry};
 use crate::queue::{Busy, Event, Queue};
+use crate::tool::{Site, Warden};
 
 /// Settings that apply to every device.
 #[derive(Clone, Copy, Debug)]
@@ -25,11 +26,22 @@ pub struct Config {
     pub zero_copy: bool,
     /// Turns an item's label into its name, for messages.
     pub describe: fn(Label) -> Option<String>,
+    /// Finds the line of the program that the calling thread has come from, for tools.
+    pub locate: fn() -> &'static Site,
+    /// What places device memory, if not the engine.
+    pub warden: Option<&'static dyn Warden>,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { pool_limit: 1 << 30, pool_grows: true, zero_copy: false, describe: |_| None }
+        Self {
+            pool_limit: 1 << 30,
+            pool_grows: true,
+            zero_copy: false,
+            describe: |_| None,
+            locate: Site::unknown,
+            warden: None,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use crate::command::{Axis, Command, Transfer};
 use crate::error::Result;
 
 /// The bytes from the first run's start to the last one's end, on the side that `stride` picks.
-pub(crate) fn extent(run: usize, axes: &[Axis], stride: impl Fn(&Axis) -> usize) -> Option<usize> {
+pub fn extent(run: usize, axes: &[Axis], stride: impl Fn(&Axis) -> usize) -> Option<usize> {
     if run == 0 || axes.iter().any(|axis| axis.count == 0) {
         return Some(0);
     }
@@ -15,7 +15,7 @@ pub(crate) fn extent(run: usize, axes: &[Axis], stride: impl Fn(&Axis) -> usize)
 }
 
 /// Calls `visit` with `first` moved to each point of the grid.
-pub(crate) fn for_each_run(
+pub fn for_each_run(
     first: Transfer,
     axes: &[Axis],
     visit: &mut impl FnMut(Transfer) -> Result<()>,

@@ -2,11 +2,7 @@
 
 use std::ffi::CStr;
 use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use davit_engine::backend::{Export, Module, Signature};
 use davit_engine::{
@@ -14,13 +10,12 @@ use davit_engine::{
 };
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use rustc_hash::FxHashMap;
-use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::elf::{self, Linkage};
 use super::handover::{Policy, Teams};
 use super::tables::Tables;
 use super::teams::{Choices, Routines};
-use super::{Options, grid, thunks};
+use super::{Keeping, Options, grid, store, thunks};
 
 /// Libraries that never call an OpenMP runtime on a kernel's behalf.
 const PLAIN_LIBRARIES: [&str; 15] = [
@@ -46,10 +41,12 @@ pub(super) struct Image {
     kernels: FxHashMap<String, Kernel>,
     globals: FxHashMap<String, (DeviceAddr, usize)>,
     _library: Library,
+    _file: Option<File>,
 }
 
 /// A [`KernelId`] is the address of one of these, in an image's map, which never changes.
 pub(super) struct Kernel {
+    pub symbol: String,
     code: Code,
     policy: Policy,
     /// Those of its OpenMP runtime.
@@ -128,11 +125,12 @@ impl Image {
         // SAFETY: the caller's contract.
         let (policy, routines) = unsafe { redirect_openmp(&mut image, &linkage, number, options) }?;
 
-        let (_file, path) =
-            in_memory(&image).map_err(|error| Error::system("hold the image in memory", error))?;
+        let (file, path) = store(&image, &options.images)
+            .map_err(|error| Error::system("store the image", error))?;
         // SAFETY: the caller's contract.
         let library = unsafe { open(&path) }?;
-        Self::index(library, linkage, &Tables::read(&image), policy, routines)
+        let loaded = Self::index(library, linkage, &Tables::read(&image), policy, routines)?;
+        Ok(Self { _file: (options.images == Keeping::Open).then_some(file), ..loaded })
     }
 
     /// The process's own executable, whose file is `image`.
@@ -154,16 +152,21 @@ impl Image {
     ) -> Result<Self> {
         let (mut kernels, mut globals) = (FxHashMap::default(), FxHashMap::default());
         let routines = routines.map(Arc::new);
-        let kernel = |code| Kernel { code, policy, routines: routines.clone() };
+        let mut add = |symbol: String, code| {
+            kernels.insert(
+                symbol.clone(),
+                Kernel { symbol, code, policy, routines: routines.clone() },
+            );
+        };
         for definition in linkage.definitions {
             let name = definition.symbol.name;
             let Some(addr) = find(&library, &name) else { continue };
             match (definition.size, name.strip_suffix(grid::DESCRIPTOR_SUFFIX)) {
-                (None, _) => drop(kernels.insert(name, kernel(Code::Function(addr)))),
+                (None, _) => add(name, Code::Function(addr)),
                 (Some(size), Some(name)) => {
                     // SAFETY: that is the object's size, and the library is dropped last.
                     let code = Code::Grid(unsafe { grid::Kernel::new(name, addr, size) }?.into());
-                    kernels.insert(name.into(), kernel(code));
+                    add(name.into(), code);
                 }
                 (Some(size), None) => drop(globals.insert(name, (DeviceAddr(addr.0), size))),
             }
@@ -183,11 +186,11 @@ impl Image {
                     let size = tables.sizes.get(&addr.wrapping_sub(*record)).copied().unwrap_or(0);
                     match has_variables {
                         true => drop(globals.insert(name, (DeviceAddr(addr), size))),
-                        false => drop(kernels.insert(name, kernel(Code::Function(HostAddr(addr))))),
+                        false => add(name, Code::Function(HostAddr(addr))),
                     }
                 }
             }
-            Ok(Self { kernels, globals, _library: Library::from_raw(handle) })
+            Ok(Self { kernels, globals, _library: Library::from_raw(handle), _file: None })
         }
     }
 }
@@ -261,20 +264,6 @@ unsafe fn redirect_openmp(
         _ => Policy::OnCaller,
     };
     Ok((policy, routines.filter(|_| calls_openmp || !sees_every_call)))
-}
-
-/// An anonymous file with `image` in it, and a path to it that the loader has not seen before.
-pub(crate) fn in_memory(image: &[u8]) -> io::Result<(File, PathBuf)> {
-    let mut file = File::from(memfd_create("davit-image", MemfdFlags::CLOEXEC)?);
-    file.write_all(image)?;
-    // The loader takes a path that it knows for the library that it loaded from there, and
-    // descriptor numbers come round again. So spell a serial number in redundant separators.
-    static SERIAL: AtomicU64 = AtomicU64::new(1);
-    let serial = format!("{:b}", SERIAL.fetch_add(1, Relaxed)).replace('0', "/").replace('1', "./");
-    // Not /proc/self, which a debugger would take for its own.
-    let process = std::fs::read_link("/proc/self")?;
-    let path = format!("/proc/{}/fd/{serial}{}", process.display(), file.as_raw_fd());
-    Ok((file, path.into()))
 }
 
 impl Module for Image {

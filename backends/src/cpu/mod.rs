@@ -2,6 +2,7 @@
 
 mod call;
 mod elf;
+mod files;
 pub mod grid;
 mod handover;
 mod image;
@@ -21,7 +22,8 @@ use davit_engine::{
 use rustix::thread::CpuSet;
 
 pub use self::elf::LEVEL_SECTION;
-pub(crate) use self::image::in_memory;
+pub(crate) use self::files::store;
+pub use self::files::{Keeping, is_image};
 pub(crate) use self::memory::apply;
 pub use self::tables::{ENTRY_TABLE, FUNCTION_TABLE, VARIABLE_TABLE, is_executable, length_of};
 use crate::{cuda, host};
@@ -39,6 +41,8 @@ pub struct Options {
     pub cores: CpuSet,
     /// See [`Settings::libomptarget`](crate::Settings::libomptarget).
     pub libomptarget: Option<&'static CStr>,
+    /// What becomes of its images' files.
+    pub images: Keeping,
     /// What to tell a program that has only a GPU's image.
     pub why_no_gpu: String,
 }
@@ -122,6 +126,11 @@ unsafe impl Backend for Cpu {
     ) -> Result<Box<dyn Module>> {
         // SAFETY: the caller's contract is the same.
         Ok(Box::new(unsafe { image::Image::load(image, surroundings.number, &self.options) }?))
+    }
+
+    unsafe fn symbol(&self, kernel: KernelId) -> &str {
+        // SAFETY: the caller's contract.
+        &unsafe { image::Kernel::from_id(kernel) }.symbol
     }
 
     unsafe fn signature(&self, kernel: KernelId) -> Option<&Signature> {

@@ -26,6 +26,7 @@ const ENVIRONMENT: usize = 256;
 /// A [`KernelId`] is the address of one of these, which its module keeps.
 pub(super) struct Kernel {
     function: Handle,
+    pub symbol: String,
     /// What messages call it.
     pub title: Arc<str>,
     /// `None` for a kernel that is not OpenMP's, or is bare.
@@ -78,6 +79,7 @@ impl Kernel {
         let granted = ask(Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)?.into();
         Ok(Self {
             function,
+            symbol: name.into(),
             title: crate::names::title(name).into(),
             configuration,
             signature,

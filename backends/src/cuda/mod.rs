@@ -239,6 +239,11 @@ unsafe impl Backend for Cuda {
                 == Some(self.gpu.device)
     }
 
+    unsafe fn symbol(&self, kernel: KernelId) -> &str {
+        // SAFETY: the caller's contract.
+        &unsafe { kernel::Kernel::from_id(kernel) }.symbol
+    }
+
     unsafe fn signature(&self, kernel: KernelId) -> Option<&Signature> {
         // SAFETY: the caller's contract is the same.
         Some(&unsafe { kernel::Kernel::from_id(kernel) }.signature)

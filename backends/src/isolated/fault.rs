@@ -3,32 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use addr2line::gimli::{self, EndianSlice, LittleEndian};
 use davit_engine::{Cause, Error, Fault};
-use object::{Object, ObjectSection};
 use rustix::mm::{MsyncFlags, msync};
 use rustix::process::WaitIdStatus;
 
 use super::ring::Crash;
 use super::space::{PAGE, Quarters};
+use crate::Lines;
 use crate::host::at;
 
 /// A kernel, as far as a message needs it.
 pub struct Suspect {
     pub name: String,
     pub image: Arc<[u8]>,
-}
-
-/// `FILE:LINE`, if the image has line tables.
-fn source_of(image: &[u8], offset: u64) -> Option<String> {
-    let file = object::read::elf::ElfFile64::<object::LittleEndian>::parse(image).ok()?;
-    let section = |id: gimli::SectionId| {
-        let bytes = file.section_by_name(id.name()).and_then(|section| section.data().ok());
-        Ok::<_, gimli::Error>(EndianSlice::new(bytes.unwrap_or_default(), LittleEndian))
-    };
-    let lines = addr2line::Context::from_dwarf(gimli::Dwarf::load(section).ok()?).ok()?;
-    let place = lines.find_location(offset).ok()??;
-    Some(format!("{}:{}", place.file?.escape_debug(), place.line?))
 }
 
 fn what_is_at(address: usize, quarters: &Quarters) -> &'static str {
@@ -63,10 +50,11 @@ pub fn explain(
     let culprit =
         if titles.is_empty() { "code outside any kernel".into() } else { titles.join(" or ") };
     let place = match (&suspects[..], crash.offset.load(Relaxed)) {
-        ([only], offset @ 1..) => source_of(&only.image, offset),
+        ([only], offset @ 1..) => Lines::new(&only.image).map(|lines| lines.at(offset)),
         _ => None,
     };
-    let place = place.map(|place| format!(" at {place}")).unwrap_or_default();
+    let place = place.filter(|line| line.number > 0);
+    let place = place.map(|it| format!(" at {}:{}", it.file, it.number)).unwrap_or_default();
 
     let address = crash.address.load(Relaxed) as usize;
     let (fault, deed) = match crash.signal.load(Relaxed) as i32 {

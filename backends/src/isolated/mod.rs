@@ -173,6 +173,11 @@ unsafe impl Backend for Isolated {
         )?))
     }
 
+    unsafe fn symbol(&self, kernel: KernelId) -> &str {
+        // SAFETY: the caller's contract.
+        &unsafe { module::Kernel::from_id(kernel) }.suspect.name
+    }
+
     unsafe fn signature(&self, kernel: KernelId) -> Option<&Signature> {
         // SAFETY: the caller's contract is the same.
         unsafe { module::Kernel::from_id(kernel) }.signature.as_ref()

@@ -28,7 +28,7 @@ pub struct Kernel {
     /// What the child knows it by.
     id: usize,
     address: Option<usize>,
-    suspect: Arc<Suspect>,
+    pub suspect: Arc<Suspect>,
     pub signature: Option<Signature>,
 }
 

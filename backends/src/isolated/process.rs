@@ -97,7 +97,7 @@ impl Process {
             private: quarters.private,
             library: prefix.join("lib/libdavit.so").into_os_string().into_vec(),
         };
-        let own = executable.map(cpu::in_memory).transpose();
+        let own = executable.map(|bytes| cpu::store(bytes, &cpu::Keeping::Briefly)).transpose();
         let own = own.map_err(|error| Error::system("hold the executable in memory", error))?;
         let program = own.as_ref().map_or(prefix.join(super::PROGRAM), |(_, path)| path.clone());
         let mut attempt = 1;
@@ -127,6 +127,11 @@ impl Process {
         command.arg(VERSION).args([host.as_raw_pid() as usize, begin, len].map(|n| n.to_string()));
         // In a group of its own, it gets no signal that the host might handle and survive.
         command.stdin(file.try_clone()?).process_group(0).env("DAVIT_DEVICES", "cpu");
+        // The host's tools see all that it does.
+        for tool in ["DAVIT_CHECK", "DAVIT_PROFILE", "DAVIT_TRACE", "LIBOMPTARGET_PROFILE"] {
+            command.env_remove(tool);
+        }
+        command.env("OMP_TOOL", "disabled");
         let started = command.spawn()?;
         let child = process::pidfd_open(Pid::from_child(&started), PidfdFlags::empty())?;
         // SAFETY: it is mapped for good, and any bytes make one.

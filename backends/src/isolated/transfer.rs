@@ -4,7 +4,7 @@
 use std::io;
 
 use davit_engine::command::{Command, Route, Transfer};
-use davit_engine::{Axis, Backend, DeviceAddr, Error, Result};
+use davit_engine::{Axis, Backend, DeviceAddr, Error, Result, strided};
 
 use super::Isolated;
 use super::space::{Extent, Space};
@@ -27,9 +27,11 @@ impl Isolated {
     #[inline]
     fn ends(&self, copy: &Transfer, axes: &[Axis]) -> [Option<usize>; 2] {
         let end = |addr, is_host, stride: fn(&Axis) -> usize| {
-            let extent =
-                axes.iter().fold(copy.len, |sum, axis| sum + (axis.count - 1) * stride(axis));
-            if is_host { Some(addr) } else { self.view(addr, extent) }
+            if is_host {
+                Some(addr)
+            } else {
+                self.view(addr, strided::extent(copy.len, axes, stride)?)
+            }
         };
         [
             end(copy.to, copy.route == Route::ToHost, |axis| axis.to_stride),
@@ -70,7 +72,7 @@ impl Isolated {
     pub(super) unsafe fn apply_through_child(&self, command: &Command) -> Result<()> {
         let pieces =
             |len: usize| (0..len).step_by(PIECE).map(move |done| (done, PIECE.min(len - done)));
-        let (first, [outer, inner]) = match *command {
+        let (first, axes) = match *command {
             Command::Copy(whole) => (whole, [Axis::UNIT; 2]),
             Command::CopyStrided(first, axes) => (first, axes),
             Command::Fill { to, len, byte } => {
@@ -80,12 +82,9 @@ impl Isolated {
             Command::Attach { to, value } => return self.write(to.0, &value.0.to_ne_bytes()),
             Command::Launch { .. } => unreachable!("a launch moves no bytes"),
         };
-        for (row, step) in
-            (0..outer.count).flat_map(|row| (0..inner.count).map(move |step| (row, step)))
-        {
-            for (done, len) in pieces(first.len) {
-                let to = first.to + row * outer.to_stride + step * inner.to_stride + done;
-                let from = first.from + row * outer.from_stride + step * inner.from_stride + done;
+        strided::for_each_run(first, &axes, &mut |run| {
+            for (done, len) in pieces(run.len) {
+                let (to, from) = (run.to + done, run.from + done);
                 let [to_here, from_here] = self.ends(&Transfer { to, from, len, ..first }, &[]);
                 // SAFETY: the caller's contract, and the rest is in the host's windows.
                 unsafe {
@@ -99,8 +98,8 @@ impl Isolated {
                     }
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     fn check_private(&self, addr: usize, len: usize) -> Result<()> {

@@ -4,7 +4,9 @@ use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use davit_engine::{Cause, Error, HostAddr, Queue, Result};
+use davit_engine::tool::{self, Site};
+use davit_engine::{Cause, Error, HostAddr, Label, Queue, Result};
+use davit_tools::{Memo, sites};
 use rustix::thread::CpuSet;
 
 use super::decode::{self, MOST_VARIABLES, Memory, VAR_DESC};
@@ -47,6 +49,8 @@ struct Offload {
     is_anywhere: bool,
     stream: i64,
     caller: Caller,
+    /// Where it is, if there are tools to tell.
+    site: Option<&'static Site>,
     report: Report,
 }
 
@@ -135,13 +139,12 @@ impl Offload {
         })?;
         // SAFETY: the caller's contract.
         unsafe {
+            let text_of = |index: usize| {
+                let name = call.names.as_ref().map(|_| (*call.names.add(index))[0]);
+                name.filter(|name| !name.is_null())
+            };
             let name_of = |index: usize| {
-                let name = call
-                    .names
-                    .as_ref()
-                    .map(|_| (*call.names.add(index))[0])
-                    .filter(|name| !name.is_null());
-                name.map_or(format!("variable {index}"), |name| {
+                text_of(index).map_or(format!("variable {index}"), |name| {
                     printable(&CStr::from_ptr(name).to_string_lossy())
                 })
             };
@@ -162,8 +165,10 @@ impl Offload {
             for variable in variables {
                 let index = variable.index;
                 self.report.variable(&variable, || name_of(index));
-                self.report
-                    .count(job.add(variable, call.frame).map_err(|error| blame((index, error)))?);
+                let label = Label(text_of(index).map_or(0, |text| text.expose_provenance()));
+                self.report.count(
+                    job.add(variable, label, call.frame).map_err(|error| blame((index, error)))?,
+                );
             }
             self.report.end(Phase::AllocateBuffers);
             Ok((job, slots))
@@ -248,12 +253,13 @@ unsafe extern "C" fn __offload_target_acquire2(
             status.as_mut().map(|it| *it = Status { result: verdict as i32, device, bytes: [0; 2] })
         };
         tell(Verdict::Unavailable, -1);
+        let key = file.addr() ^ (line as usize).rotate_right(16);
         let file = text(file, "file").map_or("?".into(), |file| printable(&file.to_string_lossy()));
         let caller =
             Caller { status, is_optional: is_optional != 0, place: format!("{file}:{line}") };
         let stream = stream.as_ref().copied().unwrap_or(0);
         let acquire = || {
-            let mut report = Report::new(file, line)?;
+            let mut report = Report::new(file.clone(), line)?;
             let own = (stream != 0).then(|| streams::select(-1, stream)).transpose()?;
             let chosen = own
                 .map_or(if number == -1 { 0 } else { number }, |one| one[0].target.number as i32);
@@ -266,7 +272,10 @@ unsafe extern "C" fn __offload_target_acquire2(
             .inspect_err(|error| caller.fail(error))
             .ok()?;
         tell(Verdict::Success, target.number as i32);
-        Some(Box::new(Offload { target, is_anywhere: number == -1, stream, caller, report }))
+        static SITES: Memo<Site> = Memo::new();
+        let state = || Site { file: sites::shorten(&file), line: line as u32, ..Site::default() };
+        let site = target.device.is_watched().then(|| SITES.get(key, state));
+        Some(Box::new(Offload { target, is_anywhere: number == -1, stream, caller, site, report }))
     }
 }
 
@@ -324,10 +333,13 @@ unsafe extern "C" fn __offload_offload3(
     let call = Call { name, is_empty, count, vars, names, wait_count, waits, signal, frame, flags };
     // SAFETY: the caller's contract.
     unsafe {
-        guarded(|| offload.start(&call))
-            .inspect_err(|error| offload.caller.fail(error))
-            .is_ok()
-            .into()
+        guarded(|| match offload.site {
+            Some(site) => tool::at(site, || offload.start(&call)),
+            None => offload.start(&call),
+        })
+        .inspect_err(|error| offload.caller.fail(error))
+        .is_ok()
+        .into()
     }
 }
 

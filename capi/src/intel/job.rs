@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use davit_engine::{
-    Arg, Cause, Context, DeviceAddr, Error, Geometry, HostAddr, HostRange, Item, Kernel, MapFlags,
-    MemoryKind, Operation, Place, Result, Value,
+    Arg, Cause, Context, DeviceAddr, Error, Geometry, HostAddr, HostRange, Item, Kernel, Label,
+    MapFlags, MemoryKind, Operation, Place, Result, Value,
 };
 use rustix::thread::CpuSet;
 
@@ -103,7 +103,7 @@ impl Job {
     }
 
     /// Holds the mapping of a variable's bytes, and finds its base there.
-    fn map(&mut self, it: &Variable) -> Result<There> {
+    fn map(&mut self, it: &Variable, label: Label) -> Result<There> {
         let (base, shape) = (it.device.base, &it.device.shape);
         let (mut used, exit) =
             (range(base + shape.first, shape.end - shape.first), MapFlags::empty());
@@ -115,7 +115,7 @@ impl Job {
             let flags = MapFlags::CLOSE.aligned(it.align)?;
             self.construct(
                 Operation::Enter,
-                Some(Item { base: HostAddr(base), ..Item::new(used, flags) }),
+                Some(Item { base: HostAddr(base), label, ..Item::new(used, flags) }),
                 None,
             )?;
             self.undoing.push(Debt::Unmap(used, exit));
@@ -173,7 +173,7 @@ impl Job {
 
     /// # Safety
     /// The variable is the program's to read, write and pin.
-    unsafe fn place(&mut self, it: &Variable, frame: Frame) -> Result<There> {
+    unsafe fn place(&mut self, it: &Variable, label: Label, frame: Frame) -> Result<There> {
         let device = self.target.device;
         if it.has(flag::STACK) && (it.device.kind == Kind::Value || it.device.variable == 0) {
             let size = (it.device.variable == 0).then_some(it.bytes());
@@ -213,9 +213,9 @@ impl Job {
                     self.device_only(it)
                 }
                 Kind::Pointer => {
-                    self.map(&Variable { flags: it.flags & flag::DELETE, ..it.clone() })
+                    self.map(&Variable { flags: it.flags & flag::DELETE, ..it.clone() }, label)
                 }
-                Kind::Value if it.is_static() => self.map(it),
+                Kind::Value if it.is_static() => self.map(it, label),
                 Kind::Value if !it.sends && !it.receives => Ok(There::Nowhere),
                 Kind::Value => {
                     let (first, packed) = (self.bytes.len(), Shape::plain(0, it.bytes()));
@@ -239,7 +239,7 @@ impl Job {
     ///
     /// # Safety
     /// The variable is the program's to read, write and pin, until the job has run.
-    pub unsafe fn add(&mut self, it: Variable, frame: Frame) -> Result<[usize; 2]> {
+    pub unsafe fn add(&mut self, it: Variable, label: Label, frame: Frame) -> Result<[usize; 2]> {
         if it.host.base == 0
             && it.bytes() > 0
             && (it.sends || it.receives)
@@ -248,7 +248,7 @@ impl Job {
             return Err(Error::invalid("its pointer is null"));
         }
         // SAFETY: the caller's contract.
-        let there = unsafe { self.place(&it, frame)? };
+        let there = unsafe { self.place(&it, label, frame)? };
         let bytes = match (it.device.kind, there) {
             (Kind::Pointer, There::At(base)) => {
                 self.set_pointer(&it, base, false).map(|_| it.bytes())?

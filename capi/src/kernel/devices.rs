@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::attributes::{attribute, gpu};
 use super::error::{Code, Outcome};
 use super::registration;
-use super::state::{Primary, THREAD, lock, may_wait};
+use super::state::{Primary, THREAD, may_wait};
 use crate::native::convert::out;
-use crate::process::runtime;
+use crate::process::{lock, runtime};
 
 /// The limits on a thread's stack, on `printf`'s buffer and on `malloc`'s heap, as CUDA starts.
 const LIMITS: [usize; 3] = [1 << 10, 1 << 20, 8 << 20];

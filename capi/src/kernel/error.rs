@@ -4,9 +4,9 @@ use std::sync::Mutex;
 
 use davit_engine::{Cause, Error, Fault};
 
-use super::state::{THREAD, lock};
+use super::state::THREAD;
 use crate::native::report;
-use crate::process::{guarded, say};
+use crate::process::{guarded, lock, say};
 
 /// The values of `cudaError_t` that Davit returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,10 +6,10 @@ use davit_engine::arena::Lease;
 use davit_engine::{Cause, Event};
 
 use super::error::{Code, Failure, Outcome};
-use super::state::{Primary, lock, may_wait};
+use super::state::{Primary, may_wait};
 use super::streams::{self, Stream, if_done};
 use crate::native::convert::{handle, opaque, out};
-use crate::process::runtime;
+use crate::process::{lock, runtime};
 
 /// A `cudaEvent_t`.
 type Raw = *mut c_void;

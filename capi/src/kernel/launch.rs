@@ -9,9 +9,10 @@ use davit_engine::{Cause, Context, Geometry, HostAddr, KernelId, Value};
 use super::attributes::{MAX_BLOCK, MAX_GRID, USUAL_SHARED_BYTES};
 use super::error::{Code, Outcome};
 use super::registration;
-use super::state::{Primary, lock};
+use super::state::Primary;
 use super::streams::{Raw, Stream};
 use crate::native::convert::{array, out};
+use crate::process::lock;
 
 /// How deeply launches can nest in each other's arguments.
 const NESTING: usize = 32;

@@ -6,9 +6,10 @@ use davit_engine::{DeviceAddr, HostAddr, HostRange, MemoryKind, Place};
 
 use super::error::{Code, Outcome};
 use super::registration;
-use super::state::{Primary, lock};
+use super::state::Primary;
 use super::streams::{self, Stream};
 use crate::native::convert::{out, range};
+use crate::process::lock;
 
 /// The values of `cudaMemoryType`, from 1.
 const KINDS: [MemoryKind; 3] = [MemoryKind::Host, MemoryKind::Device, MemoryKind::Shared];

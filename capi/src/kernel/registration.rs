@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use davit_backends::container;
 use davit_engine::{HostAddr, HostRange, Image, Program, Role, Symbol};
 
-use super::state::{Primary, lock};
-use crate::process::{self, REGISTRY, die, object_at};
+use super::state::Primary;
+use crate::process::{self, REGISTRY, die, lock, object_at};
 
 const CUDA: u32 = 0x4662_43b1;
 const HIP: u32 = 0x4849_5046;
@@ -34,7 +34,7 @@ static FILES: Mutex<BTreeMap<usize, File>> = Mutex::new(BTreeMap::new());
 
 fn publish(name: &str, images: &[&'static [u8]], symbols: &[Symbol]) -> Arc<Program> {
     let images = images.iter().map(|&image| Box::new(image) as Image).collect();
-    let program = Arc::new(Program::new(name.into(), images, symbols.into()));
+    let program = Arc::new(Program::new(name.into(), images, symbols.into()).without_host_values());
     // SAFETY: the images are part of the program that is running.
     unsafe { REGISTRY.add(&program) };
     program

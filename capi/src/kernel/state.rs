@@ -9,7 +9,6 @@ use davit_engine::arena::Handle;
 use davit_engine::{Cause, Device, Error, HostAddr, Legacy};
 
 use super::error::{Code, Failure, Outcome};
-pub use crate::process::lock;
 use crate::process::runtime;
 
 /// It has no destructor, so it works until the thread's last moment.

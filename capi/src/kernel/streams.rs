@@ -8,9 +8,9 @@ use davit_engine::arena::Lease;
 use davit_engine::{Cause, Error, HostAddr, Queue};
 
 use super::error::{Code, Failure, Outcome};
-use super::state::{Primary, THREAD, lock, may_wait};
+use super::state::{Primary, THREAD, may_wait};
 use crate::native::convert::{handle, null, opaque, out};
-use crate::process::runtime;
+use crate::process::{lock, runtime};
 
 /// A `cudaStream_t`.
 pub type Raw = *mut c_void;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::{CString, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use davit_engine::arena::{Arena, Owned};
 use davit_engine::{
@@ -196,7 +196,7 @@ pub unsafe extern "C" fn davit_image_kernel(
         let (name, kernel) =
             unsafe { (text(name, "name")?.to_string_lossy(), out(kernel, "kernel")?) };
         let image = IMAGES.get(handle(image))?;
-        let mut kernels = image.kernels.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kernels = crate::process::lock(&image.kernels);
         if !kernels.contains_key(&*name) {
             kernels.insert(name.to_string(), KERNELS.lend(image.library.kernel(&name)?)?);
         }

@@ -180,11 +180,9 @@ versioned! {
         });
     }
 
-    /// There is no log for the flags to select from.
+    /// As `LIBOMPTARGET_INFO`, from now on.
     fn __tgt_set_info_flag(flags: u32) {
-        if flags != 0 {
-            say("warning: __tgt_set_info_flag has no effect; try ompx_dump_mapping_tables()");
-        }
+        or_report("__tgt_set_info_flag", (), || davit_tools::set_log_flags(runtime()?, flags));
     }
 
     /// Checks the settings. Devices start when they are first used.

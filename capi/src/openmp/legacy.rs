@@ -7,12 +7,13 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr::null;
 
-use davit_engine::Geometry;
+use davit_engine::{Cause, Geometry};
 
 use super::abi::{Columns, Ident, KernelArgs, Mapper};
 use super::constructs::{Call, flat_geometry, kernel};
 use super::or_die;
 use super::rows::{Directive, Rows};
+use crate::process::{or_report, say};
 
 thread_local! {
     /// Announced ahead of the launch that it describes.
@@ -107,5 +108,26 @@ versioned! {
 
     fn __kmpc_push_target_tripcount_mapper(_location: *const Ident, _device: i64, trip_count: u64) {
         TRIP_COUNT.set(trip_count);
+    }
+}
+
+fn refuse_replay(routine: &str) -> i32 {
+    let reason =
+        "Davit does not record and replay kernels; `davit run --trace` records their times";
+    or_report(routine, -1, || Err(Cause::Unsupported(reason.into()).into()))
+}
+
+versioned! {
+    fn __tgt_activate_record_replay() -> i32 {
+        refuse_replay("__tgt_activate_record_replay")
+    }
+
+    fn __tgt_target_kernel_replay() -> i32 {
+        refuse_replay("__tgt_target_kernel_replay")
+    }
+
+    /// LLVM 19's plug-ins reach the tool through this.
+    fn ompt_libomptarget_connect() {
+        say("warning: ompt_libomptarget_connect has no effect: Davit has no plug-ins to connect");
     }
 }

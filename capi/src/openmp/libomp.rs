@@ -15,7 +15,7 @@ pub struct Task {
 
 pub type TaskEntry = unsafe extern "C" fn(i32, *mut Task) -> i32;
 
-fn find(name: &CStr) -> Option<*mut c_void> {
+pub fn find(name: &CStr) -> Option<*mut c_void> {
     // SAFETY: the strings are terminated, and `RTLD_NOLOAD` runs no code. The handle is kept,
     // so that the addresses stay valid.
     unsafe {
@@ -45,6 +45,7 @@ macro_rules! entries {
 entries! {
     default_device = c"omp_get_default_device": extern "C" fn() -> i32;
     team_size = c"omp_get_num_threads": extern "C" fn() -> i32;
+    wall_time = c"omp_get_wtime": extern "C" fn() -> f64;
     in_final = c"omp_in_final": extern "C" fn() -> i32;
     thread_number = c"__kmpc_global_thread_num": unsafe extern "C" fn(*const Ident) -> i32;
     has_task_team = c"__kmpc_omp_has_task_team": unsafe extern "C" fn(i32) -> bool;

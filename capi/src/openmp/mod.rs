@@ -9,13 +9,14 @@ mod libomp;
 mod mappers;
 mod memory;
 mod names;
+mod ompt;
 mod properties;
 mod registration;
 mod rows;
 mod sections;
 mod tasks;
 
-pub use names::describe_label;
+pub use names::{describe_label, spell_label};
 
 use davit_engine::Result;
 

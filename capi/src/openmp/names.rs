@@ -2,7 +2,9 @@
 
 use std::ffi::{CStr, c_char};
 
-use davit_engine::{HostAddr, Label};
+use davit_engine::tool::Site;
+use davit_engine::{HostAddr, Label, Operation};
+use davit_tools::{Memo, sites};
 
 use super::abi::Ident;
 use crate::process::{object_at, printable};
@@ -16,6 +18,23 @@ fn split(text: &str, path_first: bool) -> Option<(&str, &str, &str)> {
     (line != "0").then_some((first, second, line))
 }
 
+/// The file, function and line of a construct. `None` if it has no text, and `Some(None)` if that
+/// says nothing.
+///
+/// # Safety
+/// `location` is null or valid.
+unsafe fn read(location: *const Ident) -> Option<Option<Site>> {
+    // SAFETY: the caller's contract.
+    let source =
+        unsafe { CStr::from_ptr(location.as_ref().filter(|at| !at.source.is_null())?.source) };
+    Some(split(&source.to_string_lossy(), true).map(|(file, function, line)| Site {
+        file: printable(file),
+        line: line.parse().unwrap_or(0),
+        function: printable(function),
+        code: 0,
+    }))
+}
+
 /// `main.c:12: in step: `, or how to get that.
 ///
 /// # Safety
@@ -23,25 +42,55 @@ fn split(text: &str, path_first: bool) -> Option<(&str, &str, &str)> {
 #[cold]
 pub unsafe fn prefix(location: *const Ident) -> String {
     // SAFETY: the caller's contract.
-    let source = unsafe {
-        location.as_ref().filter(|at| !at.source.is_null()).map(|at| CStr::from_ptr(at.source))
-    };
-    let Some(source) = source else { return String::new() };
-    match split(&source.to_string_lossy(), true) {
-        Some((file, function, line)) => printable(&format!("{file}:{line}: in {function}: ")),
-        None => "(compile with -g1 for names and lines) ".into(),
+    match unsafe { read(location) } {
+        Some(Some(site)) => format!("{site}: in {}: ", site.function),
+        Some(None) => "(compile with -g1 for names and lines) ".into(),
+        None => String::new(),
     }
 }
 
-/// `'a[0:n]' (main.c:7)`, where the line is that of the declaration. A label is the address of
-/// the compiler's string, in an object that may have been unloaded since.
-pub fn describe_label(label: Label) -> Option<String> {
+/// Where a construct is, for tools. Without a line from the compiler, the call stack has to tell.
+///
+/// # Safety
+/// `location` is null or valid.
+#[inline]
+pub unsafe fn site(location: *const Ident, operation: &Operation) -> &'static Site {
+    static STATED: Memo<Option<Site>> = Memo::new();
+    static LAUNCHES: Memo<&Site> = Memo::new();
+    // SAFETY: the caller's contract.
+    let state =
+        || unsafe { read(location) }?.map(|it| Site { file: sites::shorten(&it.file), ..it });
+    match (STATED.get(location.addr(), state), operation) {
+        (Some(site), _) => site,
+        (_, Operation::Launch(kernel, _)) => LAUNCHES.get(kernel.0, sites::caller),
+        _ => sites::caller(),
+    }
+}
+
+/// Calls `body` with an item's spelling, and the file and line of its declaration. A label is the
+/// address of the compiler's string, in an object that may have been unloaded since.
+fn with_label(label: Label, body: impl FnOnce(&str, &str, &str) -> String) -> Option<String> {
     let text = HostAddr(label.0).as_ptr::<c_char>();
     object_at(text.cast())?;
     // SAFETY: the address is inside a loaded object, and the compiler terminated the string.
     let text = unsafe { CStr::from_ptr(text) }.to_string_lossy();
-    let (name, file, line) = split(&text, false)?;
-    Some(printable(&format!("'{name}' (declared at {file}:{line})")))
+    // Intel's API gives only the name.
+    let (name, file, line) =
+        if text.starts_with(';') { split(&text, false)? } else { (&*text, "", "") };
+    Some(printable(&body(name, file, line)))
+}
+
+/// `'a[0:n]' (declared at main.c:7)`
+pub fn describe_label(label: Label) -> Option<String> {
+    with_label(label, |name, file, line| match file {
+        "" => format!("'{name}'"),
+        _ => format!("'{name}' (declared at {file}:{line})"),
+    })
+}
+
+/// `a[0:n]`
+pub fn spell_label(label: Label) -> Option<String> {
+    with_label(label, |name, _, _| name.into())
 }
 
 #[cfg(test)]

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use davit_engine::{
     Cause, Device, Error, HostAddr, HostRange, Image, Program, Result, Role, Symbol,
@@ -33,7 +33,7 @@ static SOMETHING_RUNS: AtomicBool = AtomicBool::new(true);
 fn objects() -> MutexGuard<'static, Objects> {
     static OBJECTS: Mutex<Objects> =
         Mutex::new(Objects { by_descriptor: BTreeMap::new(), requirements: None });
-    OBJECTS.lock().unwrap_or_else(PoisonError::into_inner)
+    process::lock(&OBJECTS)
 }
 
 /// Why no device can run any of the registered objects, if that is so. OpenMP then has no
@@ -190,6 +190,8 @@ unsafe fn register(descriptor: &Descriptor) -> Result<()> {
     unsafe { REGISTRY.add(&program) };
     objects.by_descriptor.insert(ptr::from_ref(descriptor).addr(), program);
     objects.changed();
+    drop(objects);
+    super::ompt::connect();
     Ok(())
 }
 
@@ -202,6 +204,10 @@ versioned! {
     fn __tgt_unregister_lib(descriptor: *const Descriptor) {
         let unregister = || {
             if process::is_exiting() {
+                static LEFT: AtomicUsize = AtomicUsize::new(0);
+                if LEFT.fetch_add(1, Relaxed) + 1 == objects().by_descriptor.len() {
+                    super::ompt::finalize();
+                }
                 return Ok(());
             }
             let mut objects = objects();

@@ -8,12 +8,12 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use davit_engine::arena::Handle;
-use davit_engine::{Construct, Context, Device, Error, Operation, Queue, Result};
+use davit_engine::{Construct, Context, Device, Error, Operation, Queue, Result, tool};
 
 use super::abi::{self, Dependence};
 use super::constructs::Call;
 use super::libomp::{Task, libomp};
-use super::or_die;
+use super::{names, ompt, or_die};
 use crate::process::{die, guarded, runtime};
 
 /// Where the calling thread's task keeps its handle, if it may outlive its routine.
@@ -65,6 +65,45 @@ pub fn finish_on_queue(
 /// As for [`Device::run`], until the construct's task is over.
 #[inline(always)]
 pub unsafe fn run(
+    call: Call,
+    device: &Arc<Device>,
+    operation: &Operation,
+    construct: &mut Construct,
+    context: &mut Context,
+) -> Result<()> {
+    // SAFETY: the caller's contract.
+    unsafe {
+        match device.is_watched() {
+            false => start(call, device, operation, construct, context),
+            true => run_watched(call, device, operation, construct, context),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`run`].
+#[cold]
+unsafe fn run_watched(
+    call: Call,
+    device: &Arc<Device>,
+    operation: &Operation,
+    construct: &mut Construct,
+    context: &mut Context,
+) -> Result<()> {
+    // SAFETY: the caller's contract.
+    unsafe {
+        tool::at(names::site(call.location, operation), || match call.nowait && ompt::is_active() {
+            // A tool expects the construct's events from its task.
+            true => device.run(operation, construct, context),
+            false => start(call, device, operation, construct, context),
+        })
+    }
+}
+
+/// # Safety
+/// As for [`run`].
+#[inline(always)]
+unsafe fn start(
     call: Call,
     device: &Arc<Device>,
     operation: &Operation,

@@ -22,7 +22,7 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command.args(["--kill-after=5", "400"]).arg(program).env_remove("LD_LIBRARY_PATH");
     let is_setting = |name: &String| {
         name != "DAVIT_CC"
-            && ["DAVIT_", "OMP_", "LIBOMPTARGET_", "OFFLOAD_", "MIC_", "H_T"]
+            && ["DAVIT_", "OMP_", "LIBOMPTARGET_", "OFFLOAD_", "MIC_", "H_T", "OMPX_", "PERF_"]
                 .iter()
                 .any(|p| name.starts_with(p))
     };

@@ -63,10 +63,26 @@ fn an_executable_is_the_device_s_process(#[values("-pie", "-no-pie")] kind: &str
 }
 
 #[test]
+fn the_checker_names_intel_s_variables_and_lines() {
+    build("cc", "../examples/intel/device.c", "stale-device.so", &["-shared", "-fPIC"]);
+    let host = build("cc", "intel/stale.c", "intel-stale", &[]);
+    let stale =
+        ["reads byte 8 of 'values', which the host", "mapped at a.c:10, read at ", "device.c:"];
+    Outcome::of(command(&host).env("DAVIT_CHECK", "1")).expect(1, &stale);
+    succeed(command(host).arg("fixed").env("DAVIT_CHECK", "1"));
+}
+
+#[test]
 fn the_example_runs() {
     build("cc", "../examples/intel/device.c", "device.so", &["-shared", "-fPIC"]);
     let host = build("cc", "../examples/intel/host.c", "intel-example", &[]);
-    assert_eq!(succeed(&mut command(host)), "device 0 took 44 bytes and gave 40; the sum is 100\n");
+    let printed = succeed(command(&host).env("DAVIT_CHECK", "1"));
+    assert_eq!(printed, "device 0 took 44 bytes and gave 40; the sum is 100\n");
+    let profiled = Outcome::of(command(host).env("DAVIT_PROFILE", "1"));
+    assert_eq!(
+        profiled.expect(0, &["1 kernel took", "host.c:25  scale", "32 B to devices"]),
+        printed
+    );
 }
 
 #[rstest]

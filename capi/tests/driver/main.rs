@@ -1,5 +1,6 @@
 //! Tests of the installed tree, from C and from the shell. `make test` stages the tree first.
 
+mod check;
 mod command;
 mod conformance;
 mod cuda;
@@ -12,3 +13,4 @@ mod kernels;
 mod messages;
 mod native;
 mod programs;
+mod tools;

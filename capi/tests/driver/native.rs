@@ -31,6 +31,7 @@ fn an_example_checks_its_results(#[values("first", "pipeline", "threads")] name:
     for zero_copy in ["0", "1"] {
         succeed(command(&program).arg(&*KERNELS).env("DAVIT_ZERO_COPY", zero_copy));
     }
+    succeed(command(&program).arg(&*KERNELS).env("DAVIT_CHECK", "1"));
 }
 
 #[test]
@@ -43,7 +44,9 @@ fn a_pragma_and_the_native_api_share_one_table() {
             .arg("-o")
             .arg(scratch("mixed")),
     );
-    succeed(command(scratch("mixed")).arg(&*KERNELS));
+    for check in ["0", "1"] {
+        succeed(command(scratch("mixed")).arg(&*KERNELS).env("DAVIT_CHECK", check));
+    }
 }
 
 #[rstest]

@@ -9,6 +9,9 @@ use crate::harness::*;
 /// Leaves out the host versions of target regions, so that there is nothing to fall back to.
 const NO_FALLBACK: &str = "-fopenmp-offload-mandatory";
 
+/// The programs that make a mistake to see how the runtime takes it, and what the checker says.
+const ON_PURPOSE: [(&str, &str); 0] = [];
+
 fn run(program: &Path) -> std::process::Command {
     let mut command = davit("run");
     command.arg(program).env("OMP_TARGET_OFFLOAD", "mandatory");
@@ -33,6 +36,11 @@ fn passes(
     let name = source.file_stem().unwrap().to_str().unwrap();
     let program = build(&source, name);
     succeed(&mut run(&program));
+    let checked = Outcome::of(run(&program).env("DAVIT_CHECK", "1"));
+    match ON_PURPOSE.iter().find(|(other, _)| *other == name) {
+        Some((_, finding)) => checked.expect(1, &[finding, "davit: check: "]),
+        None => checked.expect(0, &[]),
+    };
     let isolated = Outcome::of(run(&program).env("DAVIT_DEVICES", "isolated:4"));
     match name {
         _ if name.contains("unified") => isolated.expect(1, &["requires unified shared memory"]),

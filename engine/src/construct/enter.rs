@@ -2,12 +2,13 @@
 
 use super::Run;
 use super::claim::Purpose;
-use super::describe::{Attach, MapFlags};
+use super::describe::{Attach, Item, MapFlags};
 use super::plan::{Claim, Patch, Plan};
 use crate::addr::DeviceAddr;
 use crate::command::{Command, Route, Transfer};
 use crate::error::Result;
 use crate::mapping::{POINTER, Phase, User};
+use crate::tool::Use;
 
 impl Run<'_> {
     /// Maps the items. On success every claimed entry is settled.
@@ -68,6 +69,9 @@ impl Run<'_> {
 
     #[inline(always)]
     pub(super) fn emit_fills(&mut self) -> Result<()> {
+        if self.device.is_watched() {
+            return self.fill_item_by_item();
+        }
         for claim in self.plan.claims.iter_mut().filter(|claim| claim.is_unfilled()) {
             self.device.backend.host_mapped(claim.user.range);
             claim.is_announced = true;
@@ -126,6 +130,15 @@ impl Run<'_> {
         for patch in patches.iter() {
             let (entry, offset) = patch.place(claims, attaches);
             entry.attachments().mark(offset, entry.range.len());
+            if self.device.is_watched() {
+                let Attach { pointer, pointee, .. } = attaches[patch.attach];
+                let (item, storage) =
+                    (Item::new(pointer, MapFlags::empty()), entry.state().storage());
+                let found =
+                    Use { item, mapping: **entry, storage, is_new: false, is_argument: false };
+                outbox.uses.splice(.., [found]);
+                self.device.note_attach(entry.device.offset(offset), pointee, self.heap);
+            }
             for command in
                 attach_commands(&attaches[patch.attach], entry.device.offset(offset), patch.value)
             {

@@ -6,6 +6,7 @@ use super::plan::Claim;
 use crate::command::Route;
 use crate::error::Result;
 use crate::mapping::{Counts, Phase, Released, Storage, User};
+use crate::tool::Change;
 
 impl Run<'_> {
     /// Releases the claimed counts and copies back what that calls for.
@@ -36,7 +37,9 @@ impl Run<'_> {
             let released = claim.user.release(claim.counts, claim.deleted, copies_back);
             claim.is_last = released == Released::LastReference;
         }
-        for (index, item) in self.construct.items.iter().enumerate() {
+        let (count, is_reversed) = (self.construct.items.len(), self.device.is_watched());
+        for index in (0..count).map(|step| if is_reversed { count - 1 - step } else { step }) {
+            let item = &self.construct.items[index];
             let target = self.plan.targets.get(index).copied().flatten();
             if item.flags.contains(MapFlags::FROM)
                 && let Some(claim) = target.and_then(|claim| self.plan.claims.get(claim as usize))
@@ -56,6 +59,7 @@ impl Run<'_> {
             unsafe { self.device.mappings.unlink(&claim.user, self.heap) };
             (claim.phase, claim.counts) = (Phase::Gone, Counts::NONE);
             if claim.is_announced {
+                self.device.note(|| Change::Unmap(&claim.user, claim.user.state().storage()));
                 self.device.backend.host_unmapped(claim.user.range);
             }
         }
@@ -87,8 +91,8 @@ impl Run<'_> {
                 self.leave(claim.user);
             }
         }
-        while let Some((block, _)) = self.plan.buffers.pop() {
-            self.device.pool.free(block, self.caches, self.heap);
+        while !self.plan.buffers.is_empty() {
+            self.free_private();
         }
         self.plan.reset();
         self.heap.relieve();

@@ -7,6 +7,7 @@ use crate::addr::{DeviceAddr, HostAddr};
 use crate::command::{Command, Geometry, KernelId, Route, Transfer, Value};
 use crate::error::{Error, Result};
 use crate::mapping::POINTER;
+use crate::tool::Change;
 
 impl Run<'_> {
     #[inline]
@@ -37,9 +38,23 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Frees the last of the private buffers.
+    #[inline(never)]
+    pub(super) fn free_private(&mut self) {
+        let Some((block, buffer)) = self.plan.buffers.pop() else { return };
+        let found = self.private_use(self.plan.buffers.len(), buffer);
+        self.device.note(|| Change::Unmap(&found.mapping, found.storage));
+        self.device.give_block(block, self.caches, self.heap);
+    }
+
     /// Allocates and fills a private buffer.
     fn prepare(&mut self, Private { item, pointers }: &Private) -> Result<()> {
         let (block, buffer) = self.device.allocate_copy(item, self.caches, self.heap)?;
+        if self.device.is_watched() {
+            let found = self.private_use(self.plan.buffers.len(), buffer);
+            self.device.note(|| Change::Map(&found.mapping, found.storage));
+            self.plan.outbox.uses.splice(.., [found]);
+        }
         self.plan.buffers.push((block, buffer));
         let (from, len) = (item.range.begin().0, item.range.len());
         let fill = Command::Copy(Transfer { route: Route::ToDevice, to: buffer.0, from, len });
@@ -58,9 +73,11 @@ impl Run<'_> {
             let value =
                 pointee.map_or(DeviceAddr(base), |(_, mapping)| mapping.translate(HostAddr(base)));
             drop(guard);
-            for command in
-                attach_commands(attach, buffer.offset(attach.pointer.begin().0 - from), value)
-            {
+            let place = buffer.offset(attach.pointer.begin().0 - from);
+            if self.device.is_watched() {
+                self.device.note_attach(place, attach.pointee, self.heap);
+            }
+            for command in attach_commands(attach, place, value) {
                 // SAFETY: as for the fill, which covers these bytes.
                 unsafe { self.device.emit(&mut self.plan.outbox, command)? };
             }

@@ -12,7 +12,7 @@
 //! 5. Release every entry, copy back, and unlink those that lost their last reference.
 //!
 //! A failure before step 5 aborts the unfilled entries and gives back the counts.
-//! [`single`] and [`whole`] are shorter ways to the same result.
+//! [`single`] and [`whole`] are shorter ways to the same result, and [`watched`] tells tools.
 
 mod claim;
 mod describe;
@@ -22,6 +22,7 @@ mod launch;
 mod plan;
 mod single;
 mod steps;
+mod watched;
 mod whole;
 
 pub use describe::{Arg, Attach, Construct, Item, Label, MapFlags, Operation, Private, When};
@@ -35,6 +36,7 @@ use crate::device::Device;
 use crate::error::{Result, Subject};
 use crate::mapping::{Heap, Phase};
 use crate::pool::Caches;
+use crate::tool::Work;
 use claim::Purpose;
 
 /// One construct in progress on one thread.
@@ -63,7 +65,9 @@ impl Device {
         self.load_programs(context)?;
         // SAFETY: the caller's contract.
         unsafe {
-            if self.try_without_plan(operation, construct, context)? {
+            if self.is_watched() {
+                self.run_watched(operation, construct, context)
+            } else if self.try_without_plan(operation, construct, context)? {
                 Ok(())
             } else {
                 self.run_planned(operation, construct, context)
@@ -83,15 +87,49 @@ impl Device {
         construct: &Construct,
         context: &mut Context,
     ) -> Result<()> {
-        let Context { heap, caches, plan, .. } = context;
+        self.carry_out(
+            (operation, construct),
+            context,
+            #[inline(always)]
+            |run| match operation {
+                Operation::Enter => run.enter(),
+                Operation::Exit => run.claim_settled(Purpose::Exit).and_then(|()| run.exit()),
+                Operation::Update => {
+                    run.claim_settled(Purpose::Update).and_then(|()| run.copy_updates())
+                }
+                Operation::Attach => run.attach_only(),
+                Operation::Launch(kernel, geometry) => run.region(*kernel, geometry),
+            },
+        )
+    }
+
+    /// # Safety
+    /// As for [`Self::run`].
+    #[cold]
+    unsafe fn run_watched(
+        &self,
+        operation: &Operation,
+        construct: &Construct,
+        context: &mut Context,
+    ) -> Result<()> {
+        self.observe(&Work::Construct(operation, construct), || {
+            let result =
+                self.carry_out((operation, construct), context, |run| run.watched(operation));
+            context.plan.outbox.uses.clear();
+            result
+        })
+    }
+
+    /// Takes `steps`, and cleans up after them.
+    #[inline(always)]
+    fn carry_out(
+        &self,
+        (operation, construct): (&Operation, &Construct),
+        Context { heap, caches, plan, .. }: &mut Context,
+        steps: impl FnOnce(&mut Run<'_>) -> Result<()>,
+    ) -> Result<()> {
         let mut run = Run { device: self, construct, plan, heap, caches };
-        let result = match operation {
-            Operation::Enter => run.enter(),
-            Operation::Exit => run.claim_settled(Purpose::Exit).and_then(|()| run.exit()),
-            Operation::Update => run.update(),
-            Operation::Attach => run.attach_only(),
-            Operation::Launch(kernel, geometry) => run.region(*kernel, geometry),
-        };
+        let result = steps(&mut run);
         if result.is_err() {
             run.undo(matches!(operation, Operation::Enter | Operation::Launch(..)));
         }
@@ -130,8 +168,7 @@ impl Run<'_> {
         self.attach()
     }
 
-    fn update(&mut self) -> Result<()> {
-        self.claim_settled(Purpose::Update)?;
+    fn copy_updates(&mut self) -> Result<()> {
         for (index, item) in self.construct.items.iter().enumerate() {
             if item.flags.contains(MapFlags::TO) {
                 self.copy(index, Route::ToDevice)?;

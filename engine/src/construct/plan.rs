@@ -169,6 +169,9 @@ impl Run<'_> {
     /// Queues the copy of an item, if it has an entry.
     #[inline(always)]
     pub(super) fn copy(&mut self, index: usize, route: Route) -> Result<()> {
+        if self.device.is_watched() {
+            self.describe_copy(index);
+        }
         let Plan { claims, targets, outbox, .. } = &mut *self.plan;
         let Some(claim) = targets[index] else { return Ok(()) };
         let (range, sections) = (self.construct.items[index].range, &self.construct.sections);

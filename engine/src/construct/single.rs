@@ -31,7 +31,7 @@ impl Device {
     ) -> Result<bool> {
         self.load_programs(context)?;
         let guard = context.heap.pin();
-        if item.flags.intersects(PLANNED) {
+        if item.flags.intersects(PLANNED) || self.is_watched() {
             return Ok(false);
         }
         let user = match (operation, self.mappings.containing(item.range, &guard, &context.heap)) {

@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::mapping::{Heap, Mapping, Phase, Storage, User};
 use crate::pool::{Block, Caches, MAX_ALIGN};
 use crate::strided;
+use crate::tool::{Change, Wanted};
 
 /// How a device copy of `item` sits in its block: the block's alignment, and the padding in
 /// front. The copy keeps the alignment of its first byte. It also keeps that of its base, as
@@ -54,17 +55,11 @@ impl Device {
             );
         }
         let (align, padding) = placement(item);
-        let block = self.pool.allocate(
-            MemoryKind::Device,
-            (item.range.len().saturating_add(padding), align),
-            caches,
-            heap,
-        );
-        let block = block.map_err(|error| {
+        let wanted = Wanted { kind: MemoryKind::Device, len: item.range.len(), align, padding };
+        let (block, addr) = self.take_block(wanted, caches, heap).map_err(|error| {
             error.wanted_for(self.subject(item.range, item.label)).on(self.number())
         })?;
         block.forget_loan();
-        let addr = block.addr.offset(padding);
         Ok((block, addr))
     }
 
@@ -108,6 +103,7 @@ impl Device {
         // SAFETY: the caller's contract.
         unsafe {
             self.mappings.unlink(&user, heap);
+            self.note(|| Change::Unmap(&user, user.state().storage()));
             self.backend.host_unmapped(user.range);
             self.leave(user, caches, heap);
         }

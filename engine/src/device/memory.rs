@@ -8,16 +8,20 @@ use crate::backend::MemoryKind;
 use crate::context::Context;
 use crate::error::Result;
 use crate::pool::{Block, Found};
+use crate::tool::{Change, Wanted};
 
 impl Device {
     /// Allocates `size` bytes, aligned to at least 64.
     #[inline(always)]
     pub fn allocate(&self, kind: MemoryKind, size: usize) -> Result<DeviceAddr> {
+        if self.is_watched() {
+            return self.lend(Wanted { kind, len: size, align: 64, padding: 0 }, None);
+        }
         Context::with(
             #[inline(always)]
             |Context { heap, caches, .. }| {
                 let block = self.pool.allocate(kind, (size, 1), caches, heap);
-                Ok(block.map_err(|error| error.on(self.number))?.lend(None))
+                Ok(block.map_err(|error| error.on(self.number))?.lend(0, None))
             },
         )
     }
@@ -25,10 +29,29 @@ impl Device {
     /// As [`Self::allocate`], but aligned to 256 bytes. [`Self::block_at`] knows the exact size,
     /// and has no room in the block once it is freed.
     pub fn allocate_tracked(&self, kind: MemoryKind, size: usize) -> Result<DeviceAddr> {
-        let block = Context::with(|Context { heap, caches, .. }| {
-            self.pool.allocate(kind, (size, 256), caches, heap)
-        });
-        Ok(block.map_err(|error| error.on(self.number))?.lend(Some(size.max(1))))
+        self.lend(Wanted { kind, len: size, align: 256, padding: 0 }, Some(size.max(1)))
+    }
+
+    #[inline(never)]
+    fn lend(&self, wanted: Wanted, tracked_size: Option<usize>) -> Result<DeviceAddr> {
+        let taken = Context::with(|it| self.take_block(wanted, &mut it.caches, &mut it.heap));
+        let (block, addr) = taken.map_err(|error| error.on(self.number))?;
+        let offset = addr.0 - block.addr.0;
+        block.lend(offset, tracked_size);
+        self.note(|| Change::Allocate(addr, wanted.len, wanted.kind));
+        Ok(addr)
+    }
+
+    /// Takes back what [`Self::lend`] gave.
+    #[inline(never)]
+    fn reclaim(&self, addr: DeviceAddr, kind: Option<MemoryKind>) -> Result<Block> {
+        let block = Context::with(|context| self.pool.reclaim(addr, kind, &context.heap));
+        block.map_err(|error| error.on(self.number)).inspect(|_| self.note(|| Change::Free(addr)))
+    }
+
+    #[inline(never)]
+    fn give_back(&self, block: Block) {
+        Context::with(|Context { heap, caches, .. }| self.give_block(block, caches, heap));
     }
 
     /// The blocks from [`Self::allocate_tracked`] that have not been freed.
@@ -43,6 +66,9 @@ impl Device {
     /// Nothing uses the memory any more.
     #[inline(always)]
     pub unsafe fn free(&self, addr: DeviceAddr, kind: Option<MemoryKind>) -> Result<()> {
+        if self.is_watched() {
+            return self.reclaim(addr, kind).map(|block| self.give_back(block));
+        }
         Context::with(
             #[inline(always)]
             |Context { heap, caches, .. }| self.pool.free_lent(addr, kind, caches, heap),
@@ -61,11 +87,7 @@ impl Device {
             // SAFETY: the caller's contract, and there is no such work.
             return unsafe { self.free(addr, None) };
         }
-        let block = Context::with(|context| self.pool.reclaim(addr, None, &context.heap));
-        self.busy.drop_later(Freed(
-            Arc::clone(self),
-            Some(block.map_err(|error| error.on(self.number))?),
-        ));
+        self.busy.drop_later(Freed(Arc::clone(self), Some(self.reclaim(addr, None)?)));
         Ok(())
     }
 
@@ -119,7 +141,7 @@ struct Freed(Arc<Device>, Option<Block>);
 impl Drop for Freed {
     fn drop(&mut self) {
         if let Some(block) = self.1.take() {
-            Context::with(|Context { heap, caches, .. }| self.0.pool.free(block, caches, heap));
+            self.0.give_back(block);
         }
     }
 }

@@ -27,6 +27,7 @@ use crate::program::{Registry, Symbol};
 use crate::queue::{Busy, Failed, SharedStreams};
 use crate::roster::{Roster, Seats};
 use crate::runtime::Config;
+use crate::tool::{Tools, Use, Work};
 use statistics::Tally;
 
 /// Commands in a batch at which it is run without waiting for more.
@@ -36,6 +37,8 @@ const BATCH: usize = 256;
 #[derive(Default)]
 pub(crate) struct Outbox {
     pub batch: Batch,
+    /// The items that they are for, if the device has tools.
+    pub uses: Vec<Use>,
     posts: Seats<Post>,
 }
 
@@ -59,10 +62,11 @@ pub struct Device {
     /// How many devices its runtime has.
     count: usize,
     properties: std::sync::OnceLock<Properties>,
-    config: Config,
     pins: pins::Pins,
     fault: fault::First,
     posts: Roster<Post>,
+    pub(crate) config: Config,
+    pub(crate) tools: Tools,
     pub(crate) contended: Contended,
     pub(crate) busy: Arc<Busy>,
     pub(crate) failed: Failed,
@@ -89,6 +93,7 @@ impl Device {
             count,
             properties,
             config,
+            tools: Tools::new(config.warden.is_some()),
             pins,
             fault: Default::default(),
             failed: Default::default(),
@@ -139,6 +144,10 @@ impl Device {
         self.posts.own(&mut outbox.posts).tally.count(command);
     }
 
+    pub(crate) fn desk<'a>(&self, outbox: &'a mut Outbox) -> &'a Desk {
+        &self.posts.own(&mut outbox.posts).desk
+    }
+
     /// Does now what its first construct would: maps the globals of the registered programs.
     pub fn initialize(&self) -> Result<()> {
         Context::with(|context| self.load_programs(context))
@@ -171,6 +180,7 @@ impl Device {
         unsafe {
             if let Command::Copy(copy) = &command
                 && outbox.batch.commands.is_empty()
+                && !self.is_watched()
                 && self.backend.copy_now(copy)
             {
                 self.count(&command, outbox);
@@ -193,7 +203,7 @@ impl Device {
         }
         outbox.batch.commands.push(command);
         // SAFETY: the caller's contract.
-        if outbox.is_full() { unsafe { self.flush(outbox) } } else { Ok(()) }
+        if outbox.is_full() || self.is_watched() { unsafe { self.flush(outbox) } } else { Ok(()) }
     }
 
     /// Runs the batch, waits for it and empties it.
@@ -208,14 +218,35 @@ impl Device {
 
     /// # Safety
     /// As for [`Self::flush`].
-    unsafe fn submit(&self, Outbox { batch, posts }: &mut Outbox) -> Result<()> {
+    unsafe fn submit(&self, Outbox { batch, uses, posts }: &mut Outbox) -> Result<()> {
         let Post { tally, desk } = self.posts.own(posts);
         batch.commands.iter().for_each(|command| tally.count(command));
         // SAFETY: the caller's contract.
-        let result = unsafe { self.backend.submit(batch, desk) };
+        let result = unsafe {
+            if self.is_watched() {
+                self.submit_singly(batch, uses, desk)
+            } else {
+                self.backend.submit(batch, desk)
+            }
+        };
         batch.commands.clear();
         batch.values.clear();
         result.map_err(|error| self.blame(error))
+    }
+
+    /// # Safety
+    /// As for [`Self::flush`].
+    #[cold]
+    unsafe fn submit_singly(&self, batch: &mut Batch, uses: &[Use], desk: &Desk) -> Result<()> {
+        let mut rest = batch.commands.split_off(1).into_iter();
+        loop {
+            let work =
+                Work::Command(&batch.commands[0], batch.commands[0].args(&batch.values), uses);
+            // SAFETY: the caller's contract.
+            self.observe(&work, || unsafe { self.backend.submit(batch, desk) })?;
+            let Some(next) = rest.next() else { return Ok(()) };
+            batch.commands[0] = next;
+        }
     }
 
     /// Runs a few commands and waits for them.

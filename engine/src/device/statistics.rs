@@ -36,11 +36,9 @@ impl Tally {
     #[inline(always)]
     pub fn count(&self, command: &Command) {
         let (total, amount) = match command {
-            Command::Copy(copy) => (&self.bytes[copy.route as usize], copy.len),
-            Command::CopyStrided(run, [outer, inner]) => (
-                &self.bytes[run.route as usize],
-                run.len.wrapping_mul(outer.count).wrapping_mul(inner.count),
-            ),
+            Command::Copy(run) | Command::CopyStrided(run, _) => {
+                (&self.bytes[run.route as usize], command.bytes())
+            }
             Command::Launch { .. } => (&self.launches, 1),
             Command::Fill { .. } | Command::Attach { .. } => return,
         };

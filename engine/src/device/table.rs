@@ -7,6 +7,7 @@ use crate::context::Context;
 use crate::error::{Cause, Error, Result, Subject};
 use crate::mapping::{Counts, Heap, Mapping, Phase, Retained, State, Storage, User};
 use crate::pool::{Block, Caches};
+use crate::tool::Change;
 
 /// A snapshot of one entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,8 +56,11 @@ impl Device {
         Context::with(|context| {
             self.load_programs(context)?;
             let guard = context.heap.pin();
-            let entry = self.mappings.find_mapping(HostRange::at(addr), &guard, &mut context.heap);
-            Ok(entry.map(|(_, mapping)| mapping.translate(addr)))
+            let found = self.mappings.find_mapping(HostRange::at(addr), &guard, &mut context.heap);
+            let Some((_, mapping)) = found else { return Ok(None) };
+            drop(guard);
+            self.note(|| Change::Expose(&mapping));
+            Ok(Some(mapping.translate(addr)))
         })
     }
 
@@ -83,6 +87,8 @@ impl Device {
     ) -> Option<DeviceAddr> {
         let guard = context.heap.pin();
         let (_, mapping) = self.mappings.find_pointee(begin, &guard, &mut context.heap)?;
+        drop(guard);
+        self.note(|| Change::Expose(&mapping));
         Some(mapping.translate(base))
     }
 
@@ -101,6 +107,13 @@ impl Device {
     /// The entries, in address order.
     pub fn mappings(&self) -> Vec<MappingInfo> {
         self.entries().into_iter().map(|(mapping, state)| self.describe(&mapping, state)).collect()
+    }
+
+    /// The first entry that overlaps `range`. It loads no program.
+    pub fn mapping_in(&self, range: HostRange) -> Option<Mapping> {
+        Context::with(|Context { heap, .. }| {
+            self.mappings.find_mapping(range, &heap.pin(), heap).map(|(_, mapping)| mapping)
+        })
     }
 
     /// The entry that holds the byte at `addr`, and the base of the item that created it.
@@ -144,7 +157,11 @@ impl Device {
                         format!("cannot associate {item}: it overlaps the mapping of {existing}");
                     Err(Error::invalid(message).on(self.number))
                 }
-                _ => Ok(()),
+                Err(_) => Ok(()),
+                Ok(mapping) => {
+                    self.note(|| Change::Map(&mapping, Storage::Associated));
+                    Ok(())
+                }
             }
         })
     }
@@ -164,7 +181,7 @@ impl Device {
         device: DeviceAddr,
         storage: Storage,
         Context { heap, caches, .. }: &mut Context,
-    ) -> Result<(), Mapping> {
+    ) -> Result<Mapping, Mapping> {
         let mapping = Mapping { range, base: range.begin(), device, ..Mapping::default() };
         loop {
             let guard = heap.pin();
@@ -177,7 +194,7 @@ impl Device {
                 drop(guard);
                 // SAFETY: we did not end the entry, and issued no command.
                 unsafe { self.leave(user, caches, heap) };
-                return Ok(());
+                return Ok(mapping);
             }
         }
     }
@@ -198,6 +215,9 @@ impl Device {
         };
         drop(guard);
         let ended = user.advance(Phase::Gone);
+        if ended {
+            self.note(|| Change::Unmap(&user, storage));
+        }
         // SAFETY: the entry is this device's, and we unlink it before we leave.
         unsafe {
             self.mappings.unlink(&user, heap);
@@ -227,7 +247,7 @@ impl Device {
     pub(crate) unsafe fn free_copy(&self, mapping: &Mapping, caches: &mut Caches, heap: &mut Heap) {
         if let Some(slab) = mapping.slab {
             // SAFETY: the caller's contract.
-            self.pool.free(unsafe { Block::containing(mapping.device, slab) }, caches, heap);
+            self.give_block(unsafe { Block::containing(mapping.device, slab) }, caches, heap);
         }
     }
 }

@@ -203,7 +203,9 @@ impl Pool {
             return Err(Cause::WrongKind { addr, given, actual }.into());
         }
         match slab.block(slab.get().index_of(addr)) {
-            block if block.addr != addr => Err(Cause::ForeignFree(addr).into()),
+            block if block.addr.offset(block.offset(block.index.into())) != addr => {
+                Err(Cause::ForeignFree(addr).into())
+            }
             block if block.reclaim(block.index) => Ok(block),
             _ => Err(Cause::DoubleFree(addr).into()),
         }
@@ -216,9 +218,11 @@ impl Pool {
         // SAFETY: used only under the guard.
         let slab = unsafe { SlabRef::from_record(self.slabs.get(addr.0, &guard, None)?) };
         let (slab, index) = (slab.get(), slab.get().index_of(addr));
-        let size = slab.tracked_size(index).unwrap_or(slab.class.size());
-        let begin = slab.base.offset(index * slab.class.size());
-        Some(Found { kind: slab.kind, begin, room: size.saturating_sub(addr.0 - begin.0) })
+        let offset = slab.offset(index);
+        let size = slab.tracked_size(index).unwrap_or(slab.class.size() - offset);
+        let begin = slab.base.offset(index * slab.class.size() + offset);
+        let room = size.saturating_sub(addr.0.wrapping_sub(begin.0));
+        Some(Found { kind: slab.kind, begin, room })
     }
 
     /// The tracked blocks that the program has.
@@ -228,7 +232,8 @@ impl Pool {
             // SAFETY: used only under the guard.
             let slab = unsafe { SlabRef::from_record(record) };
             let is_lent = move |&index: &usize| slab.get().tracked_size(index) > Some(0);
-            (0..slab.get().class.blocks()).filter(is_lent).map(move |index| slab.block(index).addr)
+            let addr = move |index| slab.block(index).addr.offset(slab.get().offset(index));
+            (0..slab.get().class.blocks()).filter(is_lent).map(addr)
         };
         self.slabs.iter(&guard).flat_map(in_slab).collect()
     }

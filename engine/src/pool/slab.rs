@@ -20,6 +20,8 @@ const RECIPROCAL_SHIFT: u32 = 40;
 const LENT: usize = 1;
 /// The size that it asked for is in the bits above this one, until the block's next use.
 const TRACKED: usize = 2;
+/// The bits from here up say how far into the block the address is that the program was given.
+const OFFSET_SHIFT: u32 = 50;
 
 /// It lives in host memory, out of reach of a kernel that overruns its block.
 pub struct Slab {
@@ -143,10 +145,10 @@ impl Block {
     /// Hands it to the program, which gives it back by address. `Release` hands it on to whichever
     /// thread frees it.
     #[inline]
-    pub fn lend(self, tracked_size: Option<usize>) -> DeviceAddr {
+    pub fn lend(self, offset: usize, tracked_size: Option<usize>) -> DeviceAddr {
         let tracking = tracked_size.map_or(0, |size| size << 2 | TRACKED);
-        self.loan(self.index.into()).store(tracking | LENT, Release);
-        self.addr
+        self.loan(self.index.into()).store(offset << OFFSET_SHIFT | tracking | LENT, Release);
+        self.addr.offset(offset)
     }
 
     /// Marks the start of a use that is not a loan.
@@ -179,8 +181,13 @@ impl Slab {
 
     /// The bytes of a tracked block that the program may use: none once it has freed it.
     pub(super) fn tracked_size(&self, index: usize) -> Option<usize> {
-        let loan = self.loan(index).load(Relaxed);
+        let loan = self.loan(index).load(Relaxed) % (1 << OFFSET_SHIFT);
         (loan & TRACKED != 0).then_some(if loan & LENT != 0 { loan >> 2 } else { 0 })
+    }
+
+    /// How far into a block the program's part of it starts, if it has been lent.
+    pub(super) fn offset(&self, index: usize) -> usize {
+        self.loan(index).load(Relaxed) >> OFFSET_SHIFT
     }
 }
 

@@ -23,6 +23,7 @@ use crate::device::Device;
 use crate::error::{Cause, Result};
 use crate::mapping::{POINTER, Storage};
 use crate::sync::bucket;
+use crate::tool::Change;
 
 /// How long a thread waits for another's load before it tries for itself. The other may be
 /// waiting for the system loader's lock, which this one holds.
@@ -94,13 +95,7 @@ impl Device {
             let message = "the program requires unified shared memory, which this device lacks";
             return Err(Cause::Unsupported(message.into()).into());
         }
-        for program in self.registry.programs().iter().filter(|program| program.has_mappings()) {
-            match self.load(program, context) {
-                // That is only an error if one of its kernels is launched here.
-                Err(error) if matches!(error.cause(), Cause::NoImage { .. }) => {}
-                other => other?,
-            }
-        }
+        self.load_each(Program::has_mappings, context)?;
         self.loaded.generation.fetch_max(generation, Release);
         Ok(())
     }
@@ -137,6 +132,8 @@ impl Device {
     }
 
     fn load(&self, program: &Arc<Program>, context: &mut Context) -> Result<()> {
+        // Before anything is locked, since a tool may answer the device's start by loading.
+        let scene = self.is_watched().then(|| self.scene());
         let (loaded, key) = (&self.loaded, key(program));
         let is_busy =
             |state: &mut State| state.loading.contains(&key) && !state.instances.contains_key(&key);
@@ -161,7 +158,32 @@ impl Device {
         }
         drop(state);
         loaded.changed.notify_all();
+        if let (Some(scene), Ok(None)) = (scene, &result) {
+            program.with_image(&*self.backend, |it| {
+                scene.tell(&Change::Load(key, &program.name, it))
+            })?;
+            for symbol in program.symbols.iter().filter(|_| program.has_host_values) {
+                let Role::Global(range) = symbol.role else { continue };
+                self.mapping_in(range).inspect(|it| scene.tell(&Change::Global(it, &symbol.name)));
+            }
+        }
         result.map(drop)
+    }
+
+    /// Loads every registered program that it has an image of, without waiting for a launch.
+    pub fn load_all(&self) -> Result<()> {
+        Context::with(|context| self.load_each(|_| true, context))
+    }
+
+    fn load_each(&self, is_due: impl Fn(&Program) -> bool, context: &mut Context) -> Result<()> {
+        for program in self.registry.programs().iter().filter(|program| is_due(program)) {
+            match self.load(program, context) {
+                // That is only an error if one of its kernels is launched here.
+                Err(error) if matches!(error.cause(), Cause::NoImage { .. }) => {}
+                other => other?,
+            }
+        }
+        Ok(())
     }
 
     /// Loads the image and finds its symbols. A symbol that the device link dropped is skipped.
@@ -230,6 +252,7 @@ impl Device {
         others.for_each(|&(key, kernel)| _ = kernels.entry(key).or_insert(kernel));
         self.loaded.set_kernels(kernels);
         drop(state);
+        self.note_unload(key(program));
         drop(instance);
     }
 

@@ -47,12 +47,18 @@ pub struct Program {
     /// own memory, which is about to go.
     images: RwLock<Vec<Image>>,
     symbols: Vec<Symbol>,
+    has_host_values: bool,
 }
 
 impl Program {
     /// `name` is for messages.
     pub fn new(name: String, images: Vec<Image>, symbols: Vec<Symbol>) -> Self {
-        Self { name, images: RwLock::new(images), symbols }
+        Self { name, images: RwLock::new(images), symbols, has_host_values: true }
+    }
+
+    /// Says that the host's variables only stand for the device's, and hold no values.
+    pub fn without_host_values(self) -> Self {
+        Self { has_host_values: false, ..self }
     }
 
     /// Whether any of its images passes `test`.
@@ -115,6 +121,7 @@ impl Registry {
         };
         self.programs.rcu(|old| others(old));
         program.images.write().unwrap_or_else(PoisonError::into_inner).clear();
+        crate::tool::UNLOADS.fetch_add(1, Relaxed);
     }
 
     /// From now on, devices that reach the host's memory map in place, and the others refuse.

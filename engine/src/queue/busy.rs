@@ -91,7 +91,7 @@ impl Device {
             events.push((queue, event));
         }
         let wait = |(queue, event): &(Queue, Event)| {
-            let result = event.synchronize();
+            let result = self.waiting(|| event.synchronize());
             // That lets it leave the busy queues, if its stream has landed.
             let _ = queue.query();
             result

@@ -13,6 +13,7 @@ use crate::context::Context;
 use crate::device::Outbox;
 use crate::error::{Cause, Error, Result};
 use crate::sync::{self, MutexGuard, lock};
+use crate::tool::Restore;
 use crate::workers::Job;
 
 /// The most steps, and spare constructs, that an idle queue keeps room for.
@@ -84,7 +85,8 @@ impl Shared {
             if !matches!(step, Step::Command(_)) {
                 self.flush(drain);
             }
-            if !matches!(step, Step::Command(_) | Step::Record(_) | Step::Wait(_)) {
+            if !matches!(step, Step::Command(_) | Step::Record(_) | Step::Wait(_) | Step::Origin(_))
+            {
                 drain.note(self.land());
             }
             match step {
@@ -129,6 +131,8 @@ impl Shared {
                     self.reach(marker, matches!(step, Step::Report(_)), drain);
                     continue;
                 }
+                // `run` restores the worker's own.
+                Step::Origin(origin) => std::mem::forget(origin.enter()),
                 Step::Keep(resource) => drop(resource),
             }
             drain.done += 1;
@@ -142,6 +146,7 @@ impl Shared {
 
 impl Job for Shared {
     fn run(self: Arc<Self>) {
+        let _origin = Restore::current();
         // A worker that parked the queue may still be on its way out.
         let drain = &mut *lock(&self.drain.0);
         let mut inbox = lock(&self.inbox);

@@ -18,6 +18,7 @@ use crate::command::{Command, Value};
 use crate::device::Device;
 use crate::error::Result;
 use crate::sync::{Mutex, lock};
+use crate::tool::Work;
 
 pub(super) struct Flow {
     stream: Box<dyn Stream>,
@@ -91,8 +92,15 @@ impl Shared {
         outbox: &mut crate::device::Outbox,
     ) -> Result<()> {
         self.device.count(command, outbox);
+        let flow = self.open()?;
         // SAFETY: whoever submitted the command vouched for it.
-        self.blame(self.open()?.forward(|stream| unsafe { stream.start(command, values) }))
+        let start = || self.blame(flow.forward(|stream| unsafe { stream.start(command, values) }));
+        if !self.device.is_watched() {
+            return start();
+        }
+        self.land()?;
+        let work = Work::Command(command, command.args(values), &[]);
+        self.device.observe(&work, || start().and_then(|()| self.land()))
     }
 
     /// What stands for all that has been forwarded so far.
@@ -124,6 +132,9 @@ impl Shared {
                     }
                     other => other.map(|_| false),
                 },
+                // Tools have every command waited for, which is a worker's job. But see above.
+                (Step::Origin(_), _) => Ok(matches!(inbox.steps.get(1), Some(Step::Command(_)))
+                    && self.flow.get().is_some_and(|flow| flow.is_shared.load(Relaxed))),
                 (Step::Record(marker), error) => {
                     let outcome = error.clone().map_or_else(|| self.forward_record(), Err);
                     // Its event is still locked, so no queue has parked on it.

@@ -23,7 +23,7 @@ mod marker;
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use busy::{Busy, Failed};
@@ -40,6 +40,7 @@ use crate::device::{Device, Outbox, Place};
 use crate::error::{Error, Result};
 use crate::strided;
 use crate::sync::{self, Mutex, MutexGuard, Padded, lock};
+use crate::tool::{Change, Origin, Ticket};
 
 /// Runs commands one after another, and beside those of every other queue. Any thread may
 /// submit to it, and submitting never waits for work. Clones are the same queue. Work that is
@@ -55,6 +56,8 @@ struct Shared {
     flow: OnceLock<flow::Flow>,
     /// Set if it takes turns with a legacy queue.
     turns: Option<legacy::Turns>,
+    /// What tools know it by.
+    number: OnceLock<u64>,
     /// How many [`Queue`]s there are.
     clones: AtomicUsize,
     inbox: Mutex<Inbox>,
@@ -74,6 +77,8 @@ enum Step {
     Wait(Arc<Marker>),
     /// Hands the queue's error to a thread that synchronizes.
     Report(Arc<Marker>),
+    /// Where the next step comes from, for tools.
+    Origin(Box<Origin>),
     /// Something that earlier steps may be using.
     Keep(#[allow(dead_code, reason = "it is here to be dropped")] Arc<dyn Send + Sync>),
 }
@@ -190,6 +195,29 @@ impl Shared {
         });
     }
 
+    /// As [`Self::submit_with`], for steps that tools are shown.
+    #[inline]
+    fn submit_work(self: &Arc<Self>, fill: impl FnOnce(&mut Inbox)) {
+        let origin = self.device.is_watched().then(|| self.issue_ticket());
+        self.submit_with(|inbox| {
+            if let Some(origin) = origin {
+                inbox.push(Step::Origin(origin));
+            }
+            fill(inbox);
+        });
+    }
+
+    #[cold]
+    fn issue_ticket(&self) -> Box<Origin> {
+        static QUEUES: AtomicU64 = AtomicU64::new(1);
+        static TICKETS: AtomicU64 = AtomicU64::new(1);
+        let queue = *self.number.get_or_init(|| QUEUES.fetch_add(1, Relaxed));
+        let mut scene = self.device.scene();
+        scene.origin.ticket = Some(Ticket { queue, number: TICKETS.fetch_add(1, Relaxed) });
+        scene.tell(&Change::Submit);
+        Box::new(scene.origin)
+    }
+
     #[inline]
     fn submit(self: &Arc<Self>, step: Step) {
         self.submit_with(|inbox| inbox.push(step));
@@ -230,6 +258,7 @@ impl Queue {
             streams,
             flow,
             turns,
+            number: OnceLock::new(),
             clones,
             inbox,
             has_mail,
@@ -295,7 +324,7 @@ impl Queue {
         self.0.has_mail.0.store(true, Relaxed);
         self.0.is_awaited.0.store(true, Relaxed);
         drop(inbox);
-        marker.wait(None).expect("the wait had no limit").map(drop)
+        self.device().waiting(|| marker.wait(None).expect("the wait had no limit").map(drop))
     }
 
     fn is_draining(&self, inbox: &Inbox) -> bool {
@@ -313,7 +342,7 @@ impl Queue {
     pub fn call(&self, callback: impl FnOnce(Result<()>) -> Result<()> + Send + 'static) {
         let mut callback = Some(callback);
         let once = move |so_far| callback.take().map_or(Ok(()), |callback| callback(so_far));
-        self.0.submit(Step::Call(smallbox!(once)));
+        self.0.submit_work(|inbox| inbox.push(Step::Call(smallbox!(once))));
     }
 
     /// Submits [`Place::copy_from`]. Either end may be on any device.
@@ -333,7 +362,7 @@ impl Queue {
         }
         let mut result = Ok(());
         if let Some(first) = self.device().transfer(to, from, len) {
-            self.0.submit_with(|inbox| {
+            self.0.submit_work(|inbox| {
                 result = strided::commands(first, axes, |command| {
                     inbox.push(Step::Command(command));
                     Ok(())
@@ -357,7 +386,8 @@ impl Queue {
     pub unsafe fn fill(&self, to: Place<'_>, byte: u8, len: usize) -> Result<()> {
         to.check(Some(len))?;
         if len > 0 && to.is_on(self.device()) {
-            self.0.submit(Step::Command(Command::Fill { to: DeviceAddr(to.addr()), len, byte }));
+            let fill = Command::Fill { to: DeviceAddr(to.addr()), len, byte };
+            self.0.submit_work(|inbox| inbox.push(Step::Command(fill)));
         } else {
             let to = to.detach();
             // SAFETY: the caller's contract.
@@ -377,7 +407,7 @@ impl Queue {
         geometry: Geometry,
         args: impl Iterator<Item = Value>,
     ) {
-        self.0.submit_with(|inbox| {
+        self.0.submit_work(|inbox| {
             let first = inbox.values.len();
             inbox.values.extend(args);
             let args = first..inbox.values.len();
@@ -398,7 +428,7 @@ impl Queue {
             // SAFETY: the caller's contract.
             return unsafe { self.launch(kernel, geometry, args) };
         }
-        self.0.submit_with(|inbox| {
+        self.0.submit_work(|inbox| {
             let mut job =
                 inbox.spare.pop().unwrap_or_else(|| Box::new((*operation, Construct::default())));
             job.0 = *operation;

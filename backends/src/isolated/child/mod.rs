@@ -200,6 +200,7 @@ fn run() -> io::Result<()> {
         stack: Some(stack),
         cores,
         libomptarget: Some(c"libdavit.so"),
+        images: crate::Settings::from_env().unwrap_or_default().images,
         why_no_gpu: String::new(),
     });
     let (modules, loads) = Default::default();

@@ -22,7 +22,7 @@ fn offset_in_image(code: *mut c_void) -> Option<usize> {
     unsafe {
         let mut info = std::mem::zeroed();
         (libc::dladdr(code, &mut info) != 0
-            && CStr::from_ptr(info.dli_fname).to_bytes().starts_with(b"/proc/"))
+            && crate::cpu::is_image(CStr::from_ptr(info.dli_fname).to_bytes()))
         .then(|| code.addr() - info.dli_fbase.addr())
     }
 }

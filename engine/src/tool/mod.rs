@@ -1,0 +1,162 @@
+//! How tools see what a device does, whichever interface asked for it.
+//!
+//! A device without a [`Tool`] pays one predictable branch at a few places. With one, every
+//! construct is planned, and each command runs by itself and is waited for, so that it can be timed
+//! and its memory looked at. Tools are called on the thread that does the work, with no epoch guard
+//! held, and may use the device.
+
+mod event;
+mod origin;
+mod ranges;
+mod warden;
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, LazyLock, Once, OnceLock};
+
+pub use event::{Change, Interval, Scene, Use, Work};
+pub(crate) use origin::Restore;
+pub use origin::{Origin, Site, Ticket, at};
+pub use ranges::Ranges;
+pub use warden::{Reserved, Wanted, Warden};
+
+use crate::device::Device;
+use crate::error::{Error, Result};
+
+/// The most tools that a device can have.
+const MOST: usize = 8;
+
+/// Something that watches devices.
+#[allow(unused_variables, reason = "the defaults ignore their arguments")]
+pub trait Tool: Send + Sync {
+    /// Work is about to begin.
+    fn begin(&self, scene: &Scene<'_>, work: &Work<'_>) {}
+
+    /// It is over, well or badly, on the same thread.
+    fn end(&self, scene: &Scene<'_>, work: &Work<'_>, took: Interval) {}
+
+    /// Something has changed, or is about to.
+    fn note(&self, scene: &Scene<'_>, change: &Change<'_>) {}
+}
+
+/// Nanoseconds since this was first called, on the clock of every [`Interval`].
+#[inline]
+pub fn now() -> u64 {
+    static CLOCK: LazyLock<(quanta::Clock, u64)> = LazyLock::new(|| {
+        let clock = quanta::Clock::new();
+        let start = clock.raw();
+        (clock, start)
+    });
+    let (clock, start) = &*CLOCK;
+    clock.delta_as_nanos(*start, clock.raw())
+}
+
+pub(crate) static UNLOADS: AtomicUsize = AtomicUsize::new(0);
+
+/// Changes whenever an image or a program goes. The addresses of its kernels, labels and code may
+/// then come to mean something else.
+#[inline]
+pub fn unloads() -> usize {
+    UNLOADS.load(Relaxed)
+}
+
+/// One device's tools. None is ever taken away.
+pub(crate) struct Tools {
+    /// Only a hint for work that is under way.
+    has_any: AtomicBool,
+    all: [OnceLock<Arc<dyn Tool>>; MOST],
+    started: Once,
+}
+
+impl Tools {
+    pub fn new(has_warden: bool) -> Self {
+        Self { has_any: has_warden.into(), all: Default::default(), started: Once::new() }
+    }
+
+    #[inline]
+    fn each(&self) -> impl Iterator<Item = &dyn Tool> {
+        self.all.iter().map_while(|slot| slot.get().map(|tool| &**tool))
+    }
+}
+
+impl Device {
+    /// Shows `tool` all that the device does from now on.
+    pub fn watch(&self, tool: Arc<dyn Tool>) -> Result<()> {
+        let has_room = self.tools.all.iter().any(|slot| slot.set(Arc::clone(&tool)).is_ok());
+        self.tools.has_any.store(true, Relaxed);
+        let refusal = || Error::invalid(format!("a device takes at most {MOST} tools"));
+        has_room.then_some(()).ok_or_else(refusal)
+    }
+
+    /// Whether it has a tool.
+    #[inline(always)]
+    pub fn is_watched(&self) -> bool {
+        self.tools.has_any.load(Relaxed)
+    }
+
+    /// Sets the scene for an event, which is [`Change::Start`] if it is the device's first.
+    #[inline]
+    pub(crate) fn scene(&self) -> Scene<'_> {
+        let scene = Scene { device: self, origin: Origin::current(self.config.locate) };
+        if !self.tools.started.is_completed() {
+            scene.start();
+        }
+        scene
+    }
+
+    /// Tells the tools, if there are any.
+    #[inline(always)]
+    pub(crate) fn note<'a>(&self, change: impl FnOnce() -> Change<'a>) {
+        if self.is_watched() {
+            self.tell(&change());
+        }
+    }
+
+    #[cold]
+    fn tell(&self, change: &Change<'_>) {
+        self.scene().tell(change);
+    }
+
+    /// Tells that the image with this number is about to go.
+    pub(crate) fn note_unload(&self, image: usize) {
+        self.note(|| Change::Unload(image));
+        UNLOADS.fetch_add(1, Relaxed);
+    }
+
+    /// Calls `wait`, and shows that to the tools if there are any.
+    #[inline]
+    pub(crate) fn waiting<R>(&self, wait: impl FnOnce() -> R) -> R {
+        if self.is_watched() { self.observe(&Work::Wait, wait) } else { wait() }
+    }
+
+    /// Calls `body`, and shows that to the tools as `work`.
+    #[inline]
+    pub(crate) fn observe<R>(&self, work: &Work<'_>, body: impl FnOnce() -> R) -> R {
+        let scene = self.scene();
+        let _outer = scene.origin.enter();
+        self.tools.each().for_each(|tool| tool.begin(&scene, work));
+        let (began, result, ended) = (now(), body(), now());
+        let took = Interval { began, nanos: ended.saturating_sub(began) };
+        self.tools.each().for_each(|tool| tool.end(&scene, work, took));
+        result
+    }
+}
+
+impl Scene<'_> {
+    #[inline]
+    pub(crate) fn tell(&self, change: &Change<'_>) {
+        self.device.tools.each().for_each(|tool| tool.note(self, change));
+    }
+
+    #[cold]
+    fn start(&self) {
+        thread_local!(static STARTING: Cell<*const Device> = const { Cell::new(std::ptr::null()) });
+        // A tool may use the device that it is being told of.
+        let outer = STARTING.replace(self.device);
+        if !std::ptr::eq(outer, self.device) {
+            self.device.tools.started.call_once(|| self.tell(&Change::Start));
+        }
+        STARTING.set(outer);
+    }
+}

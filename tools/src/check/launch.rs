@@ -1,0 +1,210 @@
+//! Choosing what to watch while a kernel runs, and looking at what it has left.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use davit_backends::lock;
+use davit_engine::tool::{Scene, Site, Use};
+use davit_engine::{KernelId, Value};
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use super::findings::Mistake;
+use super::memory::{PAGE, bytes_at, cut, find_poison};
+use super::record::Record;
+use super::traps::{self, Concern, Outcome, Target, Watch};
+use super::{Care, Check, FIRST_LAUNCHES};
+
+/// The most that a thorough launch looks at of what it might reach without being passed it.
+const EXPOSED_RECORDS: usize = 1024;
+const EXPOSED_BYTES: usize = 256 << 20;
+/// The most pages of one record that are closed for holding poison.
+const UNFILLED_PAGES: usize = 4096;
+
+type Records = SmallVec<[Arc<Record>; 8]>;
+
+/// A launch that is under way.
+struct Launch {
+    site: &'static Site,
+    records: Records,
+    /// The parts that the host had changed.
+    stale: Vec<(Arc<Record>, Range<usize>)>,
+    watch: Option<u64>,
+    /// The launch whose kernel made this one.
+    outer: Option<Box<Launch>>,
+}
+
+thread_local! {
+    /// Null, or from a `Box`. It has no destructor, so it works until the thread's last moment.
+    static CURRENT: Cell<*mut Launch> = const { Cell::new(std::ptr::null_mut()) };
+}
+
+fn take_current() -> Option<Box<Launch>> {
+    // SAFETY: see `CURRENT`.
+    Some(CURRENT.take()).filter(|it| !it.is_null()).map(|it| unsafe { Box::from_raw(it) })
+}
+
+/// The line of the launch that the calling thread is in, if it made one.
+pub fn site() -> &'static Site {
+    // SAFETY: see `CURRENT`.
+    unsafe { CURRENT.get().as_ref() }.map_or(Site::unknown(), |launch| launch.site)
+}
+
+impl Check {
+    /// What the kernel is given, and what attached pointers lead to from there.
+    fn reach(
+        &self,
+        scene: &Scene<'_>,
+        kernel: KernelId,
+        given: impl Iterator<Item = usize>,
+        care: Care,
+    ) -> Records {
+        let (mut records, mut seen) = (Records::new(), FxHashSet::default());
+        let mut add = |records: &mut Records, addr: usize| {
+            if records.iter().take(8).any(|record| record.block.contains(&addr)) {
+                return;
+            }
+            let found = self.records.get(addr).filter(|it| it.ended.get().is_none());
+            let found = found.filter(|it| it.device == scene.device.number());
+            records.extend(found.filter(|it| records.len() < 8 || seen.insert(it.block.start)));
+        };
+        given.for_each(|addr| add(&mut records, addr));
+        let mut next = 0;
+        while let Some(record) = records.get(next).cloned() {
+            let mut state = lock(&record.state);
+            state.give_to(kernel);
+            state.pointees.values().for_each(|&addr| add(&mut records, addr));
+            next += 1;
+        }
+        if care > Care::Light {
+            let (exposed, mut bytes) = (lock(&self.exposed), 0);
+            let own = exposed.values().filter(|it| it.device == scene.device.number());
+            for record in own.take(EXPOSED_RECORDS) {
+                if bytes + record.bytes.len() <= EXPOSED_BYTES {
+                    bytes += record.bytes.len();
+                    add(&mut records, record.bytes.start);
+                    // It may be what reads the results.
+                    lock(&record.state).debt.take_if(|debt| {
+                        debt.launches == Some(0)
+                            && !records[..next].iter().any(|it| Arc::ptr_eq(it, record))
+                    });
+                }
+            }
+        }
+        records
+    }
+
+    /// The parts of a record that the host has changed, if that matters.
+    fn stale_parts(&self, scene: &Scene<'_>, record: &Record) -> Vec<Range<usize>> {
+        let Some(mut parts) = record.changed_pages(scene.device, record.bytes.clone()) else {
+            record.is_freed.store(true, Relaxed);
+            self.findings.add(Mistake::HostGone, record, scene.origin.site);
+            return Vec::new();
+        };
+        if record.is_exposed.load(Relaxed) {
+            parts.retain(|part| {
+                record.catch_up_where_written(scene.device, part);
+                record.first_change(part).is_some()
+            });
+        }
+        parts
+    }
+
+    pub(super) fn before_launch(
+        &self,
+        scene: &Scene<'_>,
+        kernel: KernelId,
+        values: &[Value],
+        uses: &[Use],
+    ) {
+        let _inside = traps::Inside::enter();
+        let care = Care::of_construct().unwrap_or_else(|| Care::take(kernel.0, FIRST_LAUNCHES));
+        let entries = uses.iter().map(|found| found.mapping.device.0);
+        let given = entries.chain(values.iter().map(|value| value.bits() as usize));
+        let records = self.reach(scene, kernel, given.filter(|&addr| addr >= PAGE), care);
+
+        let (mut stale, mut targets, mut pages) = (Vec::new(), Vec::new(), Vec::new());
+        for record in &records {
+            let (parts, before) = (self.stale_parts(scene, record), pages.len());
+            let is_given = || {
+                uses.iter().any(|it| it.is_argument && it.mapping.device.0 == record.bytes.start)
+            };
+            if let Some(addr) = parts
+                .first()
+                .filter(|_| !record.is_direct && is_given())
+                .and_then(|it| record.first_change(it))
+            {
+                self.findings.add(Mistake::MayBeStale { addr }, record, scene.origin.site);
+            }
+            if record.has_pages {
+                pages.extend(parts.iter().map(|part| (part.start, Concern::Stale)));
+                suspicious_pages(record, care, &mut pages);
+            }
+            if pages.len() > before {
+                let idle_map = lock(&record.state).idle_map;
+                targets.push(Target::new(Arc::clone(record), idle_map));
+            }
+            stale.extend(parts.into_iter().map(|part| (Arc::clone(record), part)));
+        }
+        let is_urgent = care == Care::First || !stale.is_empty();
+        let watch =
+            (!pages.is_empty()).then(|| Watch::start(scene.origin.site, targets, pages, is_urgent));
+        let launch = Launch {
+            site: scene.origin.site,
+            records,
+            stale,
+            watch: watch.flatten(),
+            outer: take_current(),
+        };
+        CURRENT.set(Box::into_raw(Box::new(launch)));
+    }
+
+    pub(super) fn after_launch(&self, scene: &Scene<'_>) {
+        let _inside = traps::Inside::enter();
+        let Some(Launch { records, stale, watch, outer, .. }) = take_current().map(|it| *it) else {
+            return;
+        };
+        CURRENT.set(outer.map_or(std::ptr::null_mut(), Box::into_raw));
+        let watch = watch.and_then(Watch::stop);
+        // What the kernel may have overwritten is no longer the host's to be newer than.
+        for (record, part) in &stale {
+            match watch.as_ref().map_or(Outcome::Unknown, |watch| watch.outcome(part.start)) {
+                Outcome::Unwritten => {}
+                Outcome::WrittenElsewhere => record.catch_up_where_written(scene.device, part),
+                Outcome::Unknown => record.catch_up(part),
+            }
+        }
+        for record in records.iter().filter(|record| record.ended.get().is_none()) {
+            let suspect = watch.as_ref().and_then(|watch| watch.suspect(record));
+            self.check_margins(
+                scene.device,
+                record,
+                suspect.unwrap_or(scene.origin.site),
+                watch.is_some(),
+            );
+        }
+    }
+}
+
+/// Adds the pages of a record where an access could be outside it, or to poison.
+fn suspicious_pages(record: &Record, care: Care, pages: &mut Vec<(usize, Concern)>) {
+    let Record { bytes, margins, .. } = record;
+    if care == Care::First {
+        pages.extend((margins.start < bytes.start).then(|| (bytes.start - 1, Concern::Front)));
+        pages.extend((bytes.end < margins.end).then_some((bytes.end, Concern::Rear)));
+    }
+    if care > Care::Light && record.may_be_unfilled.load(Relaxed) {
+        // The margins complete its first and last words.
+        let words = bytes.start / 4 * 4..bytes.end.next_multiple_of(4);
+        let has_poison = |page: &Range<usize>| {
+            // SAFETY: its pages are the host's too.
+            find_poison(page.start, unsafe { bytes_at(page.clone()) }).is_some()
+        };
+        let before = pages.len();
+        let found = cut(words, PAGE).filter(has_poison).take(UNFILLED_PAGES);
+        pages.extend(found.map(|page| (page.start, Concern::Unfilled)));
+        record.may_be_unfilled.store(pages.len() > before, Relaxed);
+    }
+}

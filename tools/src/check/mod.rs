@@ -1,0 +1,269 @@
+//! The checker: finds mistakes in a program's mappings, without any help from its compiler.
+//!
+//! It keeps a [`record`] of each block of device memory, and works in three ways:
+//!
+//! - It [`place`]s each block between margins, fills it with poison, and holds it back once freed.
+//! - It keeps a [`shadow`] of the host's bytes, and so sees what the host changes.
+//! - Around a [`launch`], it closes the pages that a kernel could misuse, and [`traps`] each access.
+//!
+//! Closing a page costs microseconds. So that is for *thorough* runs: the first few of each line or
+//! kernel, and a sample of the rest. Margins and shadows are checked every time.
+
+mod access;
+mod findings;
+mod frees;
+mod launch;
+mod memory;
+mod place;
+mod record;
+mod shadow;
+mod traps;
+mod verdict;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use davit_backends::lock;
+use davit_engine::command::Command;
+use davit_engine::mapping::{Mapping, Storage};
+use davit_engine::tool::{Change, Interval, Ranges, Scene, Site, Tool, Use, Work};
+use davit_engine::{Device, MapFlags, Operation};
+
+use self::findings::{Findings, Mistake};
+use self::record::Record;
+use crate::{Ending, Memo, names};
+pub(crate) use traps::answer_signal;
+
+/// The thorough runs that a kernel starts with, and that any other line does.
+const FIRST_LAUNCHES: u32 = 16;
+const FIRST_CALLS: u32 = 2048;
+/// After those, one in this many is thorough. A prime, so that it keeps step with no loop.
+const SAMPLE: u32 = 1021;
+/// The number of things left by one line that makes a pile.
+const PILE: u64 = 8;
+
+#[derive(Default)]
+pub struct Check {
+    pub findings: Findings,
+    /// By the device addresses of their blocks.
+    records: Ranges<Record>,
+    /// Those that a kernel can reach without being passed them, by their first byte.
+    exposed: Mutex<BTreeMap<usize, Arc<Record>>>,
+    quarantine: place::Quarantine,
+    /// A bit for each device that has been used.
+    started: AtomicU64,
+}
+
+impl std::fmt::Debug for Check {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Check")
+    }
+}
+
+/// Which run of its line or kernel something is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Care {
+    Light,
+    Thorough,
+    First,
+}
+
+thread_local! {
+    /// The construct that the thread is in.
+    static CONSTRUCT: Cell<Option<(Operation, Care)>> = const { Cell::new(None) };
+}
+
+impl Care {
+    /// Counts a run of what `key` stands for.
+    fn take(key: usize, first_runs: u32) -> Self {
+        static RUNS: Memo<AtomicU32> = Memo::new();
+        thread_local!(static TICKS: Cell<u32> = const { Cell::new(1) });
+        let runs = RUNS.get(key, AtomicU32::default);
+        match runs.fetch_update(Relaxed, Relaxed, |count| (count < first_runs).then_some(count + 1))
+        {
+            Ok(0) => Self::First,
+            Ok(_) => Self::Thorough,
+            Err(_) if TICKS.replace((TICKS.get() + 1) % SAMPLE) == 0 => Self::Thorough,
+            Err(_) => Self::Light,
+        }
+    }
+
+    fn of_call(site: &Site) -> Self {
+        Self::take(std::ptr::from_ref(site).addr(), FIRST_CALLS)
+    }
+
+    fn of_construct() -> Option<Self> {
+        CONSTRUCT.get().map(|(_, care)| care)
+    }
+}
+
+impl Check {
+    pub fn get() -> &'static Self {
+        static CHECK: LazyLock<Check> = LazyLock::new(Check::default);
+        &CHECK
+    }
+
+    /// The record of an entry that has a device copy of its own.
+    fn record_of(&self, mapping: &Mapping) -> Option<Arc<Record>> {
+        let record = self.records.get(mapping.device.0)?;
+        (record.mapping.get()?.0.range == mapping.range).then_some(record)
+    }
+
+    fn expose(&self, record: &Arc<Record>) {
+        if !record.is_exposed.swap(true, Relaxed) {
+            lock(&self.exposed).insert(record.bytes.start, Arc::clone(record));
+        }
+    }
+
+    fn hit(&self, scene: &Scene<'_>, operation: &Operation, found: &Use) {
+        let (is_region, flags) = (matches!(operation, Operation::Launch(..)), found.item.flags);
+        // The host has no time to change what one region maps and unmaps.
+        if found.is_new && is_region {
+            return;
+        }
+        let Some(record) = self.record_of(&found.mapping) else { return };
+        if found.is_new {
+            record.start_shadow();
+        }
+        let (site, name) = (scene.origin.site, names::variable(found.item.label));
+        let mut state = lock(&record.state);
+        let is_exit = matches!(operation, Operation::Exit);
+        if let Some(freed) = state.freed.take() {
+            let mistake = match is_exit && !flags.contains(MapFlags::FROM) {
+                true => Mistake::FreedBeforeUnmap { freed },
+                false => Mistake::FreedAndUsed { freed, name },
+            };
+            record.is_freed.store(true, Relaxed);
+            self.findings.add(mistake, &record, site);
+        }
+        if matches!(operation, Operation::Update) || flags.contains(MapFlags::IMPLICIT) {
+            return;
+        }
+        if matches!(operation, Operation::Enter) {
+            state.entered = Some(site);
+        }
+        if flags & (MapFlags::TO | MapFlags::ALWAYS) == MapFlags::TO && !found.is_new && !is_exit {
+            state.idle_map = Some((site, name));
+        }
+        if flags.contains(MapFlags::FROM) && found.storage == Storage::Pooled {
+            state.owe(site, operation, flags);
+        }
+    }
+
+    fn end_of(&self, scene: &Scene<'_>, record: &Record) {
+        record.ended.get_or_init(|| scene.origin.site);
+        if record.is_exposed.load(Relaxed) {
+            lock(&self.exposed).remove(&record.bytes.start);
+        }
+    }
+
+    /// Reports what is still there, and prints everything.
+    pub fn finish(&self, devices: &[Arc<Device>], ending: Ending) {
+        let _inside = traps::Inside::enter();
+        let (mut piles, records) = (BTreeMap::<_, Vec<_>>::new(), self.records.values());
+        for record in records.iter().filter(|it| ending == Ending::Exit && it.ended.get().is_none())
+        {
+            let device = &devices[record.device];
+            self.check_margins(device, record, Site::unknown(), true);
+            self.check_debt(device, record, None);
+            let (freed, entered) =
+                Some(lock(&record.state)).map(|it| (it.freed, it.entered)).unwrap_or_default();
+            freed.inspect(|&site| self.findings.add(Mistake::FreedAndLeft, record, site));
+            let entry =
+                record.mapping.get().and_then(|it| device.mapping_at(it.0.range.begin()).ok()?);
+            if let (Some((entry, _)), Some(site)) = (entry, entered)
+                && let count @ PILE.. = entry.references + entry.holds
+                && entry.storage == Storage::Pooled
+            {
+                self.findings.add(Mistake::References { count }, record, site);
+            }
+            if !record.is_global() {
+                piles
+                    .entry((&record.site.file, record.site.line, record.name()))
+                    .or_default()
+                    .push(record);
+            }
+        }
+        for pile in piles.values().filter(|pile| pile.len() as u64 >= PILE) {
+            let bytes = pile.iter().map(|record| record.bytes.len()).sum();
+            self.findings.add(Mistake::Pile { count: pile.len(), bytes }, pile[0], pile[0].site);
+        }
+        self.findings.conclude();
+    }
+}
+
+impl Tool for &'static Check {
+    fn begin(&self, scene: &Scene<'_>, work: &Work<'_>) {
+        match *work {
+            Work::Construct(operation, _) => {
+                let care = match operation {
+                    Operation::Launch(kernel, _) => Care::take(kernel.0, FIRST_LAUNCHES),
+                    Operation::Enter => Care::of_call(scene.origin.site),
+                    _ => Care::Light,
+                };
+                CONSTRUCT.set(Some((*operation, care)));
+            }
+            Work::Command(&Command::Launch { kernel, .. }, values, uses) => {
+                self.before_launch(scene, kernel, values, uses);
+            }
+            Work::Command(command, ..) => self.before_copy(scene, command),
+            _ => {}
+        }
+    }
+
+    fn end(&self, scene: &Scene<'_>, work: &Work<'_>, _: Interval) {
+        match *work {
+            Work::Construct(..) => CONSTRUCT.set(None),
+            Work::Command(Command::Launch { .. }, ..) => self.after_launch(scene),
+            Work::Command(command, ..) => self.after_copy(command),
+            _ => {}
+        }
+    }
+
+    fn note(&self, scene: &Scene<'_>, change: &Change<'_>) {
+        let _inside = traps::Inside::enter();
+        match *change {
+            Change::Start | Change::Load(..) => {
+                self.started.fetch_or(1 << (scene.device.number() % 64), Relaxed);
+                frees::intercept();
+            }
+            Change::Map(mapping, Storage::Pooled) => {
+                let named = || (*mapping, names::variable(mapping.label));
+                self.records.get(mapping.device.0).inspect(|it| _ = it.mapping.get_or_init(named));
+            }
+            Change::Global(mapping, symbol) => {
+                let record = Arc::new(Record::of_global(scene, mapping, symbol));
+                if self.records.insert(record.bytes.clone(), &record) {
+                    record.start_shadow_from_image(scene.device);
+                    self.expose(&record);
+                }
+            }
+            Change::Unmap(mapping, storage) => {
+                let Some(record) = self.record_of(mapping) else { return };
+                self.check_debt(scene.device, &record, Some(scene.origin.site));
+                self.end_of(scene, &record);
+                if storage == Storage::Global {
+                    self.records.remove(mapping.device.0);
+                }
+            }
+            Change::Free(addr) => _ = self.records.get(addr.0).inspect(|it| self.end_of(scene, it)),
+            Change::Hit(operation, found) => self.hit(scene, operation, found),
+            Change::Expose(mapping) => {
+                _ = self.records.get(mapping.device.0).inspect(|it| self.expose(it))
+            }
+            Change::Attach(place, pointee) => {
+                let holder = self.records.get(place.0);
+                holder
+                    .as_ref()
+                    .inspect(|it| _ = lock(&it.state).pointees.insert(place.0, pointee.device.0));
+                if holder.is_none_or(|holder| holder.is_global()) {
+                    self.records.get(pointee.device.0).inspect(|it| self.expose(it));
+                }
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What the checker knows about one block of device memory, or one global.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Mutex, OnceLock};
+
+use davit_engine::mapping::Mapping;
+use davit_engine::tool::{Scene, Site};
+use davit_engine::{KernelId, MapFlags, Operation};
+
+use super::shadow::Shadow;
+
+/// Ranges are of device addresses. A trap's handler uses everything but the state.
+pub struct Record {
+    pub device: usize,
+    /// The program's bytes.
+    pub bytes: Range<usize>,
+    /// Those, with the poisoned margins around them.
+    pub margins: Range<usize>,
+    /// Those, with any closed pages around them.
+    pub block: Range<usize>,
+    /// The host can use its addresses.
+    pub is_direct: bool,
+    /// Its pages can be closed: the host has no data of its own in them.
+    pub has_pages: bool,
+    /// The line that mapped or allocated it.
+    pub site: &'static Site,
+    /// Its entry, unless the program allocated it, and that one's name.
+    pub mapping: OnceLock<(Mapping, &'static str)>,
+    pub shadow: OnceLock<Shadow>,
+    /// The line that unmapped or freed it.
+    pub ended: OnceLock<&'static Site>,
+    /// Some of it may still be poison.
+    pub may_be_unfilled: AtomicBool,
+    /// Kernels or libraries may use it without our knowing.
+    pub is_exposed: AtomicBool,
+    /// Its host memory has been freed, so its shadow means nothing.
+    pub is_freed: AtomicBool,
+    /// A trap has reported the write that has damaged its margins.
+    pub is_overrun: AtomicBool,
+    pub state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// For each attached pointer in it, the address of the entry that it leads to.
+    pub pointees: BTreeMap<usize, usize>,
+    /// Where its host memory was freed, until that is reported.
+    pub freed: Option<&'static Site>,
+    /// The last line that took a reference.
+    pub entered: Option<&'static Site>,
+    /// The last `map(to:)` that found it mapped since it was sent, and that item's name.
+    pub idle_map: Option<(&'static Site, &'static str)>,
+    pub debt: Option<Debt>,
+    pub is_sent: bool,
+    /// The kernels that it has been given since its last copy.
+    pub kernels: Kernels,
+}
+
+/// A `from` that has not copied anything back yet.
+#[derive(Clone, Copy)]
+pub struct Debt {
+    pub site: &'static Site,
+    pub is_tofrom: bool,
+    /// The kernels that it outlasts. One more means that the results were for the device.
+    pub launches: Option<u8>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Kernels {
+    #[default]
+    None,
+    One(KernelId),
+    Several,
+}
+
+impl State {
+    pub fn owe(&mut self, site: &'static Site, operation: &Operation, flags: MapFlags) {
+        let launches = match operation {
+            Operation::Enter => None,
+            Operation::Launch(..) => Some(1),
+            _ => Some(0),
+        };
+        self.debt = Some(Debt { site, is_tofrom: flags.contains(MapFlags::TO), launches });
+    }
+
+    pub fn give_to(&mut self, kernel: KernelId) {
+        let is_only = matches!(self.kernels, Kernels::None) || self.kernels == Kernels::One(kernel);
+        self.kernels = if is_only { Kernels::One(kernel) } else { Kernels::Several };
+        self.debt = self.debt.filter(|debt| debt.launches != Some(0));
+        self.debt.iter_mut().filter_map(|debt| debt.launches.as_mut()).for_each(|left| *left -= 1);
+    }
+}
+
+impl Record {
+    /// One with no margins.
+    pub fn new(scene: &Scene<'_>, bytes: Range<usize>) -> Self {
+        let (mapping, shadow, ended, may_be_unfilled, is_exposed, is_freed, is_overrun, state) =
+            Default::default();
+        Self {
+            device: scene.device.number(),
+            margins: bytes.clone(),
+            block: bytes.clone(),
+            bytes,
+            is_direct: scene.device.properties().shares_host_memory,
+            has_pages: false,
+            site: scene.origin.site,
+            mapping,
+            shadow,
+            ended,
+            may_be_unfilled,
+            is_exposed,
+            is_freed,
+            is_overrun,
+            state,
+        }
+    }
+
+    pub fn of_global(scene: &Scene<'_>, mapping: &Mapping, symbol: &str) -> Self {
+        let record = Self::new(scene, mapping.device.0..mapping.device.0 + mapping.range.len());
+        let name = &*davit_backends::demangle(symbol).leak();
+        Self { has_pages: record.is_direct, mapping: (*mapping, name).into(), ..record }
+    }
+
+    pub fn is_global(&self) -> bool {
+        self.margins == self.bytes && self.block == self.bytes
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.mapping.get().map_or("", |(_, name)| name)
+    }
+
+    /// The part of `range` that is the program's.
+    pub fn clip(&self, range: &Range<usize>) -> Range<usize> {
+        let start = range.start.clamp(self.bytes.start, self.bytes.end);
+        start..range.end.clamp(start, self.bytes.end)
+    }
+}

@@ -1,0 +1,141 @@
+//! Davit's own tools: the checker, the profile, the trace and the log. They see every interface
+//! through the engine's [`Tool`] events. `docs/diagnostics.md` describes what they report.
+//!
+//! They are the process's, like the files, signals and exit status that they use. Whoever makes
+//! the process's runtime calls [`Options::shape`], then [`Options::start`], and [`finish`] at the end.
+
+mod check;
+mod log;
+mod memo;
+mod names;
+pub mod objects;
+mod options;
+mod profile;
+mod signals;
+pub mod sites;
+mod trace;
+
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use davit_backends::Settings;
+use davit_backends::cpu::Keeping;
+use davit_engine::tool::Tool;
+use davit_engine::{Device, Error, Label, Result, Runtime};
+
+pub use log::set_log_flags;
+pub use memo::Memo;
+pub use options::{Options, unheeded_variables};
+pub use trace::write_empty_trace;
+
+use check::Check;
+use profile::Profile;
+use trace::Trace;
+
+struct Running {
+    devices: Vec<Arc<Device>>,
+    check: Option<&'static Check>,
+    profile: Option<Arc<Profile>>,
+    trace: Option<Arc<Trace>>,
+}
+
+static RUNNING: OnceLock<Running> = OnceLock::new();
+/// What has been recorded is the parent's to report.
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+
+/// Prints a message to stderr, in one write so that threads do not interleave.
+#[cold]
+pub fn say(message: impl Display) {
+    // There is nowhere to report that stderr is closed.
+    let _ = std::io::stderr().write_all(format!("davit: {message}\n").as_bytes());
+}
+
+/// Gives every device a tool.
+pub fn watch_all(runtime: &Runtime, tool: Arc<dyn Tool>) -> Result<()> {
+    runtime.devices().iter().try_for_each(|device| device.watch(Arc::clone(&tool)))
+}
+
+impl Options {
+    /// Changes the settings as the tools need. `name_of` gives an item's spelling in the source.
+    pub fn shape(&self, settings: &mut Settings, name_of: fn(Label) -> Option<String>) {
+        names::NAME_OF.get_or_init(|| name_of);
+        settings.config.locate = sites::caller;
+        if self.check {
+            settings.config.warden = Some(Check::get());
+            if settings.images == Keeping::Briefly {
+                settings.images = Keeping::Open;
+            }
+        }
+    }
+
+    /// Starts the tools, once, on a runtime that was made from those settings and has not been used.
+    pub fn start(&self, runtime: &Runtime) -> Result<()> {
+        set_log_flags(runtime, self.log)?;
+        if !self.check && !self.profile && self.trace.is_none() {
+            return Ok(());
+        }
+        let trace = self.trace_path().map(|path| {
+            let refusal =
+                |error| Error::system("write the trace", format_args!("{path:?}: {error}"));
+            Trace::create(&path).map(Arc::new).map_err(refusal)
+        });
+        let (trace, profile) = (trace.transpose()?, self.profile.then(Arc::<Profile>::default));
+        let check = self.check.then(Check::get);
+        check.map_or(Ok(()), |check| watch_all(runtime, Arc::new(check)))?;
+        profile.clone().map_or(Ok(()), |profile| watch_all(runtime, profile))?;
+        trace.clone().map_or(Ok(()), |trace| watch_all(runtime, trace))?;
+        RUNNING.get_or_init(|| Running {
+            devices: runtime.devices().into(),
+            check,
+            profile,
+            trace,
+        });
+        extern "C" fn in_child() {
+            IS_FORKED.store(true, Relaxed);
+        }
+        // SAFETY: the handler only stores a flag.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        signals::catch_endings();
+        Ok(())
+    }
+}
+
+fn running() -> Option<&'static Running> {
+    RUNNING.get().filter(|_| !IS_FORKED.load(Relaxed))
+}
+
+/// Whether [`finish`] has anything to do.
+pub fn is_running() -> bool {
+    running().is_some()
+}
+
+/// How the process is ending.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The program has run to its end, and has had its chance to clean up.
+    Exit,
+    /// A signal or a fatal error has cut it short.
+    Abrupt,
+}
+
+/// Writes out what could be lost, for a process that may or may not go on.
+fn salvage() {
+    running().inspect(|Running { check, trace, .. }| {
+        trace.as_ref().inspect(|trace| trace.flush());
+        check.inspect(|check| check.findings.print());
+    });
+}
+
+/// Completes the trace and prints the reports, once. Says whether the checker has found anything.
+pub fn finish(ending: Ending) -> bool {
+    static IS_FINISHED: AtomicBool = AtomicBool::new(false);
+    let Some(Running { devices, check, profile, trace }) = running() else { return false };
+    trace.as_ref().inspect(|trace| trace.flush());
+    if !IS_FINISHED.swap(true, Relaxed) {
+        profile.as_ref().inspect(|profile| say(profile.report()));
+        check.inspect(|check| check.finish(devices, ending));
+    }
+    check.is_some_and(|check| check.findings.count() > 0)
+}

@@ -1,0 +1,119 @@
+//! The variables that turn tools on.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+
+use davit_backends::{SettingError, Settings, parse_switch};
+
+/// Where Open MPI, PMIx, MPICH and Slurm put a process's rank.
+const RANKS: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+
+/// The starts of the names of LLVM's variables that do nothing here, and why.
+const UNHEEDED: [(&str, &str); 14] = [
+    ("LIBOMPTARGET_AMDGPU_", "Davit has no back end for AMD GPUs"),
+    ("LIBOMPTARGET_DEBUG", "try LIBOMPTARGET_INFO=-1"),
+    ("LIBOMPTARGET_DEVICE_RTL_DEBUG", "the device's runtime is not told to debug"),
+    ("LIBOMPTARGET_JIT_", "Davit has no compiler in it; build the images ahead of time"),
+    ("LIBOMPTARGET_MAP_FORCE_ATOMIC", "maps are always atomic"),
+    ("LIBOMPTARGET_MEMORY_MANAGER_", "blocks of every size are pooled; see DAVIT_POOL_LIMIT"),
+    ("LIBOMPTARGET_NUM_INITIAL_", "streams and events are made as they are needed"),
+    ("LIBOMPTARGET_PROFILE_GRANULARITY", "the trace has every event"),
+    ("LIBOMPTARGET_RECORD", "Davit does not record and replay kernels"),
+    ("LIBOMPTARGET_RR_", "Davit does not record and replay kernels"),
+    ("LIBOMPTARGET_TREAT_ATTACH_", "OpenMP's rule decides; use `always` to attach regardless"),
+    ("OFFLOAD_TRACK_", "`davit run --check` names the lines of allocations and launches"),
+    ("OMPX_APU_MAPS", "try DAVIT_ZERO_COPY=1"),
+    ("OMP_TEAM_LIMIT", "try OMP_NUM_TEAMS"),
+];
+const UNHEEDED_SHAPES: [&str; 2] = [
+    "LIBOMPTARGET_MIN_THREADS_FOR_LOW_TRIP_COUNT",
+    "LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT",
+];
+
+/// Which tools run.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// `DAVIT_CHECK`.
+    pub check: bool,
+    /// `DAVIT_PROFILE`.
+    pub profile: bool,
+    /// `DAVIT_TRACE`, or else `LIBOMPTARGET_PROFILE`, before `%p` and `%r` are replaced.
+    pub trace: Option<PathBuf>,
+    /// `LIBOMPTARGET_INFO`.
+    pub log: u32,
+}
+
+fn set(name: &str) -> Option<OsString> {
+    let value = std::env::var_os(name)?.as_bytes().trim_ascii().to_vec();
+    (!value.is_empty()).then(|| OsString::from_vec(value))
+}
+
+fn parse_flags(text: &str) -> Result<u32, String> {
+    let flags = match text.to_ascii_lowercase().strip_prefix("0x") {
+        Some(digits) => i64::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    flags.map(|flags| flags as u32).map_err(|_| "it must be a number, such as 0x28 or -1".into())
+}
+
+impl Options {
+    /// Reads the environment. A variable that is blank counts as unset.
+    pub fn from_env() -> Result<Self, SettingError> {
+        let trace = set("DAVIT_TRACE").or_else(|| set("LIBOMPTARGET_PROFILE")).map(PathBuf::from);
+        let mut options = Self { trace, ..Self::default() };
+        Settings::read("DAVIT_CHECK", &mut options.check, parse_switch)?;
+        Settings::read("DAVIT_PROFILE", &mut options.profile, parse_switch)?;
+        Settings::read("LIBOMPTARGET_INFO", &mut options.log, parse_flags)?;
+        Ok(options)
+    }
+
+    /// The file of this process's trace: `%p` is its id, `%r` its rank or else 0, and `%%` is `%`.
+    pub fn trace_path(&self) -> Option<PathBuf> {
+        let (mut rest, mut path) = (self.trace.as_ref()?.as_os_str().as_bytes(), Vec::new());
+        loop {
+            let (text, after) = match rest {
+                [] => return Some(OsString::from_vec(path).into()),
+                [b'%', b'p', after @ ..] => (std::process::id().to_string().into(), after),
+                [b'%', b'r', after @ ..] => (rank().unwrap_or(0).to_string().into(), after),
+                [b'%', byte @ b'%', after @ ..] | [byte, after @ ..] => (vec![*byte], after),
+            };
+            path.extend::<Vec<u8>>(text);
+            rest = after;
+        }
+    }
+}
+
+/// The process's rank, if it is part of a parallel job.
+pub(crate) fn rank() -> Option<u32> {
+    RANKS.iter().find_map(|name| set(name)?.to_str()?.parse().ok())
+}
+
+/// A warning for each of LLVM's variables that is set and has no effect.
+pub fn unheeded_variables() -> Vec<String> {
+    let shapes = UNHEEDED_SHAPES.map(|name| (name, "launches get the shapes of LLVM's defaults"));
+    let warn = |(name, _): (OsString, OsString)| {
+        let name = name.to_str()?;
+        let (_, why) = UNHEEDED.iter().chain(&shapes).find(|(start, _)| name.starts_with(start))?;
+        set(name).map(|_| format!("{} has no effect: {why}", name.escape_debug()))
+    };
+    std::env::vars_os().filter_map(warn).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trace_s_name_has_placeholders() {
+        let options = Options { trace: Some("é%%p-%p-%x%".into()), ..Options::default() };
+        assert_eq!(options.trace_path(), Some(format!("é%p-{}-%x%", std::process::id()).into()));
+    }
+
+    #[test]
+    fn flags_are_read_as_llvm_s_users_write_them() {
+        assert_eq!(["-1", "0X28", "17"].map(parse_flags), [Ok(u32::MAX), Ok(0x28), Ok(17)]);
+        assert!(parse_flags("all").is_err());
+    }
+}

@@ -1,0 +1,177 @@
+//! What has been copied where, to tell which copies were needless. It compares hashes of the
+//! host's bytes, so it works on any device.
+
+use std::sync::Mutex;
+
+use davit_backends::lock;
+use davit_engine::HostAddr;
+use davit_engine::command::{Command, Route};
+use davit_engine::mapping::{Mapping, Storage};
+use davit_engine::tool::{Scene, Site, Use};
+use rustc_hash::FxHashMap;
+use twox_hash::XxHash3_64;
+
+use super::{Profile, Subject, Total};
+
+const SHARDS: usize = 256;
+/// The places that a shard knows. Past that it starts afresh, and may overlook some waste.
+const PLACES: usize = 512;
+/// A range is mapped in a loop from this time on.
+const LOOP: u32 = 3;
+
+#[derive(Clone, Copy)]
+pub(super) enum Waste {
+    SentAgain,
+    FetchedAgain,
+    CameBackUnchanged,
+    WentBackUnchanged,
+    Unused,
+    Remapped,
+}
+
+impl Waste {
+    /// Each with its description and its remedy.
+    pub const ALL: [(&str, &str); 6] = [
+        ("the same bytes sent again", "send it once, and keep it mapped"),
+        ("the same bytes fetched again", "fetch it only after a kernel has changed it"),
+        ("came back unchanged", "map it `to`, not `tofrom`"),
+        ("sent back unchanged", "leave it on the device between kernels"),
+        ("sent and never used", "drop it, or map it `alloc`"),
+        ("mapped and unmapped in a loop", "put `target data` around the loop"),
+    ];
+}
+
+/// A device, and the host address of mapped bytes or the device address of others.
+type Key = (usize, usize);
+
+#[derive(Default)]
+struct Place {
+    /// The last copy that started here: its route, length and hash.
+    last: Option<(Route, usize, u64)>,
+    /// What has been sent and may not have been read.
+    unread: Option<Unread>,
+    /// No kernel can have the address of the entry that starts here.
+    is_sealed: bool,
+    /// The address of the site that last mapped it, and how often in a row.
+    mapped: (usize, u32),
+}
+
+struct Unread {
+    subject: Subject,
+    total: Total,
+    /// The address and length of the last copy, and when it was made.
+    bytes: (usize, usize),
+    time: u64,
+}
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Shard(Mutex<FxHashMap<Key, Place>>);
+
+pub(super) struct Ledger(Box<[Shard]>);
+
+impl Default for Ledger {
+    fn default() -> Self {
+        Self((0..SHARDS).map(|_| Shard::default()).collect())
+    }
+}
+
+impl Ledger {
+    #[inline]
+    fn with<R>(&self, scene: &Scene<'_>, addr: usize, body: impl FnOnce(&mut Place) -> R) -> R {
+        let shard = addr.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SHARDS.ilog2());
+        let places = &mut *lock(&self.0[shard].0);
+        if places.len() >= PLACES {
+            places.clear();
+        }
+        body(places.entry((scene.device.number(), addr)).or_default())
+    }
+}
+
+impl Profile {
+    /// Ends the wait for a place's data to be read.
+    #[inline]
+    fn settle(&self, place: &mut Place) {
+        if let Some(Unread { subject, total, time, .. }) = place.unread.take()
+            && (place.is_sealed || !self.has_read_since(time))
+        {
+            self.charge(Waste::Unused, subject, total);
+        }
+    }
+
+    pub(super) fn settle_all(&self) {
+        let shards = self.ledger.0.iter();
+        shards.for_each(|shard| lock(&shard.0).values_mut().for_each(|place| self.settle(place)));
+    }
+
+    pub(super) fn mapped(&self, scene: &Scene<'_>, mapping: &Mapping, storage: Storage) {
+        let site = std::ptr::from_ref::<Site>(scene.origin.site).addr();
+        self.ledger.with(scene, mapping.range.begin().0, |place| {
+            let (last, count) = place.mapped;
+            place.mapped = (site, if last == site { count.saturating_add(1) } else { 1 });
+            place.is_sealed = storage == Storage::Pooled;
+        });
+    }
+
+    /// The memory at `addr` is unmapped or freed.
+    pub(super) fn ended(&self, scene: &Scene<'_>, addr: usize) {
+        self.ledger.with(scene, addr, |place| {
+            self.settle(place);
+            place.is_sealed = false;
+        });
+    }
+
+    /// A kernel is given the entry's address.
+    pub(super) fn passed(&self, scene: &Scene<'_>, mapping: &Mapping) {
+        self.ledger
+            .with(scene, mapping.range.begin().0, |it| (it.is_sealed, it.unread) = (false, None));
+    }
+
+    /// Any kernel might be.
+    pub(super) fn exposed(&self, scene: &Scene<'_>, mapping: &Mapping) {
+        self.ledger.with(scene, mapping.range.begin().0, |place| place.is_sealed = false);
+    }
+
+    /// Takes in a command that is done, and says in which ways it was a waste.
+    #[inline]
+    pub(super) fn copied(
+        &self,
+        scene: &Scene<'_>,
+        (command, found): (&Command, Option<&Use>),
+        subject: Subject,
+        (total, time): (Total, u64),
+    ) -> [Option<Waste>; 2] {
+        let (run, host, device) = match command.runs() {
+            Some((run, _)) if run.route == Route::ToDevice => (run, run.from, run.to),
+            Some((run, _)) if run.route == Route::ToHost => (run, run.to, run.from),
+            _ => return [None; 2],
+        };
+        // SAFETY: the copy has just used these bytes, and its caller has not yet been told.
+        let bytes = unsafe { std::slice::from_raw_parts(HostAddr(host).as_ptr(), run.len) };
+        let this = matches!(command, Command::Copy(_))
+            .then(|| (run.route, run.len, XxHash3_64::oneshot(bytes)));
+        let compare = |place: &mut Place| match (std::mem::replace(&mut place.last, this)?, this?) {
+            ((_, len, hash), (_, new_len, new_hash)) if (len, hash) != (new_len, new_hash) => None,
+            ((Route::ToDevice, ..), (Route::ToDevice, ..)) => Some(Waste::SentAgain),
+            ((Route::ToDevice, ..), _) => Some(Waste::CameBackUnchanged),
+            (_, (Route::ToDevice, ..)) => Some(Waste::WentBackUnchanged),
+            _ => Some(Waste::FetchedAgain),
+        };
+        let (own, whole) = found.map_or((device, device), |it| (host, it.mapping.range.begin().0));
+        let of_part = (own != whole).then(|| self.ledger.with(scene, own, compare));
+        self.ledger.with(scene, whole, |place| {
+            if run.route == Route::ToDevice {
+                let (bytes, mut total) = ((own, run.len), total);
+                match &place.unread {
+                    Some(it) if it.bytes != bytes && !self.has_read_since(it.time) => {
+                        total += it.total
+                    }
+                    _ => self.settle(place),
+                }
+                place.unread = Some(Unread { subject, total, bytes, time });
+            }
+            let is_in_loop = place.mapped.1 >= LOOP && found.is_some_and(|it| it.is_new);
+            [of_part.unwrap_or_else(|| compare(place)), is_in_loop.then_some(Waste::Remapped)]
+        })
+    }
+}

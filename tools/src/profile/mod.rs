@@ -1,0 +1,131 @@
+//! Where the time goes, by line and variable, and how much of it is wasted.
+
+mod ledger;
+mod report;
+
+use std::ops::AddAssign;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use davit_backends::lock;
+use davit_engine::command::{Command, Route};
+use davit_engine::tool::{Change, Interval, Scene, Site, Tool, Work};
+use rustc_hash::FxHashMap;
+use thread_local::ThreadLocal;
+
+use self::ledger::{Ledger, Waste};
+use crate::names;
+
+#[derive(Default)]
+pub struct Profile {
+    threads: ThreadLocal<Own>,
+    ledger: Ledger,
+}
+
+/// One thread's part. A later thread inherits it.
+#[derive(Default)]
+#[repr(align(64))]
+struct Own {
+    rows: Mutex<FxHashMap<[usize; 2], Row>>,
+    /// When it last had any device read its own memory, by [`davit_engine::tool::now`].
+    last_reading: AtomicU64,
+}
+
+/// A line of the program, and a kernel or variable there.
+#[derive(Clone, Copy)]
+struct Subject {
+    site: &'static Site,
+    name: &'static str,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Total {
+    count: u64,
+    bytes: u64,
+    nanos: u64,
+}
+
+impl AddAssign for Total {
+    #[inline]
+    fn add_assign(&mut self, more: Self) {
+        (self.count, self.bytes, self.nanos) =
+            (self.count + more.count, self.bytes + more.bytes, self.nanos + more.nanos);
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Row {
+    subject: Subject,
+    launches: Total,
+    /// By [`Route`]. Fills count as copies on the device.
+    copies: [Total; 3],
+    /// By [`Waste`].
+    waste: [Total; Waste::ALL.len()],
+}
+
+impl Row {
+    fn new(subject: Subject) -> Self {
+        let (launches, copies, waste) = Default::default();
+        Self { subject, launches, copies, waste }
+    }
+}
+
+impl Own {
+    #[inline]
+    fn change(&self, subject: Subject, change: impl FnOnce(&mut Row)) {
+        let key = [std::ptr::from_ref(subject.site).addr(), subject.name.as_ptr().addr()];
+        change(lock(&self.rows).entry(key).or_insert_with(|| Row::new(subject)));
+    }
+}
+
+impl Profile {
+    /// Whether any device has read its memory since then. Usually this thread knows.
+    fn has_read_since(&self, time: u64) -> bool {
+        let mut all = self.threads.get().into_iter().chain(self.threads.iter());
+        all.any(|own| own.last_reading.load(Relaxed) >= time)
+    }
+
+    fn charge(&self, waste: Waste, subject: Subject, total: Total) {
+        self.threads.get_or_default().change(subject, |row| row.waste[waste as usize] += total);
+    }
+}
+
+impl Tool for Profile {
+    fn begin(&self, scene: &Scene<'_>, work: &Work<'_>) {
+        if let Work::Command(Command::Launch { .. }, _, uses) = *work {
+            // It may read at any time until it ends.
+            self.threads.get_or_default().last_reading.store(u64::MAX, Relaxed);
+            uses.iter().filter(|it| it.is_argument).for_each(|it| self.passed(scene, &it.mapping));
+        }
+    }
+
+    fn end(&self, scene: &Scene<'_>, work: &Work<'_>, took: Interval) {
+        let Work::Command(command, _, uses) = *work else { return };
+        let subject =
+            Subject { site: scene.origin.site, name: names::subject(scene.device, command, uses) };
+        let total = Total { count: 1, bytes: command.bytes() as u64, nanos: took.nanos };
+        let (own, route) = (self.threads.get_or_default(), command.runs().map(|it| it.0.route));
+        let is_launch = matches!(command, Command::Launch { .. });
+        if is_launch || route == Some(Route::OnDevice) {
+            own.last_reading.store(took.began + took.nanos, Relaxed);
+        }
+        let wastes = self.copied(scene, (command, uses.first()), subject, (total, took.began));
+        own.change(subject, |row| {
+            match is_launch {
+                true => row.launches += total,
+                false => row.copies[route.unwrap_or(Route::OnDevice) as usize] += total,
+            }
+            wastes.into_iter().flatten().for_each(|waste| row.waste[waste as usize] += total);
+        });
+    }
+
+    fn note(&self, scene: &Scene<'_>, change: &Change<'_>) {
+        match *change {
+            Change::Map(mapping, storage) => self.mapped(scene, mapping, storage),
+            Change::Unmap(mapping, _) => self.ended(scene, mapping.range.begin().0),
+            Change::Free(addr) => self.ended(scene, addr.0),
+            Change::Attach(_, mapping) | Change::Expose(mapping) => self.exposed(scene, mapping),
+            _ => {}
+        }
+    }
+}

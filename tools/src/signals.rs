@@ -1,0 +1,88 @@
+//! The signals that end a process, and those that the checker's traps raise. The program's own
+//! handlers still get every signal that is not a trap's.
+
+use std::ffi::c_void;
+use std::mem::{transmute, zeroed};
+use std::ptr::{null, null_mut};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use libc::{SIG_DFL, SIG_IGN, sigaction, siginfo_t};
+
+use crate::{Ending, check};
+
+/// The signals of a thread's own making.
+const FAULTS: [i32; 6] =
+    [libc::SIGSEGV, libc::SIGTRAP, libc::SIGBUS, libc::SIGABRT, libc::SIGFPE, libc::SIGILL];
+const REQUESTS: [i32; 5] =
+    [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGPIPE];
+/// Seconds that the reports may take. The signal may have come while a lock that they need is held.
+const PATIENCE: u32 = 5;
+
+/// By signal, the action that ours has replaced. Each is leaked.
+static REPLACED: [AtomicPtr<sigaction>; 32] = [const { AtomicPtr::new(null_mut()) }; _];
+
+/// Puts our handler in front, unless it is there or `yields_to` what is.
+fn catch(signal: i32, yields_to: impl Fn(usize) -> bool) {
+    let handler = on_signal as *const () as usize;
+    // SAFETY: zeros are an action, and the handler takes the arguments that the flags promise.
+    unsafe {
+        let mut old: sigaction = zeroed();
+        sigaction(signal, null(), &mut old);
+        if old.sa_sigaction != handler && !yields_to(old.sa_sigaction) {
+            REPLACED[signal as usize].store(Box::leak(Box::new(old)), Release);
+            let sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | (old.sa_flags & libc::SA_ONSTACK);
+            sigaction(signal, &sigaction { sa_sigaction: handler, sa_flags, ..old }, null_mut());
+        }
+    }
+}
+
+/// Has the tools finish before a signal ends the process.
+pub fn catch_endings() {
+    FAULTS.iter().for_each(|&signal| catch(signal, |old| old == SIG_IGN));
+    REQUESTS.iter().for_each(|&signal| catch(signal, |old| old != SIG_DFL));
+}
+
+/// Makes sure that traps come here, whatever handlers the program has set since.
+pub fn catch_traps() {
+    FAULTS[..2].iter().for_each(|&signal| catch(signal, |_| false));
+}
+
+unsafe extern "C" fn on_signal(signal: i32, info: *mut siginfo_t, context: *mut c_void) {
+    // SAFETY: the system passes these, and the action is one that it gave us.
+    unsafe {
+        let errno = *libc::__errno_location();
+        if !check::answer_signal(signal, &*info, &mut *context.cast()) {
+            pass_on(&*REPLACED[signal as usize].load(Acquire), signal, info, context);
+        }
+        *libc::__errno_location() = errno;
+    }
+}
+
+/// # Safety
+/// The arguments are those of a signal that is being handled.
+unsafe fn pass_on(old: &sigaction, signal: i32, info: *mut siginfo_t, context: *mut c_void) {
+    type Handler = unsafe extern "C" fn(i32, *mut siginfo_t, *mut c_void);
+    // A handler that has replaced ours, and then been replaced by it, may pass the signal back.
+    thread_local!(static PASSING: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+    let depth = (&raw const signal).addr();
+    // SAFETY: the caller's contract. A handler that takes one argument ignores the others.
+    unsafe {
+        let is_passed_back = PASSING.get() > depth && PASSING.get() < context.addr();
+        if !matches!(old.sa_sigaction, SIG_DFL | SIG_IGN) && !is_passed_back {
+            crate::salvage();
+            if old.sa_flags & libc::SA_RESETHAND != 0 {
+                libc::signal(signal, SIG_DFL);
+            }
+            let outer = PASSING.replace(depth);
+            transmute::<usize, Handler>(old.sa_sigaction)(signal, info, context);
+            return PASSING.set(outer);
+        }
+        libc::signal(signal, SIG_DFL);
+        libc::signal(libc::SIGALRM, SIG_DFL);
+        libc::alarm(PATIENCE);
+        crate::finish(Ending::Abrupt);
+        // It is blocked until we return, so a core dump shows where it came from.
+        libc::raise(signal);
+    }
+}

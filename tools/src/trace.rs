@@ -1,0 +1,248 @@
+//! A timeline in Chrome's JSON trace format.
+//!
+//! Each thread writes text into a buffer of its own. A full one goes to the file in a single write
+//! that ends with the closing brackets, and the next one starts over those. So the file is valid
+//! between any two writes, whatever becomes of the process.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use davit_backends::lock;
+use davit_engine::tool::{Change, Interval, Origin, Scene, Tool, Work, now};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde_json::json;
+use thread_local::ThreadLocal;
+
+use crate::{names, say};
+
+/// The size at which a thread's buffer is written out.
+const BUFFER: usize = 32 << 10;
+const OPENING: &[u8] = b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[";
+const CLOSING: &[u8] = b"\n]}\n";
+/// Queues are tracks whose numbers no thread has.
+const FIRST_QUEUE: u64 = 1 << 30;
+/// The most kinds of slice, and queues, that a thread remembers.
+const REMEMBERED: usize = 4096;
+
+pub struct Trace {
+    process: u32,
+    file: Mutex<Output>,
+    threads: ThreadLocal<Mutex<Lane>>,
+}
+
+struct Output {
+    /// `None` after a failure.
+    file: Option<File>,
+    /// Where the closing brackets are.
+    end: u64,
+}
+
+/// What a slice's text depends on: the addresses of its site, deed and name, and its device.
+type Kind = [usize; 4];
+
+/// One thread's part. A later thread inherits it.
+#[derive(Default)]
+struct Lane {
+    text: Vec<u8>,
+    /// The constant part of each kind of slice.
+    heads: FxHashMap<Kind, String>,
+    named_queues: FxHashSet<u64>,
+    /// The last submission whose arrow has ended here.
+    arrived: u64,
+}
+
+/// Leaves a trace with no events at `path`.
+pub fn write_empty_trace(path: &Path) -> io::Result<()> {
+    std::fs::write(path, [OPENING, CLOSING].concat())
+}
+
+/// Waits for a lock, but not for one that an interrupted thread holds.
+fn try_for<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    (0..500).find_map(|_| match mutex.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => {
+            std::thread::sleep(Duration::from_millis(1));
+            None
+        }
+    })
+}
+
+impl Output {
+    fn append(&mut self, text: &mut Vec<u8>) {
+        let len = text.len() as u64;
+        text.extend_from_slice(CLOSING);
+        match self.file.as_ref().map(|file| file.write_all_at(text, self.end)) {
+            Some(Ok(())) => self.end += len,
+            Some(Err(error)) => {
+                // What was there before is still a whole trace.
+                self.file.take().inspect(|file| {
+                    let _ = file.write_all_at(CLOSING, self.end);
+                    let _ = file.set_len(self.end + CLOSING.len() as u64);
+                });
+                say(format_args!("warning: the trace ends here: {error}"));
+            }
+            None => {}
+        }
+        text.clear();
+    }
+}
+
+impl Lane {
+    #[inline]
+    fn number(&mut self, key: &str, value: u64) {
+        self.text.extend_from_slice(key.as_bytes());
+        self.text.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+    }
+
+    /// The format counts in microseconds.
+    #[inline]
+    fn time(&mut self, key: &str, nanos: u64) {
+        self.number(key, nanos / 1000);
+        let digit = |unit| b'0' + (nanos / unit % 10) as u8;
+        self.text.extend_from_slice(&[b'.', digit(100), digit(10), digit(1)]);
+    }
+
+    #[cold]
+    fn name_track(&mut self, process: u32, track: u64, name: &str) {
+        let event = json!({"ph": "M", "name": "thread_name", "pid": process, "tid": track, "args": {"name": name}});
+        let _ = write!(self.text, ",\n{event}");
+    }
+}
+
+impl Trace {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let (process, program) = (std::process::id(), std::env::current_exe().unwrap_or_default());
+        let program = program.file_name().unwrap_or_default().to_string_lossy();
+        let rank = crate::options::rank();
+        let name = rank.map_or(program.to_string(), |rank| format!("{program}, rank {rank}"));
+        let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let zero = (since_1970.as_micros() as u64).saturating_sub(now() / 1000);
+        let args = json!({"name": name, "rank": rank, "unix_time_us": zero});
+        let first =
+            json!({"ph": "M", "name": "process_name", "pid": process, "tid": 0, "args": args});
+        let (file, text) =
+            (File::create(path)?, [OPENING, format!("\n{first}").as_bytes()].concat());
+        file.write_all_at(&[&text, CLOSING].concat(), 0)?;
+        let file = Output { file: Some(file), end: text.len() as u64 }.into();
+        Ok(Self { process, file, threads: ThreadLocal::new() })
+    }
+
+    /// Writes out every thread's buffer. A signal's handler may call it.
+    pub fn flush(&self) {
+        for mut lane in self.threads.iter().filter_map(try_for).filter(|lane| !lane.text.is_empty())
+        {
+            let Some(mut file) = try_for(&self.file) else { return };
+            file.append(&mut lane.text);
+        }
+    }
+
+    /// The track of the queue that the work came through, or else the thread's.
+    #[inline]
+    fn track(&self, lane: &mut Lane, scene: &Scene<'_>, queue: Option<u64>) -> u64 {
+        thread_local!(static THREAD: Cell<u64> = const { Cell::new(0) });
+        if let Some(queue) = queue {
+            if lane.named_queues.len() >= REMEMBERED {
+                lane.named_queues.clear();
+            }
+            if lane.named_queues.insert(queue) {
+                let name = format!("queue {queue} of device {}", scene.device.number());
+                lane.name_track(self.process, FIRST_QUEUE + queue, &name);
+            }
+            return FIRST_QUEUE + queue;
+        }
+        if THREAD.get() == 0 {
+            THREAD.set(rustix::thread::gettid().as_raw_pid() as u64);
+            let name = rustix::thread::name().unwrap_or_default();
+            lane.name_track(self.process, THREAD.get(), &name.to_string_lossy());
+        }
+        THREAD.get()
+    }
+
+    #[inline]
+    fn add(&self, scene: &Scene<'_>, slice: Slice) {
+        let (Origin { site, ticket }, device) = (scene.origin, scene.device.number());
+        let lane = &mut *lock(self.threads.get_or_default());
+        let queue = ticket.filter(|_| slice.deed != SUBMIT).map(|ticket| ticket.queue);
+        let track = self.track(lane, scene, queue);
+
+        let Slice { deed, name, bytes, took } = slice;
+        let kind =
+            [std::ptr::from_ref(site).addr(), deed.as_ptr().addr(), name.as_ptr().addr(), device];
+        if lane.heads.len() >= REMEMBERED {
+            lane.heads.clear();
+        }
+        let head = lane.heads.entry(kind).or_insert_with(|| {
+            let (name, line) = (json!(format!("{deed} {name}").trim_end()), json!(site.to_string()));
+            let process = self.process;
+            format!(",\n{{\"ph\":\"X\",\"name\":{name},\"pid\":{process},\"args\":{{\"at\":{line},\"device\":{device}")
+        });
+        lane.text.extend_from_slice(head.as_bytes());
+        if bytes > 0 {
+            lane.number(",\"bytes\":", bytes as u64);
+        }
+        lane.number("},\"tid\":", track);
+        lane.time(",\"ts\":", took.began);
+        lane.time(",\"dur\":", took.nanos);
+        lane.text.push(b'}');
+
+        if let Some(ticket) = ticket.filter(|it| queue.is_none() || it.number != lane.arrived) {
+            let start = match queue {
+                None => ",\n{\"ph\":\"s\",\"id\":",
+                Some(_) => ",\n{\"ph\":\"f\",\"bp\":\"e\",\"id\":",
+            };
+            lane.arrived = queue.map_or(lane.arrived, |_| ticket.number);
+            // Unique among the ranks of a job too, and exact as a double.
+            lane.number(start, (u64::from(self.process) << 31) + ticket.number % (1 << 31));
+            lane.number(",\"name\":\"submit\",\"cat\":\"queue\",\"pid\":", self.process.into());
+            lane.number(",\"tid\":", track);
+            lane.time(",\"ts\":", took.began);
+            lane.text.push(b'}');
+        }
+        if lane.text.len() >= BUFFER {
+            match crate::is_running() {
+                true => lock(&self.file).append(&mut lane.text),
+                false => lane.text.clear(),
+            }
+        }
+    }
+}
+
+const SUBMIT: &str = "submit";
+
+struct Slice {
+    deed: &'static str,
+    name: &'static str,
+    bytes: usize,
+    took: Interval,
+}
+
+impl Tool for Trace {
+    fn end(&self, scene: &Scene<'_>, work: &Work<'_>, took: Interval) {
+        let (deed, name, bytes) = match *work {
+            Work::Construct(operation, _) => (names::operation(operation), "", 0),
+            Work::Command(command, _, uses) => {
+                (names::deed(command), names::subject(scene.device, command, uses), command.bytes())
+            }
+            _ => ("wait", "", 0),
+        };
+        self.add(scene, Slice { deed, name, bytes, took });
+    }
+
+    fn note(&self, scene: &Scene<'_>, change: &Change<'_>) {
+        let (deed, bytes) = match *change {
+            Change::Submit => (SUBMIT, 0),
+            Change::Allocate(_, bytes, _) => ("allocate", bytes),
+            Change::Free(_) => ("free", 0),
+            Change::Load(_, _, image) => ("image loaded", image.len()),
+            _ => return,
+        };
+        // An arrow needs a slice to start from.
+        self.add(scene, Slice { deed, name: "", bytes, took: Interval { began: now(), nanos: 1 } });
+    }
+}
