@@ -13,15 +13,17 @@ use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use davit_backends::lock;
-use davit_engine::tool::{Change, Interval, Origin, Scene, Tool, Work, now};
+use davit_engine::tool::{Change, Interests, Interval, Origin, Scene, Tool, Work, now};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
 use thread_local::ThreadLocal;
 
 use crate::{names, say};
 
-/// The size at which a thread's buffer is written out.
-const BUFFER: usize = 32 << 10;
+/// The size at which a thread's buffer is written out if the file is free, and that at which the
+/// thread waits for it.
+const FULL: usize = 64 << 10;
+const BRIMMING: usize = 256 << 10;
 const OPENING: &[u8] = b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[";
 const CLOSING: &[u8] = b"\n]}\n";
 /// Queues are tracks whose numbers no thread has.
@@ -42,8 +44,8 @@ struct Output {
     end: u64,
 }
 
-/// What a slice's text depends on: the addresses of its site, deed and name, and its device.
-type Kind = [usize; 4];
+/// What a slice's text depends on: the addresses of its site, deed and name, its device and its track.
+type Kind = [usize; 5];
 
 /// One thread's part. A later thread inherits it.
 #[derive(Default)]
@@ -94,17 +96,20 @@ impl Output {
 }
 
 impl Lane {
-    #[inline]
+    #[inline(always)]
     fn number(&mut self, key: &str, value: u64) {
         self.text.extend_from_slice(key.as_bytes());
-        self.text.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+        match value {
+            ..10 => self.text.push(b'0' + value as u8),
+            _ => self.text.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
+        }
     }
 
     /// The format counts in microseconds.
-    #[inline]
+    #[inline(always)]
     fn time(&mut self, key: &str, nanos: u64) {
         self.number(key, nanos / 1000);
-        let digit = |unit| b'0' + (nanos / unit % 10) as u8;
+        let digit = |unit: u32| b'0' + ((nanos % 1000) as u32 / unit % 10) as u8;
         self.text.extend_from_slice(&[b'.', digit(100), digit(10), digit(1)]);
     }
 
@@ -172,22 +177,26 @@ impl Trace {
         let track = self.track(lane, scene, queue);
 
         let Slice { deed, name, bytes, took } = slice;
-        let kind =
-            [std::ptr::from_ref(site).addr(), deed.as_ptr().addr(), name.as_ptr().addr(), device];
+        let kind = [
+            std::ptr::from_ref(site).addr(),
+            deed.as_ptr().addr(),
+            name.as_ptr().addr(),
+            device,
+            track as usize,
+        ];
         if lane.heads.len() >= REMEMBERED {
             lane.heads.clear();
         }
         let head = lane.heads.entry(kind).or_insert_with(|| {
-            let (name, line) = (json!(format!("{deed} {name}").trim_end()), json!(site.to_string()));
-            let process = self.process;
-            format!(",\n{{\"ph\":\"X\",\"name\":{name},\"pid\":{process},\"args\":{{\"at\":{line},\"device\":{device}")
+            let name = json!(format!("{deed} {name}").trim_end());
+            let (line, process) = (json!(site.to_string().rsplit('/').next()), self.process);
+            format!(",\n{{\"ph\":\"X\",\"name\":{name},\"pid\":{process},\"tid\":{track},\"args\":{{\"at\":{line},\"device\":{device}")
         });
         lane.text.extend_from_slice(head.as_bytes());
         if bytes > 0 {
             lane.number(",\"bytes\":", bytes as u64);
         }
-        lane.number("},\"tid\":", track);
-        lane.time(",\"ts\":", took.began);
+        lane.time("},\"ts\":", took.began);
         lane.time(",\"dur\":", took.nanos);
         lane.text.push(b'}');
 
@@ -204,11 +213,11 @@ impl Trace {
             lane.time(",\"ts\":", took.began);
             lane.text.push(b'}');
         }
-        if lane.text.len() >= BUFFER {
-            match crate::is_running() {
-                true => lock(&self.file).append(&mut lane.text),
-                false => lane.text.clear(),
-            }
+        match lane.text.len() {
+            ..FULL => {}
+            _ if !crate::is_running() => lane.text.clear(),
+            BRIMMING.. => lock(&self.file).append(&mut lane.text),
+            _ => self.file.try_lock().map_or((), |mut file| file.append(&mut lane.text)),
         }
     }
 }
@@ -223,6 +232,10 @@ struct Slice {
 }
 
 impl Tool for Trace {
+    fn interests(&self) -> Interests {
+        Interests::CONSTRUCTS
+    }
+
     fn end(&self, scene: &Scene<'_>, work: &Work<'_>, took: Interval) {
         let (deed, name, bytes) = match *work {
             Work::Construct(operation, _) => (names::operation(operation), "", 0),

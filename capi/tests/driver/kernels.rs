@@ -48,8 +48,9 @@ fn passes(
     let name = format!("{}-{api}", cuda.file_stem().unwrap().display());
     let source = if api == "hip" { as_hip(&cuda, &format!("{name}.hip")) } else { cuda };
     succeed(cc(&name).arg(source));
-    for devices in ["", "isolated:4"] {
-        let said = succeed(command(scratch(&name)).env("DAVIT_DEVICES", devices));
+    let settings = [("DAVIT_DEVICES", ""), ("DAVIT_DEVICES", "isolated:4"), ("DAVIT_CHECK", "1")];
+    for setting in &settings[..if api == "cuda" { 3 } else { 2 }] {
+        let said = succeed(command(scratch(&name)).envs([*setting]));
         assert_eq!(said, if name.starts_with("multi_device") { "4 devices\n" } else { "" });
     }
 }

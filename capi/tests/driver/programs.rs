@@ -10,7 +10,12 @@ use crate::harness::*;
 const NO_FALLBACK: &str = "-fopenmp-offload-mandatory";
 
 /// The programs that make a mistake to see how the runtime takes it, and what the checker says.
-const ON_PURPOSE: [(&str, &str); 0] = [];
+const ON_PURPOSE: [(&str, i32, &str); 4] = [
+    ("globals", 0, "note: a kernel reads byte 0 of 'built'"),
+    ("modifiers", 1, "finding: a kernel reads byte 0 of 'x'"),
+    ("strided", 1, "finding: a copy back overwrites byte "),
+    ("structures", 1, "finding: a kernel reads byte 4 of 'data'"),
+];
 
 fn run(program: &Path) -> std::process::Command {
     let mut command = davit("run");
@@ -37,8 +42,8 @@ fn passes(
     let program = build(&source, name);
     succeed(&mut run(&program));
     let checked = Outcome::of(run(&program).env("DAVIT_CHECK", "1"));
-    match ON_PURPOSE.iter().find(|(other, _)| *other == name) {
-        Some((_, finding)) => checked.expect(1, &[finding, "davit: check: "]),
+    match ON_PURPOSE.iter().find(|(other, ..)| *other == name) {
+        Some(&(_, status, text)) => checked.expect(status, &[text]),
         None => checked.expect(0, &[]),
     };
     let isolated = Outcome::of(run(&program).env("DAVIT_DEVICES", "isolated:4"));

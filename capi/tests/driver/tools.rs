@@ -132,6 +132,8 @@ fn cuda_s_streams_are_tracks(#[values("cpu", "cuda")] kind: &str) {
         let mut cc = davit("cc");
         cc.args([
             "-O1",
+            "-I",
+            TESTS,
             "--offload-arch=sm_90",
             &format!("--cuda-path={ROOT}/build/cuda/sdk"),
             "-o",

@@ -4,5 +4,5 @@
 PROGRAM {
   int *a = numbers(N + 1);
 #pragma omp target map(a[0 : N])                 // mapped
-  for (int i = 0; i < N + !fixed; i++) a[i] = 0; // trips
+  for (int i = 0; i < N + !fixed; i++) a[i] = i; // trips
 }

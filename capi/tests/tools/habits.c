@@ -52,7 +52,7 @@ static void correct(void) {
       for (int i = 0; i < 8; i++) made[i].tag = i, made[i].value = i;
       length = snprintf(text, sizeof text, "%d", a[5] + (int)points[3].x);
     }
-#pragma omp target map(from : xs, kept) map(length) map(tofrom : scratch)
+#pragma omp target map(from : xs, kept) map(length) map(alloc : scratch)
     {
       for (int i = 0; i < N; i++) xs[i] = scratch[i];
       for (int i = 0; i < 8; i++) kept[i] = made[i];

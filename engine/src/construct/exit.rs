@@ -59,7 +59,7 @@ impl Run<'_> {
             unsafe { self.device.mappings.unlink(&claim.user, self.heap) };
             (claim.phase, claim.counts) = (Phase::Gone, Counts::NONE);
             if claim.is_announced {
-                self.device.note(|| Change::Unmap(&claim.user, claim.user.state().storage()));
+                self.device.note_entry(|| Change::Unmap(&claim.user, claim.user.state().storage()));
                 self.device.backend.host_unmapped(claim.user.range);
             }
         }

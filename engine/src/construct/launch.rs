@@ -43,7 +43,7 @@ impl Run<'_> {
     pub(super) fn free_private(&mut self) {
         let Some((block, buffer)) = self.plan.buffers.pop() else { return };
         let found = self.private_use(self.plan.buffers.len(), buffer);
-        self.device.note(|| Change::Unmap(&found.mapping, found.storage));
+        self.device.note_entry(|| Change::Unmap(&found.mapping, found.storage));
         self.device.give_block(block, self.caches, self.heap);
     }
 
@@ -52,7 +52,7 @@ impl Run<'_> {
         let (block, buffer) = self.device.allocate_copy(item, self.caches, self.heap)?;
         if self.device.is_watched() {
             let found = self.private_use(self.plan.buffers.len(), buffer);
-            self.device.note(|| Change::Map(&found.mapping, found.storage));
+            self.device.note_entry(|| Change::Map(&found.mapping, found.storage));
             self.plan.outbox.uses.splice(.., [found]);
         }
         self.plan.buffers.push((block, buffer));

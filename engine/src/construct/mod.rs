@@ -36,7 +36,7 @@ use crate::device::Device;
 use crate::error::{Result, Subject};
 use crate::mapping::{Heap, Phase};
 use crate::pool::Caches;
-use crate::tool::Work;
+use crate::tool::{Interests, Work};
 use claim::Purpose;
 
 /// One construct in progress on one thread.
@@ -112,12 +112,17 @@ impl Device {
         construct: &Construct,
         context: &mut Context,
     ) -> Result<()> {
-        self.observe(&Work::Construct(operation, construct), || {
+        let mut run = || {
             let result =
                 self.carry_out((operation, construct), context, |run| run.watched(operation));
             context.plan.outbox.uses.clear();
             result
-        })
+        };
+        if self.has_interest(Interests::CONSTRUCTS) {
+            return self.observe(&Work::Construct(operation, construct), run);
+        }
+        let _outer = self.scene().origin.enter();
+        run()
     }
 
     /// Takes `steps`, and cleans up after them.

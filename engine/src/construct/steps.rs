@@ -103,7 +103,7 @@ impl Device {
         // SAFETY: the caller's contract.
         unsafe {
             self.mappings.unlink(&user, heap);
-            self.note(|| Change::Unmap(&user, user.state().storage()));
+            self.note_entry(|| Change::Unmap(&user, user.state().storage()));
             self.backend.host_unmapped(user.range);
             self.leave(user, caches, heap);
         }

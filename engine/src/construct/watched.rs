@@ -11,7 +11,7 @@ use crate::command::Route;
 use crate::device::Device;
 use crate::error::Result;
 use crate::mapping::{Heap, Mapping, Storage};
-use crate::tool::{Change, Use};
+use crate::tool::{Change, Interests, Use};
 
 impl Run<'_> {
     pub(super) fn watched(&mut self, operation: &Operation) -> Result<()> {
@@ -21,19 +21,19 @@ impl Run<'_> {
             Operation::Update => self.claim_settled(Purpose::Update)?,
             Operation::Attach => return self.attach_only(),
         }
-        let scene = self.device.scene();
-        for (index, item) in self.construct.items.iter().enumerate() {
-            match &self.use_of(index) {
-                Some(found) => scene.tell(&Change::Hit(operation, found)),
-                None => scene.tell(&Change::Miss(operation, item)),
-            }
+        if self.device.has_interest(Interests::ITEMS) {
+            self.tell_of_items(operation);
         }
         match operation {
             Operation::Exit => self.exit(),
             Operation::Update => self.copy_updates(),
             Operation::Launch(kernel, geometry) => {
                 self.emit_launch(*kernel, geometry)?;
-                self.describe_launch();
+                if self.device.has_interest(Interests::ENTRIES) {
+                    self.describe_launch();
+                } else {
+                    self.plan.outbox.uses.clear();
+                }
                 self.flush()?;
                 self.exit()
             }
@@ -41,6 +41,17 @@ impl Run<'_> {
         }
     }
 
+    fn tell_of_items(&self, operation: &Operation) {
+        let scene = self.device.scene();
+        for (index, item) in self.construct.items.iter().enumerate() {
+            match &self.use_of(index) {
+                Some(found) => scene.tell(&Change::Hit(operation, found)),
+                None => scene.tell(&Change::Miss(operation, item)),
+            }
+        }
+    }
+
+    #[inline(always)]
     fn use_of(&self, index: usize) -> Option<Use> {
         let (claim, item) = (self.plan.claim_of(index)?, self.construct.items[index]);
         let (mapping, storage) = (*claim.user, claim.user.state().storage());
@@ -94,7 +105,7 @@ impl Run<'_> {
             let Some(claim) = claim.filter(|claim| claim.is_unfilled()) else { continue };
             if !std::mem::replace(&mut claim.is_announced, true) {
                 self.device.backend.host_mapped(claim.user.range);
-                self.device.note(|| Change::Map(&claim.user, claim.user.state().storage()));
+                self.device.note_entry(|| Change::Map(&claim.user, claim.user.state().storage()));
             }
             if item.flags.contains(MapFlags::TO) {
                 self.copy(index, Route::ToDevice)?;

@@ -238,15 +238,16 @@ impl Device {
     /// As for [`Self::flush`].
     #[cold]
     unsafe fn submit_singly(&self, batch: &mut Batch, uses: &[Use], desk: &Desk) -> Result<()> {
-        let mut rest = batch.commands.split_off(1).into_iter();
-        loop {
-            let work =
-                Work::Command(&batch.commands[0], batch.commands[0].args(&batch.values), uses);
+        if let [only] = &batch.commands[..] {
+            let work = Work::Command(only, only.args(&batch.values), uses);
             // SAFETY: the caller's contract.
-            self.observe(&work, || unsafe { self.backend.submit(batch, desk) })?;
-            let Some(next) = rest.next() else { return Ok(()) };
-            batch.commands[0] = next;
+            return self.observe(&work, || unsafe { self.backend.submit(batch, desk) });
         }
+        std::mem::take(&mut batch.commands).into_iter().try_for_each(|command| {
+            batch.commands.splice(.., [command]);
+            // SAFETY: the caller's contract.
+            unsafe { self.submit_singly(batch, uses, desk) }
+        })
     }
 
     /// Runs a few commands and waits for them.

@@ -159,7 +159,7 @@ impl Device {
                 }
                 Err(_) => Ok(()),
                 Ok(mapping) => {
-                    self.note(|| Change::Map(&mapping, Storage::Associated));
+                    self.note_entry(|| Change::Map(&mapping, Storage::Associated));
                     Ok(())
                 }
             }
@@ -216,7 +216,7 @@ impl Device {
         drop(guard);
         let ended = user.advance(Phase::Gone);
         if ended {
-            self.note(|| Change::Unmap(&user, storage));
+            self.note_entry(|| Change::Unmap(&user, storage));
         }
         // SAFETY: the entry is this device's, and we unlink it before we leave.
         unsafe {

@@ -12,7 +12,7 @@ mod warden;
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicU8, AtomicUsize};
 use std::sync::{Arc, LazyLock, Once, OnceLock};
 
 pub use event::{Change, Interval, Scene, Use, Work};
@@ -27,9 +27,30 @@ use crate::error::{Error, Result};
 /// The most tools that a device can have.
 const MOST: usize = 8;
 
+bitflags::bitflags! {
+    /// The events that are frequent enough to be worth leaving out if no tool wants them.
+    #[derive(Clone, Copy, Debug)]
+    pub struct Interests: u8 {
+        /// [`Work::Construct`].
+        const CONSTRUCTS = 1;
+        /// [`Change::Hit`] and [`Change::Miss`].
+        const ITEMS = 1 << 1;
+        /// [`Change::Map`] and [`Change::Unmap`], and the items of a launch.
+        const ENTRIES = 1 << 2;
+    }
+}
+
+/// Set beside the interests of a device that has a tool.
+const WATCHED: u8 = 1 << 7;
+
 /// Something that watches devices.
 #[allow(unused_variables, reason = "the defaults ignore their arguments")]
 pub trait Tool: Send + Sync {
+    /// What it needs. It may be told more.
+    fn interests(&self) -> Interests {
+        Interests::all()
+    }
+
     /// Work is about to begin.
     fn begin(&self, scene: &Scene<'_>, work: &Work<'_>) {}
 
@@ -63,15 +84,16 @@ pub fn unloads() -> usize {
 
 /// One device's tools. None is ever taken away.
 pub(crate) struct Tools {
-    /// Only a hint for work that is under way.
-    has_any: AtomicBool,
+    /// [`WATCHED`] and [`Interests`]. Work that is under way may miss a change.
+    interests: AtomicU8,
     all: [OnceLock<Arc<dyn Tool>>; MOST],
     started: Once,
 }
 
 impl Tools {
     pub fn new(has_warden: bool) -> Self {
-        Self { has_any: has_warden.into(), all: Default::default(), started: Once::new() }
+        let interests = if has_warden { u8::MAX } else { 0 }.into();
+        Self { interests, all: Default::default(), started: Once::new() }
     }
 
     #[inline]
@@ -84,7 +106,7 @@ impl Device {
     /// Shows `tool` all that the device does from now on.
     pub fn watch(&self, tool: Arc<dyn Tool>) -> Result<()> {
         let has_room = self.tools.all.iter().any(|slot| slot.set(Arc::clone(&tool)).is_ok());
-        self.tools.has_any.store(true, Relaxed);
+        self.tools.interests.fetch_or(WATCHED | tool.interests().bits(), Relaxed);
         let refusal = || Error::invalid(format!("a device takes at most {MOST} tools"));
         has_room.then_some(()).ok_or_else(refusal)
     }
@@ -92,7 +114,12 @@ impl Device {
     /// Whether it has a tool.
     #[inline(always)]
     pub fn is_watched(&self) -> bool {
-        self.tools.has_any.load(Relaxed)
+        self.tools.interests.load(Relaxed) != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_interest(&self, interest: Interests) -> bool {
+        self.tools.interests.load(Relaxed) & interest.bits() != 0
     }
 
     /// Sets the scene for an event, which is [`Change::Start`] if it is the device's first.
@@ -116,6 +143,14 @@ impl Device {
     #[cold]
     fn tell(&self, change: &Change<'_>) {
         self.scene().tell(change);
+    }
+
+    /// As [`Self::note`], of an entry.
+    #[inline(always)]
+    pub(crate) fn note_entry<'a>(&self, change: impl FnOnce() -> Change<'a>) {
+        if self.has_interest(Interests::ENTRIES) {
+            self.tell(&change());
+        }
     }
 
     /// Tells that the image with this number is about to go.

@@ -58,7 +58,9 @@ impl<T: Send + Sync + 'static> Ranges<T> {
     pub fn get(&self, addr: usize) -> Option<Arc<T>> {
         Context::with(|Context { heap, .. }| {
             let guard = heap.pin();
-            self.table.get(addr, &guard, None).map(|record| Self::value(record, &guard))
+            self.table
+                .get(addr, &guard, Some(&heap.local.fingers))
+                .map(|record| Self::value(record, &guard))
         })
     }
 
@@ -77,7 +79,7 @@ impl<T: Send + Sync + 'static> Ranges<T> {
 
     fn unlink(&self, addr: usize, heap: &mut Heap) -> Option<Arc<T>> {
         let guard = heap.pin();
-        let record = self.table.get(addr, &guard, None)?;
+        let record = self.table.get(addr, &guard, Some(&heap.local.fingers))?;
         self.table.remove(record, &guard, &mut heap.local).then(|| {
             let raw = with_exposed_provenance::<T>(record.value);
             // SAFETY: we unlinked it, so the table's reference is ours to release.

@@ -12,6 +12,7 @@
 mod access;
 mod findings;
 mod frees;
+mod index;
 mod launch;
 mod memory;
 mod place;
@@ -29,8 +30,10 @@ use std::sync::{Arc, LazyLock, Mutex};
 use davit_backends::lock;
 use davit_engine::command::Command;
 use davit_engine::mapping::{Mapping, Storage};
-use davit_engine::tool::{Change, Interval, Ranges, Scene, Site, Tool, Use, Work};
+use davit_engine::tool::{Change, Interval, Scene, Site, Tool, Use, Work};
 use davit_engine::{Device, MapFlags, Operation};
+use object::read::elf::ElfFile64;
+use object::{Object, ObjectSection};
 
 use self::findings::{Findings, Mistake};
 use self::record::Record;
@@ -41,15 +44,14 @@ pub(crate) use traps::answer_signal;
 const FIRST_LAUNCHES: u32 = 16;
 const FIRST_CALLS: u32 = 2048;
 /// After those, one in this many is thorough. A prime, so that it keeps step with no loop.
-const SAMPLE: u32 = 1021;
+const SAMPLE: u32 = 4093;
 /// The number of things left by one line that makes a pile.
 const PILE: u64 = 8;
 
 #[derive(Default)]
 pub struct Check {
     pub findings: Findings,
-    /// By the device addresses of their blocks.
-    records: Ranges<Record>,
+    records: index::Index,
     /// Those that a kernel can reach without being passed them, by their first byte.
     exposed: Mutex<BTreeMap<usize, Arc<Record>>>,
     quarantine: place::Quarantine,
@@ -74,6 +76,8 @@ enum Care {
 thread_local! {
     /// The construct that the thread is in.
     static CONSTRUCT: Cell<Option<(Operation, Care)>> = const { Cell::new(None) };
+    /// Whether the image that it is loading has any, besides the C runtime's own.
+    static HAS_CONSTRUCTORS: Cell<bool> = const { Cell::new(false) };
 }
 
 impl Care {
@@ -113,7 +117,9 @@ impl Check {
     }
 
     fn expose(&self, record: &Arc<Record>) {
-        if !record.is_exposed.swap(true, Relaxed) {
+        // One that is only this thread's could end unseen.
+        let is_shared = || self.records.shared.get(record.block.start).is_some();
+        if !record.is_exposed.swap(true, Relaxed) && is_shared() {
             lock(&self.exposed).insert(record.bytes.start, Arc::clone(record));
         }
     }
@@ -163,7 +169,7 @@ impl Check {
     /// Reports what is still there, and prints everything.
     pub fn finish(&self, devices: &[Arc<Device>], ending: Ending) {
         let _inside = traps::Inside::enter();
-        let (mut piles, records) = (BTreeMap::<_, Vec<_>>::new(), self.records.values());
+        let (mut piles, records) = (BTreeMap::<_, Vec<_>>::new(), self.records.shared.values());
         for record in records.iter().filter(|it| ending == Ending::Exit && it.ended.get().is_none())
         {
             let device = &devices[record.device];
@@ -216,7 +222,10 @@ impl Tool for &'static Check {
 
     fn end(&self, scene: &Scene<'_>, work: &Work<'_>, _: Interval) {
         match *work {
-            Work::Construct(..) => CONSTRUCT.set(None),
+            Work::Construct(..) => {
+                CONSTRUCT.set(None);
+                self.records.disown();
+            }
             Work::Command(Command::Launch { .. }, ..) => self.after_launch(scene),
             Work::Command(command, ..) => self.after_copy(command),
             _ => {}
@@ -226,8 +235,14 @@ impl Tool for &'static Check {
     fn note(&self, scene: &Scene<'_>, change: &Change<'_>) {
         let _inside = traps::Inside::enter();
         match *change {
-            Change::Start | Change::Load(..) => {
+            Change::Start => {
                 self.started.fetch_or(1 << (scene.device.number() % 64), Relaxed);
+                frees::intercept();
+            }
+            Change::Load(_, _, image) => {
+                let file = ElfFile64::<object::LittleEndian>::parse(image).ok();
+                let list = file.as_ref().and_then(|file| file.section_by_name(".init_array"));
+                HAS_CONSTRUCTORS.set(list.is_some_and(|list| list.size() > 8));
                 frees::intercept();
             }
             Change::Map(mapping, Storage::Pooled) => {
@@ -236,8 +251,8 @@ impl Tool for &'static Check {
             }
             Change::Global(mapping, symbol) => {
                 let record = Arc::new(Record::of_global(scene, mapping, symbol));
-                if self.records.insert(record.bytes.clone(), &record) {
-                    record.start_shadow_from_image(scene.device);
+                if self.records.insert(&record, false) {
+                    record.start_shadow_from_image(scene.device, HAS_CONSTRUCTORS.get());
                     self.expose(&record);
                 }
             }
@@ -246,7 +261,7 @@ impl Tool for &'static Check {
                 self.check_debt(scene.device, &record, Some(scene.origin.site));
                 self.end_of(scene, &record);
                 if storage == Storage::Global {
-                    self.records.remove(mapping.device.0);
+                    self.records.remove(&record);
                 }
             }
             Change::Free(addr) => _ = self.records.get(addr.0).inspect(|it| self.end_of(scene, it)),

@@ -9,13 +9,13 @@ use std::sync::{Arc, Mutex};
 
 use davit_backends::lock;
 use davit_engine::tool::{Reserved, Scene, Site, Wanted, Warden};
-use davit_engine::{Device, DeviceAddr, HostAddr, HostRange, Item, MemoryKind, Result};
+use davit_engine::{Device, DeviceAddr, HostAddr, HostRange, Item, MemoryKind, Operation, Result};
 use rustc_hash::FxHashMap;
 
 use super::findings::Mistake;
 use super::memory::{PAGE, is_poison, set_open};
 use super::record::Record;
-use super::{Care, Check, traps};
+use super::{CONSTRUCT, Care, Check, traps};
 use crate::{names, signals};
 
 const MARGIN: usize = 64;
@@ -86,7 +86,7 @@ impl Check {
             // SAFETY: the block is ours, and is open again before anything else gets it.
             unsafe {
                 set_open(record.block.clone(), true);
-                self.records.remove(record.block.start);
+                self.records.remove(&record);
                 device.unreserve(block);
             }
             self.quarantine.fenced.fetch_sub(1, Relaxed);
@@ -142,7 +142,8 @@ unsafe impl Warden for Check {
             record.poison(device, record.margins.start..record.bytes.start);
             record.poison(device, record.bytes.end..record.margins.end);
         }
-        self.records.insert(record.block.clone(), &record);
+        let is_in_region = matches!(CONSTRUCT.get(), Some((Operation::Launch(..), _)));
+        self.records.insert(&record, is_in_region && !is_fenced && len < LARGE);
         if is_fenced {
             self.quarantine.fenced.fetch_add(1, Relaxed);
             signals::catch_traps();
@@ -157,10 +158,13 @@ unsafe impl Warden for Check {
 
     fn retire(&self, scene: &Scene<'_>, block: Reserved) {
         let (device, _inside) = (scene.device, traps::Inside::enter());
-        let record = self.records.get(block.addr().0).expect("every block has a record");
+        let Some(record) = self.records.get(block.addr().0) else {
+            // SAFETY: its last command is done.
+            return unsafe { device.unreserve(block) };
+        };
         self.check_margins(device, &record, Site::unknown(), true);
         if record.margins.end == record.block.end {
-            self.records.remove(record.block.start);
+            self.records.remove(&record);
             // SAFETY: its last command is done.
             return unsafe { device.unreserve(block) };
         }

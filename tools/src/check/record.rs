@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, OnceLock};
 
 use davit_engine::mapping::Mapping;
@@ -39,6 +39,12 @@ pub struct Record {
     pub is_freed: AtomicBool,
     /// A trap has reported the write that has damaged its margins.
     pub is_overrun: AtomicBool,
+    /// It is a global that a constructor may have given another value than the host's.
+    pub is_constructed: AtomicBool,
+    /// The launches that have closed pages of it.
+    pub watches: AtomicU32,
+    /// Its block may be another's now.
+    pub is_removed: AtomicBool,
     pub state: Mutex<State>,
 }
 
@@ -113,6 +119,9 @@ impl Record {
             is_exposed,
             is_freed,
             is_overrun,
+            is_constructed: false.into(),
+            watches: 0.into(),
+            is_removed: false.into(),
             state,
         }
     }

@@ -69,7 +69,7 @@ impl Record {
     }
 
     /// The host may have changed a global before its image was loaded. Addresses differ anyway.
-    pub fn start_shadow_from_image(&self, device: &Device) {
+    pub fn start_shadow_from_image(&self, device: &Device, has_constructors: bool) {
         self.start_shadow();
         let is_address = |word: &[u8]| {
             let value = word.try_into().map_or(0, usize::from_ne_bytes);
@@ -81,6 +81,7 @@ impl Record {
         self.each_word(device, self.bytes.clone(), |_, pair, there| {
             if pair.host != there && !is_address(pair.host) {
                 pair.shadow.copy_from_slice(there);
+                self.is_constructed.store(has_constructors, Relaxed);
             }
             None::<()>
         });
@@ -260,6 +261,7 @@ impl Check {
                 .zip(host)
                 .is_some_and(|(it, host)| it.translate(HostAddr(host)).0 == range.start);
             if is_write || is_own {
+                record.is_constructed.store(false, Relaxed);
                 record.catch_up(&range);
             }
             match (is_write, is_own) {

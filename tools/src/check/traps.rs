@@ -11,7 +11,7 @@
 //! The faults are those of code that holds none of our locks, so a handler may lock and allocate.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -33,7 +33,7 @@ const TRAP_FLAG: i64 = 0x100;
 const CLOSED: i32 = 2;
 /// The steps of a kernel's first launch or one with stale data, and those of any other.
 const URGENT_STEPS: i64 = 16384;
-const ROUTINE_STEPS: i64 = 64;
+const ROUTINE_STEPS: i64 = 32;
 /// The process starts with this many steps, and earns one in so many nanoseconds.
 const PURSE: i64 = 32768;
 const WAGE: u64 = 100_000;
@@ -103,8 +103,6 @@ struct Watches {
 }
 
 static WATCHES: Mutex<Watches> = Mutex::new(Watches { all: Vec::new(), serial: 0, spent: 0 });
-/// Their number. Only a hint.
-static COUNT: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     /// The pages that are open for this thread's next instruction, or zeros.
@@ -177,6 +175,7 @@ impl Watch {
         (!pages.is_empty()).then(|| {
             watches.serial += 1;
             let number = watches.serial;
+            targets.iter().for_each(|it| _ = it.record.watches.fetch_add(1, Relaxed));
             watches.all.push(Self {
                 number,
                 site,
@@ -186,7 +185,6 @@ impl Watch {
                 filled_pages: 0,
                 turn: None,
             });
-            COUNT.store(watches.all.len(), Relaxed);
             number
         })
     }
@@ -196,7 +194,7 @@ impl Watch {
         let watches = &mut *lock(&WATCHES);
         let watch = watches.all.swap_remove(watches.all.iter().position(|it| it.number == number)?);
         watches.serial += 1;
-        COUNT.store(watches.all.len(), Relaxed);
+        watch.targets.iter().for_each(|it| _ = it.record.watches.fetch_sub(1, Relaxed));
         let closed = watch.pages.iter().filter(|(_, page)| !page.is_open);
         // SAFETY: they were open before.
         runs(&mut closed.map(|(&addr, _)| addr).collect::<Vec<_>>())
@@ -305,7 +303,7 @@ impl Watch {
 
 /// Stops watching a record, which something besides a kernel is about to use.
 pub fn forget(record: &Record) {
-    if record.has_pages && COUNT.load(Relaxed) > 0 {
+    if record.watches.load(Relaxed) > 0 {
         let mut watches = lock(&WATCHES);
         let has_it =
             |watch: &&mut Watch| watch.targets.iter().any(|it| std::ptr::eq(&*it.record, record));
@@ -328,7 +326,8 @@ fn culprit(ip: usize) -> Option<&'static Site> {
 /// A fault on a page that no watch has closed.
 fn answer_fence(context: &ucontext_t, addr: usize) -> bool {
     let check = Check::get();
-    let Some(record) = check.records.get(addr).filter(|it| it.margins.end < it.block.end) else {
+    let Some(record) = check.records.shared.get(addr).filter(|it| it.margins.end < it.block.end)
+    else {
         return false;
     };
     let registers = &context.uc_mcontext.gregs;

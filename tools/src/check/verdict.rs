@@ -78,6 +78,7 @@ pub unsafe fn judge(
     changed.filter(|_| poison.is_none()).map(|addr| Mistake::Stale {
         addr: if range.len() <= 8 { own.start } else { addr / 4 * 4 }.max(own.start),
         idle_map: *idle_map,
-        is_sure: purpose != Purpose::Unknown || (every_word_is_changed() && !is_masked),
+        is_sure: !record.is_constructed.load(Relaxed)
+            && (purpose != Purpose::Unknown || (every_word_is_changed() && !is_masked)),
     })
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use davit_backends::lock;
 use davit_engine::command::{Command, Route};
-use davit_engine::tool::{Change, Interval, Scene, Site, Tool, Work};
+use davit_engine::tool::{Change, Interests, Interval, Scene, Site, Tool, Work};
 use rustc_hash::FxHashMap;
 use thread_local::ThreadLocal;
 
@@ -91,6 +91,10 @@ impl Profile {
 }
 
 impl Tool for Profile {
+    fn interests(&self) -> Interests {
+        Interests::ENTRIES
+    }
+
     fn begin(&self, scene: &Scene<'_>, work: &Work<'_>) {
         if let Work::Command(Command::Launch { .. }, _, uses) = *work {
             // It may read at any time until it ends.
