@@ -16,6 +16,7 @@ import matplotlib.pyplot as plt
 
 from compare import Row, read_rows
 from runs import (
+    BUILD,
     HERE,
     Command,
     Env,
@@ -112,6 +113,27 @@ class Report:
             base, ours = (partial(measure, command, env) for env in (self.llvm, self.davit))
             pair = alternate(base, ours, self.rounds)
             yield [name, what, duration(pair.base), duration(pair.ours), f"{pair.ratio:.2f}"]
+
+    def diagnostics(self) -> Table:
+        yield ["Program", "Option", "Without", "With", "Ratio", "Added for each event"]
+        trace = BUILD / "trace.json"
+        walkers, triad = (build(name, has_lines=True) for name in ["walkers", "triad"])
+        options = {"profile": "1", "trace": str(trace), "check": "1"}
+
+        def afresh(command: Command, env: Env) -> float:
+            trace.unlink(missing_ok=True)
+            return wall_ns(command, env)
+
+        for name, command in [("walkers", [walkers, "128", "40"]), ("triad", [triad])]:
+            afresh(command, {**self.davit, "DAVIT_TRACE": str(trace)})
+            events = trace.read_bytes().count(b'"ph":"X"')
+            for option, value in options.items():
+                envs = [self.davit, {**self.davit, f"DAVIT_{option.upper()}": value}]
+                base, ours = (partial(afresh, command, env) for env in envs)
+                pair = alternate(base, ours, self.rounds)
+                added = duration((pair.ours - pair.base) / events) if name == "walkers" else ""
+                times = [duration(pair.base), duration(pair.ours), f"{1 / pair.ratio:.2f}"]
+                yield [f"`{name}`", f"`--{option}`", *times, added]
 
     def kernels(self) -> Table:
         yield ["Case", "Size", "`omp parallel for`", "Kernel", "Kernel's time over the loop's"]

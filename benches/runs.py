@@ -18,12 +18,12 @@ Env = dict[str, str]
 Command = list[str]
 
 
-def build(name: str, *defines: str) -> str:
+def build(name: str, *defines: str, has_lines: bool = False) -> str:
     """Compiles a program once for both libraries, and returns its path."""
     BUILD.mkdir(parents=True, exist_ok=True)
-    binary = BUILD / "-".join([name, *defines])
+    binary = BUILD / "-".join([name, *defines, *["lines"] * has_lines])
     source = HERE / "programs" / f"{name}.c"
-    options = [f"-D{define}" for define in defines]
+    options = [f"-D{define}" for define in defines] + ["-g1"] * has_lines
     subprocess.run(["clang-22", *FLAGS, *options, source, "-o", binary, "-lm"], check=True)
     return str(binary)
 
@@ -55,7 +55,7 @@ def wall_ns(command: Command, env: Env) -> float:
     """The time for a whole process."""
     start = time.perf_counter_ns()
     # A timeout would make this poll, and round the time up.
-    subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(command, env=env, check=True, capture_output=True)
     return time.perf_counter_ns() - start
 
 

@@ -10,6 +10,7 @@ mod memo;
 mod names;
 pub mod objects;
 mod options;
+mod per_thread;
 mod profile;
 mod signals;
 pub mod sites;

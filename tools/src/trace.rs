@@ -16,8 +16,8 @@ use davit_backends::lock;
 use davit_engine::tool::{Change, Interests, Interval, Origin, Scene, Tool, Work, now};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
-use thread_local::ThreadLocal;
 
+use crate::per_thread::PerThread;
 use crate::{names, say};
 
 /// The size at which a thread's buffer is written out if the file is free, and that at which the
@@ -27,14 +27,14 @@ const BRIMMING: usize = 256 << 10;
 const OPENING: &[u8] = b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[";
 const CLOSING: &[u8] = b"\n]}\n";
 /// Queues are tracks whose numbers no thread has.
-const FIRST_QUEUE: u64 = 1 << 30;
+const FIRST_QUEUE: u64 = 10_000_000;
 /// The most kinds of slice, and queues, that a thread remembers.
 const REMEMBERED: usize = 4096;
 
 pub struct Trace {
     process: u32,
     file: Mutex<Output>,
-    threads: ThreadLocal<Mutex<Lane>>,
+    threads: PerThread<Mutex<Lane>>,
 }
 
 struct Output {
@@ -135,12 +135,12 @@ impl Trace {
             (File::create(path)?, [OPENING, format!("\n{first}").as_bytes()].concat());
         file.write_all_at(&[&text, CLOSING].concat(), 0)?;
         let file = Output { file: Some(file), end: text.len() as u64 }.into();
-        Ok(Self { process, file, threads: ThreadLocal::new() })
+        Ok(Self { process, file, threads: PerThread::default() })
     }
 
     /// Writes out every thread's buffer. A signal's handler may call it.
     pub fn flush(&self) {
-        for mut lane in self.threads.iter().filter_map(try_for).filter(|lane| !lane.text.is_empty())
+        for mut lane in self.threads.all().filter_map(try_for).filter(|lane| !lane.text.is_empty())
         {
             let Some(mut file) = try_for(&self.file) else { return };
             file.append(&mut lane.text);
@@ -172,7 +172,7 @@ impl Trace {
     #[inline]
     fn add(&self, scene: &Scene<'_>, slice: Slice) {
         let (Origin { site, ticket }, device) = (scene.origin, scene.device.number());
-        let lane = &mut *lock(self.threads.get_or_default());
+        let lane = &mut *lock(self.threads.own());
         let queue = ticket.filter(|_| slice.deed != SUBMIT).map(|ticket| ticket.queue);
         let track = self.track(lane, scene, queue);
 

@@ -10,10 +10,9 @@ use crate::harness::*;
 const NO_FALLBACK: &str = "-fopenmp-offload-mandatory";
 
 /// The programs that make a mistake to see how the runtime takes it, and what the checker says.
-const ON_PURPOSE: [(&str, i32, &str); 4] = [
+const ON_PURPOSE: [(&str, i32, &str); 3] = [
     ("globals", 0, "note: a kernel reads byte 0 of 'built'"),
     ("modifiers", 1, "finding: a kernel reads byte 0 of 'x'"),
-    ("strided", 1, "finding: a copy back overwrites byte "),
     ("structures", 1, "finding: a kernel reads byte 4 of 'data'"),
 ];
 

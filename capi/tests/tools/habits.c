@@ -1,5 +1,6 @@
 // What programs do around the checker. All habits but the last two make one mistake three times.
 #include "../check.h"
+#include <omp.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <string.h>
@@ -59,7 +60,13 @@ static void correct(void) {
       length += strlen(text);
     }
   }
-  CHECK(length == 2 && xs[9] == 1 && kept[7].value == 7);
+  // The device's copy differs from the host's, but not because a kernel has written it.
+  int five = 5, *there = omp_get_mapped_ptr(a, 0);
+#pragma omp target update from(a)
+  CHECK(!omp_target_memcpy(there, &five, sizeof five, 0, 0, 0, omp_get_initial_device()));
+#pragma omp target map(a, length)
+  length += a[0];
+  CHECK(length == 7 && xs[9] == 1 && kept[7].value == 7);
 }
 
 int main(int argc, char **argv) {

@@ -55,13 +55,14 @@ impl Run<'_> {
     }
 
     /// Queues the copies of the items with `flag` whose entries we have created and not filled.
+    /// Tools do not come this way.
     #[inline(always)]
     pub(super) fn copy_new(&mut self, flag: MapFlags, route: Route) -> Result<()> {
         for (index, item) in self.construct.items.iter().enumerate() {
             if item.flags.contains(flag)
                 && self.plan.claim_of(index).is_some_and(Claim::is_unfilled)
             {
-                self.copy(index, route)?;
+                self.emit_copy::<false>(index, route)?;
             }
         }
         Ok(())

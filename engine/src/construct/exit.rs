@@ -37,16 +37,19 @@ impl Run<'_> {
             let released = claim.user.release(claim.counts, claim.deleted, copies_back);
             claim.is_last = released == Released::LastReference;
         }
-        let (count, is_reversed) = (self.construct.items.len(), self.device.is_watched());
-        for index in (0..count).map(|step| if is_reversed { count - 1 - step } else { step }) {
-            let item = &self.construct.items[index];
-            let target = self.plan.targets.get(index).copied().flatten();
-            if item.flags.contains(MapFlags::FROM)
-                && let Some(claim) = target.and_then(|claim| self.plan.claims.get(claim as usize))
-                && copy(claim)
-                && (claim.is_last || item.flags.intersects(eager))
-            {
-                self.copy(index, Route::ToHost)?;
+        let is_due = |run: &Self, index: usize| {
+            let (flags, target) = (run.construct.items[index].flags, run.plan.targets.get(index));
+            flags.contains(MapFlags::FROM)
+                && target
+                    .and_then(|&claim| run.plan.claims.get(claim? as usize))
+                    .is_some_and(|claim| copy(claim) && (claim.is_last || flags.intersects(eager)))
+        };
+        if self.device.is_watched() {
+            return self.copy_back_in_reverse(is_due);
+        }
+        for index in 0..self.construct.items.len() {
+            if is_due(self, index) {
+                self.emit_copy::<false>(index, Route::ToHost)?;
             }
         }
         self.flush()

@@ -169,9 +169,18 @@ impl Run<'_> {
     /// Queues the copy of an item, if it has an entry.
     #[inline(always)]
     pub(super) fn copy(&mut self, index: usize, route: Route) -> Result<()> {
-        if self.device.is_watched() {
-            self.describe_copy(index);
+        match self.device.is_watched() {
+            true => self.copy_watched(index, route),
+            false => self.emit_copy::<false>(index, route),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn emit_copy<const IS_WATCHED: bool>(
+        &mut self,
+        index: usize,
+        route: Route,
+    ) -> Result<()> {
         let Plan { claims, targets, outbox, .. } = &mut *self.plan;
         let Some(claim) = targets[index] else { return Ok(()) };
         let (range, sections) = (self.construct.items[index].range, &self.construct.sections);
@@ -180,7 +189,13 @@ impl Run<'_> {
         // SAFETY: the host bytes are an item's, which `Device::run`'s caller vouches for, and we
         // use the entry until after the flush.
         unsafe {
-            self.device.copy_item(&claims[claim as usize].user, range, section, route, outbox)
+            self.device.copy_item::<IS_WATCHED>(
+                &claims[claim as usize].user,
+                range,
+                section,
+                route,
+                outbox,
+            )
         }
     }
 

@@ -217,7 +217,7 @@ impl Device {
         let outbox = &mut context.plan.outbox;
         // SAFETY: the caller's contract, and we use the entry until the flush.
         unsafe {
-            self.copy_item(user, item.range, None, route, outbox)?;
+            self.copy_item::<false>(user, item.range, None, route, outbox)?;
             self.flush(outbox)
         }
     }

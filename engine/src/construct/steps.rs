@@ -111,12 +111,12 @@ impl Device {
     }
 
     /// Emits the copy of a range, or of as much of it as the entry covers, around any attached
-    /// pointers.
+    /// pointers. Unless `IS_WATCHED`, the caller has just seen that there are no tools.
     ///
     /// # Safety
     /// The host bytes are valid for it, and the caller uses the entry until after the flush.
     #[inline(always)]
-    pub(super) unsafe fn copy_item(
+    pub(super) unsafe fn copy_item<const IS_WATCHED: bool>(
         &self,
         entry: &User,
         range: HostRange,
@@ -131,8 +131,8 @@ impl Device {
         let whole = transfer(entry, range, route);
         // SAFETY: the caller's contract.
         unsafe {
-            if section.is_none() && entry.attachments().is_empty() {
-                return self.emit(outbox, Command::Copy(whole));
+            if !IS_WATCHED && section.is_none() && entry.attachments().is_empty() {
+                return self.emit_unwatched(outbox, Command::Copy(whole));
             }
             self.copy_pieces(entry, whole, section, outbox)
         }

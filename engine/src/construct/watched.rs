@@ -65,12 +65,13 @@ impl Run<'_> {
         Use { item, mapping, storage: Storage::Pooled, is_new: true, is_argument: true }
     }
 
-    /// Says what the next commands are for.
     #[cold]
-    pub(super) fn describe_copy(&mut self, index: usize) {
+    #[inline(never)]
+    pub(super) fn copy_watched(&mut self, index: usize, route: Route) -> Result<()> {
         let found = self.use_of(index);
         self.plan.outbox.uses.clear();
         self.plan.outbox.uses.extend(found);
+        self.emit_copy::<true>(index, route)
     }
 
     fn describe_launch(&mut self) {
@@ -96,6 +97,20 @@ impl Run<'_> {
         let buffers = self.plan.buffers.iter().enumerate();
         uses.extend(buffers.map(|(index, &(_, buffer))| self.private_use(index, buffer)));
         self.plan.outbox.uses = uses;
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) fn copy_back_in_reverse(
+        &mut self,
+        is_due: impl Fn(&Self, usize) -> bool,
+    ) -> Result<()> {
+        for index in (0..self.construct.items.len()).rev() {
+            if is_due(self, index) {
+                self.copy_watched(index, Route::ToHost)?;
+            }
+        }
+        self.flush()
     }
 
     #[cold]

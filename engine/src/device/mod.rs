@@ -178,9 +178,27 @@ impl Device {
     pub(crate) unsafe fn emit(&self, outbox: &mut Outbox, command: Command) -> Result<()> {
         // SAFETY: the caller's contract.
         unsafe {
+            match self.is_watched() {
+                true => self.add_to_batch(outbox, command),
+                false => self.emit_unwatched(outbox, command),
+            }
+        }
+    }
+
+    /// For a caller that has just seen that there are no tools.
+    ///
+    /// # Safety
+    /// As for [`Self::emit`].
+    #[inline(always)]
+    pub(crate) unsafe fn emit_unwatched(
+        &self,
+        outbox: &mut Outbox,
+        command: Command,
+    ) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe {
             if let Command::Copy(copy) = &command
                 && outbox.batch.commands.is_empty()
-                && !self.is_watched()
                 && self.backend.copy_now(copy)
             {
                 self.count(&command, outbox);

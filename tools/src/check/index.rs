@@ -3,14 +3,14 @@
 //! The blocks of a light run of a region come and go too fast to be worth sharing. They stay with
 //! its thread until it ends, and go unchecked if another thread gets hold of them.
 
-use std::cell::RefCell;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Mutex};
 
+use davit_backends::lock;
 use davit_engine::tool::Ranges;
-use thread_local::ThreadLocal;
 
 use super::record::Record;
+use crate::per_thread::PerThread;
 
 const OWN: usize = 16;
 const RECENT: usize = 8;
@@ -19,11 +19,10 @@ const RECENT: usize = 8;
 pub struct Index {
     /// A trap's handler looks only here.
     pub shared: Ranges<Record>,
-    threads: ThreadLocal<RefCell<Nearby>>,
+    threads: PerThread<Mutex<Nearby>>,
 }
 
 #[derive(Default)]
-#[repr(align(64))]
 struct Nearby {
     own: Vec<Arc<Record>>,
     /// Shared ones, which may have been removed since.
@@ -34,7 +33,7 @@ struct Nearby {
 impl Index {
     /// Says whether it could, which it cannot over another record.
     pub fn insert(&self, record: &Arc<Record>, is_fleeting: bool) -> bool {
-        let own = &mut self.threads.get_or_default().borrow_mut().own;
+        let own = &mut lock(self.threads.own()).own;
         if is_fleeting && own.len() < OWN {
             own.push(Arc::clone(record));
             return true;
@@ -44,7 +43,7 @@ impl Index {
 
     #[inline]
     pub fn get(&self, addr: usize) -> Option<Arc<Record>> {
-        let Nearby { own, recent, misses } = &mut *self.threads.get_or_default().borrow_mut();
+        let Nearby { own, recent, misses } = &mut *lock(self.threads.own());
         let is_it = |it: &&Arc<Record>| it.block.contains(&addr) && !it.is_removed.load(Acquire);
         own.iter().chain(recent.iter().flatten()).find(is_it).cloned().or_else(|| {
             *misses += 1;
@@ -55,7 +54,7 @@ impl Index {
     /// Call it before the record's block is used again.
     pub fn remove(&self, record: &Arc<Record>) {
         record.is_removed.store(true, Release);
-        let own = &mut self.threads.get_or_default().borrow_mut().own;
+        let own = &mut lock(self.threads.own()).own;
         match own.iter().position(|other| Arc::ptr_eq(other, record)) {
             Some(place) => drop(own.swap_remove(place)),
             None => drop(self.shared.remove(record.block.start)),
@@ -64,6 +63,6 @@ impl Index {
 
     /// The thread's construct is over.
     pub fn disown(&self) {
-        self.threads.get_or_default().borrow_mut().own.clear();
+        lock(self.threads.own()).own.clear();
     }
 }

@@ -103,6 +103,12 @@ impl Check {
             self.findings.add(Mistake::HostGone, record, scene.origin.site);
             return Vec::new();
         };
+        if record.shadow.get().is_some() {
+            let state = &mut *lock(&record.state);
+            state.has_diverged |= !parts.is_empty();
+            state.baseline =
+                state.debt.filter(|_| state.has_diverged).and_then(|_| record.hash(scene.device));
+        }
         if record.is_exposed.load(Relaxed) {
             parts.retain(|part| {
                 record.catch_up_where_written(scene.device, part);

@@ -66,6 +66,11 @@ impl Record {
         }
     }
 
+    /// That of the program's bytes.
+    pub fn hash(&self, device: &Device) -> Option<u64> {
+        self.read(device, self.bytes.clone()).map(|bytes| twox_hash::XxHash3_64::oneshot(&bytes))
+    }
+
     /// Poisons such bytes, which the program must not be using.
     pub fn poison(&self, device: &Device, range: Range<usize>) {
         for part in cut(range, PAGE) {

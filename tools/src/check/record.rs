@@ -60,6 +60,10 @@ pub struct State {
     pub idle_map: Option<(&'static Site, &'static str)>,
     pub debt: Option<Debt>,
     pub is_sent: bool,
+    /// It may differ from its shadow in bytes that no kernel has written.
+    pub has_diverged: bool,
+    /// If so, and it has a debt, the hash of its bytes before the last launch.
+    pub baseline: Option<u64>,
     /// The kernels that it has been given since its last copy.
     pub kernels: Kernels,
 }

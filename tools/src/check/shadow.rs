@@ -260,6 +260,10 @@ impl Check {
             let is_own = mapping
                 .zip(host)
                 .is_some_and(|(it, host)| it.translate(HostAddr(host)).0 == range.start);
+            if is_own && range == record.bytes {
+                (state.has_diverged, state.baseline) = (false, None);
+            }
+            state.has_diverged |= is_write && !is_own && !matches!(command, Command::Attach { .. });
             if is_write || is_own {
                 record.is_constructed.store(false, Relaxed);
                 record.catch_up(&range);
@@ -287,7 +291,8 @@ impl Check {
         let is_result = |addr, pair: Pair<'_>, there: &[u8]| {
             (there != pair.shadow && !is_poison(addr, there) && !is_pointer(addr)).then_some(())
         };
-        if record.each_word(device, record.bytes.clone(), is_result).is_some() {
+        let is_unchanged = state.baseline.is_some() && state.baseline == record.hash(device);
+        if !is_unchanged && record.each_word(device, record.bytes.clone(), is_result).is_some() {
             // Routines often say `tofrom` of scratch space, or of what they only read.
             let is_sure = !debt.is_tofrom || (state.is_sent && state.kernels != Kernels::Several);
             self.findings.add(Mistake::Lost { end, is_sure }, record, debt.site);

@@ -11,20 +11,19 @@ use davit_backends::lock;
 use davit_engine::command::{Command, Route};
 use davit_engine::tool::{Change, Interests, Interval, Scene, Site, Tool, Work};
 use rustc_hash::FxHashMap;
-use thread_local::ThreadLocal;
 
 use self::ledger::{Ledger, Waste};
 use crate::names;
+use crate::per_thread::PerThread;
 
 #[derive(Default)]
 pub struct Profile {
-    threads: ThreadLocal<Own>,
+    threads: PerThread<Own>,
     ledger: Ledger,
 }
 
 /// One thread's part. A later thread inherits it.
 #[derive(Default)]
-#[repr(align(64))]
 struct Own {
     rows: Mutex<FxHashMap<[usize; 2], Row>>,
     /// When it last had any device read its own memory, by [`davit_engine::tool::now`].
@@ -81,12 +80,12 @@ impl Own {
 impl Profile {
     /// Whether any device has read its memory since then. Usually this thread knows.
     fn has_read_since(&self, time: u64) -> bool {
-        let mut all = self.threads.get().into_iter().chain(self.threads.iter());
+        let mut all = std::iter::once(self.threads.own()).chain(self.threads.all());
         all.any(|own| own.last_reading.load(Relaxed) >= time)
     }
 
     fn charge(&self, waste: Waste, subject: Subject, total: Total) {
-        self.threads.get_or_default().change(subject, |row| row.waste[waste as usize] += total);
+        self.threads.own().change(subject, |row| row.waste[waste as usize] += total);
     }
 }
 
@@ -98,7 +97,7 @@ impl Tool for Profile {
     fn begin(&self, scene: &Scene<'_>, work: &Work<'_>) {
         if let Work::Command(Command::Launch { .. }, _, uses) = *work {
             // It may read at any time until it ends.
-            self.threads.get_or_default().last_reading.store(u64::MAX, Relaxed);
+            self.threads.own().last_reading.store(u64::MAX, Relaxed);
             uses.iter().filter(|it| it.is_argument).for_each(|it| self.passed(scene, &it.mapping));
         }
     }
@@ -108,7 +107,7 @@ impl Tool for Profile {
         let subject =
             Subject { site: scene.origin.site, name: names::subject(scene.device, command, uses) };
         let total = Total { count: 1, bytes: command.bytes() as u64, nanos: took.nanos };
-        let (own, route) = (self.threads.get_or_default(), command.runs().map(|it| it.0.route));
+        let (own, route) = (self.threads.own(), command.runs().map(|it| it.0.route));
         let is_launch = matches!(command, Command::Launch { .. });
         if is_launch || route == Some(Route::OnDevice) {
             own.last_reading.store(took.began + took.nanos, Relaxed);

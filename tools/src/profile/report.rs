@@ -79,7 +79,7 @@ impl Profile {
     pub fn report(&self) -> String {
         self.settle_all();
         let mut merged = BTreeMap::new();
-        for own in self.threads.iter() {
+        for own in self.threads.all() {
             for row in lock(&own.rows).values() {
                 let Subject { site, name } = row.subject;
                 merged

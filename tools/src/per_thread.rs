@@ -1,0 +1,77 @@
+//! A value for each thread, which a signal's handler can visit. It hangs on a pthread key, so unlike
+//! a thread-local it works in exit handlers. When a thread ends, the next new one inherits its value.
+
+use std::ffi::c_void;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+
+/// The values are never freed.
+pub struct PerThread<T: 'static> {
+    key: libc::pthread_key_t,
+    /// Null, or the newest seat.
+    last: AtomicPtr<Seat<T>>,
+}
+
+#[repr(align(64))]
+struct Seat<T: 'static> {
+    value: T,
+    is_taken: AtomicBool,
+    /// Null, or the one before. It does not change once the seat is in the list.
+    earlier: AtomicPtr<Self>,
+}
+
+impl<T> Default for PerThread<T> {
+    fn default() -> Self {
+        unsafe extern "C" fn vacate<T: 'static>(seat: *mut c_void) {
+            // SAFETY: the key's values are seats. Release pairs with the swap in `take_seat`.
+            unsafe { &*seat.cast::<Seat<T>>() }.is_taken.store(false, Release);
+        }
+        let mut key = 0;
+        // SAFETY: `key` is writable, and the destructor has the required signature.
+        let error = unsafe { libc::pthread_key_create(&mut key, Some(vacate::<T>)) };
+        assert_eq!(error, 0, "the process has no pthread key left");
+        Self { key, last: AtomicPtr::default() }
+    }
+}
+
+impl<T: Default + Sync> PerThread<T> {
+    /// The calling thread's.
+    #[inline]
+    pub fn own(&self) -> &T {
+        // SAFETY: the key's values are seats.
+        let seat = unsafe { libc::pthread_getspecific(self.key).cast::<Seat<T>>().as_ref() };
+        &seat.unwrap_or_else(|| self.take_seat()).value
+    }
+
+    #[cold]
+    fn take_seat(&self) -> &Seat<T> {
+        let seat =
+            self.seats().find(|seat| !seat.is_taken.swap(true, Acquire)).unwrap_or_else(|| {
+                let new = Seat {
+                    value: T::default(),
+                    is_taken: true.into(),
+                    earlier: AtomicPtr::default(),
+                };
+                let new = &*Box::leak(Box::new(new));
+                let _ = self.last.fetch_update(Release, Acquire, |last| {
+                    new.earlier.store(last, Relaxed);
+                    Some(std::ptr::from_ref(new).cast_mut())
+                });
+                new
+            });
+        // SAFETY: the key is valid.
+        unsafe { libc::pthread_setspecific(self.key, std::ptr::from_ref(seat).cast()) };
+        seat
+    }
+
+    fn seats(&self) -> impl Iterator<Item = &Seat<T>> {
+        // SAFETY: a link is null or a seat.
+        let follow = |link: &AtomicPtr<Seat<T>>| unsafe { link.load(Acquire).as_ref() };
+        std::iter::successors(follow(&self.last), move |seat| follow(&seat.earlier))
+    }
+
+    /// Those of all threads, past and present.
+    pub fn all(&self) -> impl Iterator<Item = &T> {
+        self.seats().map(|seat| &seat.value)
+    }
+}
