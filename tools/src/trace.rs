@@ -22,8 +22,8 @@ use crate::{names, say};
 
 /// The size at which a thread's buffer is written out if the file is free, and that at which the
 /// thread waits for it.
-const FULL: usize = 64 << 10;
-const BRIMMING: usize = 256 << 10;
+const FULL: usize = 32 << 10;
+const BRIMMING: usize = 64 << 10;
 const OPENING: &[u8] = b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[";
 const CLOSING: &[u8] = b"\n]}\n";
 /// Queues are tracks whose numbers no thread has.
@@ -163,6 +163,7 @@ impl Trace {
         }
         if THREAD.get() == 0 {
             THREAD.set(rustix::thread::gettid().as_raw_pid() as u64);
+            lane.text.reserve(BRIMMING + FULL);
             let name = rustix::thread::name().unwrap_or_default();
             lane.name_track(self.process, THREAD.get(), &name.to_string_lossy());
         }
@@ -173,10 +174,10 @@ impl Trace {
     fn add(&self, scene: &Scene<'_>, slice: Slice) {
         let (Origin { site, ticket }, device) = (scene.origin, scene.device.number());
         let lane = &mut *lock(self.threads.own());
-        let queue = ticket.filter(|_| slice.deed != SUBMIT).map(|ticket| ticket.queue);
+        let queue = ticket.filter(|_| !slice.is_submit).map(|ticket| ticket.queue);
         let track = self.track(lane, scene, queue);
 
-        let Slice { deed, name, bytes, took } = slice;
+        let Slice { deed, name, bytes, took, .. } = slice;
         let kind = [
             std::ptr::from_ref(site).addr(),
             deed.as_ptr().addr(),
@@ -222,13 +223,13 @@ impl Trace {
     }
 }
 
-const SUBMIT: &str = "submit";
-
 struct Slice {
     deed: &'static str,
     name: &'static str,
     bytes: usize,
     took: Interval,
+    /// It is where an arrow starts, on the thread's track.
+    is_submit: bool,
 }
 
 impl Tool for Trace {
@@ -244,18 +245,20 @@ impl Tool for Trace {
             }
             _ => ("wait", "", 0),
         };
-        self.add(scene, Slice { deed, name, bytes, took });
+        self.add(scene, Slice { deed, name, bytes, took, is_submit: false });
     }
 
     fn note(&self, scene: &Scene<'_>, change: &Change<'_>) {
         let (deed, bytes) = match *change {
-            Change::Submit => (SUBMIT, 0),
+            Change::Submit => ("submit", 0),
             Change::Allocate(_, bytes, _) => ("allocate", bytes),
             Change::Free(_) => ("free", 0),
             Change::Load(_, _, image) => ("image loaded", image.len()),
             _ => return,
         };
         // An arrow needs a slice to start from.
-        self.add(scene, Slice { deed, name: "", bytes, took: Interval { began: now(), nanos: 1 } });
+        let (took, is_submit) =
+            (Interval { began: now(), nanos: 1 }, matches!(change, Change::Submit));
+        self.add(scene, Slice { deed, name: "", bytes, took, is_submit });
     }
 }

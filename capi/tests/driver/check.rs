@@ -84,6 +84,23 @@ fn a_gpu_gets_the_checks_that_need_no_trap(#[values("write_one_past", "lost_tofr
 }
 
 #[test]
+fn the_examples_give_what_the_manual_says() {
+    let examples = Path::new(ROOT).join("capi/examples").canonicalize().unwrap();
+    let run = |name: &str| {
+        succeed(
+            davit("cc")
+                .args(["-O2", &format!("{name}.c"), "-lm", "-o"])
+                .arg(scratch(name))
+                .current_dir(&examples),
+        );
+        Outcome::of(checked(&scratch(name), "cpu").current_dir(&examples))
+    };
+    run("heat").expect(0, &[]);
+    let (decay, manual) = (run("decay"), include_str!("../../../docs/diagnostics.md"));
+    assert!(manual.contains(&format!("./decay\n{}{}```", decay.stderr, decay.stdout)), "{decay:?}");
+}
+
+#[test]
 fn it_lives_with_the_program_s_own_handlers_children_and_status() {
     let program = build(format!("{TESTS}/tools/habits.c").as_ref(), "habits", "-O2");
     let run = |habit: &str| Outcome::of(checked(&program, "cpu").arg(habit));

@@ -32,7 +32,7 @@ fn placement(item: &Item) -> (usize, usize) {
 
 /// The copy of some of a mapping's bytes.
 #[inline(always)]
-fn transfer(mapping: &Mapping, range: HostRange, route: Route) -> Transfer {
+pub(super) fn transfer(mapping: &Mapping, range: HostRange, route: Route) -> Transfer {
     let (host, device) = (range.begin().0, mapping.translate(range.begin()).0);
     let (to, from) = if route == Route::ToDevice { (device, host) } else { (host, device) };
     Transfer { route, to, from, len: range.len() }

@@ -68,9 +68,22 @@ impl Run<'_> {
     #[cold]
     #[inline(never)]
     pub(super) fn copy_watched(&mut self, index: usize, route: Route) -> Result<()> {
-        let found = self.use_of(index);
-        self.plan.outbox.uses.clear();
-        self.plan.outbox.uses.extend(found);
+        let (Some(found), Some(claim)) = (self.use_of(index), self.plan.claim_of(index)) else {
+            return Ok(());
+        };
+        let range = found.item.range;
+        let is_whole = self.construct.sections.is_empty() && claim.user.attachments().is_empty();
+        if is_whole
+            && found.storage != Storage::InPlace
+            && !range.is_empty()
+            && found.mapping.range.contains(range)
+            && self.plan.outbox.batch.commands.is_empty()
+        {
+            let copy = super::steps::transfer(&found.mapping, range, route);
+            // SAFETY: as for any copy of an item.
+            return unsafe { self.device.copy_observed(&mut self.plan.outbox, copy, &found) };
+        }
+        self.plan.outbox.uses.splice(.., [found]);
         self.emit_copy::<true>(index, route)
     }
 

@@ -16,7 +16,7 @@ pub use table::MappingInfo;
 
 use crate::addr::HostRange;
 use crate::backend::{Backend, Desk, Properties, Surroundings};
-use crate::command::{Batch, Command};
+use crate::command::{Batch, Command, Transfer};
 use crate::construct::{Contended, Label};
 use crate::context::Context;
 use crate::error::{Result, Subject};
@@ -183,6 +183,32 @@ impl Device {
                 false => self.emit_unwatched(outbox, command),
             }
         }
+    }
+
+    /// Makes a copy for one item, and shows it to the tools.
+    ///
+    /// # Safety
+    /// As for [`Backend::submit`]. The batch is empty.
+    #[inline(always)]
+    pub(crate) unsafe fn copy_observed(
+        &self,
+        outbox: &mut Outbox,
+        copy: Transfer,
+        found: &Use,
+    ) -> Result<()> {
+        let (command, Outbox { batch, posts, .. }) = (Command::Copy(copy), outbox);
+        let Post { tally, desk } = self.posts.own(posts);
+        tally.count(&command);
+        // SAFETY: the caller's contract.
+        self.observe(&Work::Command(&command, &[], std::slice::from_ref(found)), || unsafe {
+            if self.backend.copy_now(&copy) {
+                return Ok(());
+            }
+            batch.commands.push(Command::Copy(copy));
+            let result = self.backend.submit(batch, desk);
+            batch.commands.clear();
+            result.map_err(|error| self.blame(error))
+        })
     }
 
     /// For a caller that has just seen that there are no tools.
