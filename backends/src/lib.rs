@@ -42,7 +42,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use devices::DeviceList;
 pub use host::flush_without_locks;
 pub use lines::{Line, Lines};
-pub use names::{demangle, kernel_name, printable};
+pub use names::{demangle, kernel_name, printable, say};
 pub use offload_devices::OffloadDevices;
 pub use settings::{SettingError, Settings, parse_switch};
 

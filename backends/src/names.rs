@@ -1,4 +1,7 @@
-//! What messages call a kernel.
+//! Messages, and what they call a kernel.
+
+use std::fmt::Display;
+use std::io::Write;
 
 /// A symbol as the source spells it, with control characters escaped.
 pub fn demangle(symbol: &str) -> String {
@@ -18,6 +21,13 @@ fn region(symbol: &str) -> Option<(&str, u32)> {
 pub fn kernel_name(symbol: &str) -> String {
     region(symbol)
         .map_or_else(|| demangle(symbol), |(name, line)| format!("{}:{line}", demangle(name)))
+}
+
+/// Prints a message to stderr, in one write so that threads do not interleave.
+#[cold]
+pub fn say(message: impl Display) {
+    // There is nowhere to report that stderr is closed.
+    let _ = std::io::stderr().write_all(format!("davit: {message}\n").as_bytes());
 }
 
 /// Keeps a name from passing for more of the message, or for a command to the terminal.

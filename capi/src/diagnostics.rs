@@ -1,11 +1,31 @@
-//! The end of the process, for Davit's own tools.
+//! Starting Davit's own tools with the runtime, and ending them with the process.
 
 use std::ffi::c_void;
 
-use davit_tools::Ending;
+use davit_backends::{SettingError, Settings, say};
+use davit_engine::{Result, Runtime};
+use davit_tools::{Ending, Options};
 
 /// The status of a program that would have succeeded, but for the checker's findings.
 const FINDINGS: i32 = 1;
+
+/// Adds what messages and tools need to the settings. The result starts the tools on their runtime.
+pub fn prepare(
+    settings: &mut Settings,
+) -> Result<impl FnOnce(&Runtime) -> Result<()> + use<>, SettingError> {
+    let tools = Options::from_env()?;
+    tools.shape(settings, crate::openmp::spell_label);
+    settings.config.describe = crate::openmp::describe_label;
+    Ok(move |runtime: &Runtime| {
+        davit_tools::unheeded_variables().iter().for_each(|it| say(format_args!("warning: {it}")));
+        tools.start(runtime)
+    })
+}
+
+/// A fatal error is about to end the process.
+pub fn cut_short() {
+    davit_tools::finish(Ending::Abrupt);
+}
 
 /// The loader runs destructors from one of the exit handlers, and they may still unmap things. A
 /// handler that is added meanwhile runs after them all.

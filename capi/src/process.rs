@@ -5,13 +5,13 @@ use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock};
 
 use davit_backends::Settings;
-pub use davit_backends::{lock, printable};
-use davit_engine::{Error, Program, Registry, Result, Runtime};
-pub use davit_tools::say;
-use davit_tools::{Ending, Options};
+pub use davit_backends::{printable, say};
+use davit_engine::{Error, Program, Registry, Result, Runtime, threads};
+
+use crate::diagnostics;
 
 /// Programs register before `main`, when no driver may be called. They wait here for the runtime,
 /// whose devices depend on them.
@@ -26,26 +26,38 @@ static RUNTIME: OnceLock<Runtime> = OnceLock::new();
 /// The process's runtime. It is never dropped, so offloading works until the process ends.
 #[inline]
 pub fn runtime() -> Result<&'static Runtime> {
-    RUNTIME.get().map_or_else(start, Ok)
+    #[cold]
+    fn first() -> Result<&'static Runtime> {
+        threads::enrol();
+        threads::with_room(start)
+    }
+    RUNTIME.get().map_or_else(first, Ok)
 }
 
-#[cold]
+/// At load time, so that no fork can come before it.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = {
+    extern "C" fn constructor() {
+        // SAFETY: the handler only reads and writes atomics, and the library is never unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(threads::note_fork)) };
+    }
+    constructor
+};
+
 fn start() -> Result<&'static Runtime> {
     // Made outside the lock, because loading a driver takes the system loader's.
     let made = Settings::from_env().and_then(|mut settings| {
-        let tools = Options::from_env()?;
-        tools.shape(&mut settings, crate::openmp::spell_label);
-        settings.config.describe = crate::openmp::describe_label;
+        let start_tools = diagnostics::prepare(&mut settings)?;
         settings.libomptarget = Some(c"libdavit.so");
         settings.prefix = PREFIX.clone();
-        Ok((settings.runtime_for(Arc::clone(&REGISTRY))?, tools))
+        Ok((settings.runtime_for(Arc::clone(&REGISTRY))?, start_tools))
     });
-    let (runtime, tools) = made.map_err(|error| Error::invalid(error.to_string()))?;
+    let (runtime, start_tools) = made.map_err(|error| Error::invalid(error.to_string()))?;
     static STARTING: Mutex<()> = Mutex::new(());
     let _starting = lock(&STARTING);
     if RUNTIME.get().is_none() {
-        tools.start(&runtime)?;
-        davit_tools::unheeded_variables().iter().for_each(|it| say(format_args!("warning: {it}")));
+        start_tools(&runtime)?;
     }
     Ok(RUNTIME.get_or_init(|| runtime))
 }
@@ -60,20 +72,47 @@ pub unsafe fn unregister(program: &Arc<Program>) {
     RUNTIME.get().inspect(|runtime| unsafe { runtime.unload(program) });
 }
 
-/// The panic boundary.
+/// Locks `mutex`. No critical section here can panic halfway through a change.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    if threads::is_stranded() {
+        die(threads::stranded());
+    }
+    threads::enrol();
+    davit_backends::lock(mutex)
+}
+
+/// The boundary against panics and forks, for a call that takes no lock before it has a context.
 #[inline(always)]
-pub fn guarded<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn guarded_lightly<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    if threads::is_stranded() {
+        return Err(threads::stranded());
+    }
     catch_unwind(AssertUnwindSafe(body))
         .unwrap_or_else(|_| Err(Error::system("go on", "Davit has a bug, which is printed above")))
 }
 
-/// The boundary of a routine. It says why it failed, which its result alone cannot.
+/// The same, for any call.
 #[inline(always)]
-pub fn or_report<T>(routine: &str, failure: T, body: impl FnOnce() -> Result<T>) -> T {
-    guarded(body).unwrap_or_else(|error| {
+pub fn guarded<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    guarded_lightly(
+        #[inline(always)]
+        || (threads::enrol(), body()).1,
+    )
+}
+
+/// The boundary of a routine that [`guarded_lightly`] would do for.
+#[inline(always)]
+pub fn or_report_lightly<T>(routine: &str, failure: T, body: impl FnOnce() -> Result<T>) -> T {
+    guarded_lightly(body).unwrap_or_else(|error| {
         say(format_args!("error: {routine}: {error}"));
         failure
     })
+}
+
+/// The boundary of any routine. It says why it failed, which its result alone cannot.
+#[inline(always)]
+pub fn or_report<T>(routine: &str, failure: T, body: impl FnOnce() -> Result<T>) -> T {
+    or_report_lightly(routine, failure, || (threads::enrol(), body()).1)
 }
 
 /// Prints an error and ends the process with status 1.
@@ -83,7 +122,7 @@ pub fn or_report<T>(routine: &str, failure: T, body: impl FnOnce() -> Result<T>)
 #[cold]
 pub fn die(message: impl Display) -> ! {
     say(format_args!("error: {message}"));
-    davit_tools::finish(Ending::Abrupt);
+    diagnostics::cut_short();
     // SAFETY: the process ends here.
     unsafe {
         davit_backends::flush_without_locks();

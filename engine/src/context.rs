@@ -16,6 +16,7 @@ use crate::mapping::Heap;
 use crate::pool::Caches;
 use crate::program::loaded::RecentKernels;
 use crate::queue::Queue;
+use crate::threads::{OwnPresence, with_room};
 
 /// The calling thread's caches and scratch space.
 #[derive(Default)]
@@ -35,6 +36,8 @@ struct Frame {
     construct: Construct,
     /// A kernel that runs on its caller's thread may call in again, and needs a frame too.
     next: *mut Frame,
+    /// Last, so that it outlasts the rest.
+    _presence: OwnPresence,
 }
 
 thread_local! {
@@ -51,6 +54,7 @@ fn new_frame() -> NonNull<Frame> {
             FREE.set(frame.next);
         }
     }
+    let _meanwhile = OwnPresence::default();
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
     let key = KEY.get_or_init(|| {
         let mut key = 0;
@@ -61,7 +65,7 @@ fn new_frame() -> NonNull<Frame> {
         // SAFETY: the key is valid. The value only has to be non-null for the destructor to run.
         unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
     }
-    Box::leak(Box::<Frame>::default()).into()
+    Box::leak(with_room(Box::<Frame>::default)).into()
 }
 
 #[inline(always)]

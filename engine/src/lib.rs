@@ -30,6 +30,7 @@ mod safe;
 pub mod strided;
 mod sync;
 pub mod table;
+pub mod threads;
 pub mod tool;
 mod trylock;
 mod workers;

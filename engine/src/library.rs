@@ -8,6 +8,7 @@ use crate::backend::{Export, Module};
 use crate::command::KernelId;
 use crate::device::Device;
 use crate::error::{Cause, Error, Result};
+use crate::threads::with_room;
 use crate::tool::Change;
 
 /// A loaded image, with its own copy of its globals. It is unloaded when it and its [`Kernel`]s
@@ -40,8 +41,9 @@ impl Library {
             .check_image(image)
             .map_err(|reason| on_device(Cause::BadImage(reason).into()))?;
         // SAFETY: the caller's contract.
-        let module = unsafe { device.backend.load(image.to_vec(), device.surroundings(&[])) }
-            .map_err(on_device)?;
+        let module =
+            with_room(|| unsafe { device.backend.load(image.to_vec(), device.surroundings(&[])) })
+                .map_err(on_device)?;
         let loaded = Arc::new(Loaded { device: Arc::clone(device), module: Some(module) });
         device.note(|| Change::Load(Arc::as_ptr(&loaded).addr(), "an image", image));
         Ok(Self(loaded))

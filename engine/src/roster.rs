@@ -50,7 +50,7 @@ impl<T: Default> Roster<T> {
         seats.0.retain(|seat| seat.roster.strong_count() > 0);
         let mut members = lock(&self.0);
         let value = members.vacant.pop().unwrap_or_else(|| {
-            let value = Arc::<T>::default();
+            let value = crate::threads::with_room(Arc::<T>::default);
             members.all.push(Arc::clone(&value));
             value
         });

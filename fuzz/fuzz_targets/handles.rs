@@ -7,10 +7,16 @@ pub mod native;
 #[path = "../../capi/src/process.rs"]
 #[allow(dead_code, reason = "the OpenMP interface uses the rest")]
 mod process;
-mod openmp {
-    pub fn describe_label(_: davit_engine::Label) -> Option<String> {
-        None
+/// There are no tools.
+mod diagnostics {
+    use davit_backends::{SettingError, Settings};
+    use davit_engine::{Result, Runtime};
+
+    pub fn prepare(_: &mut Settings) -> Result<fn(&Runtime) -> Result<()>, SettingError> {
+        Ok(|_| Ok(()))
     }
+
+    pub fn cut_short() {}
 }
 
 use std::ffi::c_void;

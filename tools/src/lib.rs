@@ -16,13 +16,11 @@ mod signals;
 pub mod sites;
 mod trace;
 
-use std::fmt::Display;
-use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use davit_backends::Settings;
 use davit_backends::cpu::Keeping;
+use davit_backends::{Settings, say};
 use davit_engine::tool::Tool;
 use davit_engine::{Device, Error, Label, Result, Runtime};
 
@@ -45,13 +43,6 @@ struct Running {
 static RUNNING: OnceLock<Running> = OnceLock::new();
 /// What has been recorded is the parent's to report.
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
-
-/// Prints a message to stderr, in one write so that threads do not interleave.
-#[cold]
-pub fn say(message: impl Display) {
-    // There is nowhere to report that stderr is closed.
-    let _ = std::io::stderr().write_all(format!("davit: {message}\n").as_bytes());
-}
 
 /// Gives every device a tool.
 pub fn watch_all(runtime: &Runtime, tool: Arc<dyn Tool>) -> Result<()> {

@@ -79,7 +79,7 @@ fn examine(addr: usize) -> Code {
 /// Describes the instruction that holds the byte at `addr`.
 pub(crate) fn code_at(addr: usize) -> &'static Code {
     static KNOWN: Memo<Code> = Memo::new();
-    KNOWN.get(addr, || examine(addr))
+    KNOWN.get(addr, || davit_engine::threads::with_room(|| examine(addr)))
 }
 
 /// Shows `visit` the calling thread's return addresses, the innermost first, until it is content.

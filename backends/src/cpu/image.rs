@@ -12,6 +12,7 @@ use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use rustc_hash::FxHashMap;
 
 use super::elf::{self, Linkage};
+use super::floats::{self, Controls};
 use super::handover::{Policy, Teams};
 use super::tables::Tables;
 use super::teams::{Choices, Routines};
@@ -49,6 +50,8 @@ pub(super) struct Kernel {
     pub symbol: String,
     code: Code,
     policy: Policy,
+    /// See [`floats::may_change`].
+    changes_floats: bool,
     /// Those of its OpenMP runtime.
     routines: Option<Arc<Routines>>,
 }
@@ -87,7 +90,9 @@ impl Kernel {
     ) -> Result<()> {
         let (mut result, routines) = (Ok(()), self.routines.as_ref().filter(|_| teams.has_any()));
         let policy = if routines.is_some() { Policy::OnWorker } else { self.policy };
+        let _callers = self.changes_floats.then(Controls::now);
         policy.run(workers, || {
+            let _own = self.changes_floats.then(Controls::now);
             routines.inspect(|routines| teams.apply(routines));
             // SAFETY: the caller's contract.
             unsafe {
@@ -127,9 +132,11 @@ impl Image {
 
         let (file, path) = store(&image, &options.images)
             .map_err(|error| Error::system("store the image", error))?;
+        // One that was linked with `-ffast-math` has a constructor that changes them.
+        let _controls = Controls::now();
         // SAFETY: the caller's contract.
         let library = unsafe { open(&path) }?;
-        let loaded = Self::index(library, linkage, &Tables::read(&image), policy, routines)?;
+        let loaded = Self::index(library, linkage, &image, policy, routines)?;
         Ok(Self { _file: (options.images == Keeping::Open).then_some(file), ..loaded })
     }
 
@@ -139,23 +146,24 @@ impl Image {
         let library = Library::this();
         // SAFETY: what an executable needs is never unloaded.
         let routines = unsafe { Routines::new(|name| find(&library, name)) };
-        Self::index(library, linkage, &Tables::read(image), Policy::OnCaller, routines)
+        Self::index(library, linkage, image, Policy::OnCaller, routines)
     }
 
     /// Finds what a library that has been loaded offers.
     fn index(
         library: Library,
         linkage: Linkage,
-        tables: &Tables,
+        image: &[u8],
         policy: Policy,
         routines: Option<Routines>,
     ) -> Result<Self> {
         let (mut kernels, mut globals) = (FxHashMap::default(), FxHashMap::default());
-        let routines = routines.map(Arc::new);
+        let (routines, tables) = (routines.map(Arc::new), Tables::read(image));
+        let changes_floats = floats::may_change(image, linkage.imports.iter().map(|it| &*it.name));
         let mut add = |symbol: String, code| {
             kernels.insert(
                 symbol.clone(),
-                Kernel { symbol, code, policy, routines: routines.clone() },
+                Kernel { symbol, code, policy, changes_floats, routines: routines.clone() },
             );
         };
         for definition in linkage.definitions {

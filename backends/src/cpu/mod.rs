@@ -3,6 +3,7 @@
 mod call;
 mod elf;
 mod files;
+mod floats;
 pub mod grid;
 mod handover;
 mod image;

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::{Arc, Mutex};
 
 use davit_backends::container;
-use davit_engine::{HostAddr, HostRange, Image, Program, Role, Symbol};
+use davit_engine::{HostAddr, HostRange, Image, Program, Role, Symbol, threads};
 
 use super::state::Primary;
 use crate::process::{self, REGISTRY, die, lock, object_at};
@@ -117,7 +117,7 @@ extern "C" fn __davit_finish_file(file: usize) {
 
 #[unsafe(no_mangle)]
 extern "C" fn __davit_unregister_file(file: usize) {
-    if process::is_exiting() {
+    if threads::is_stranded() || process::is_exiting() {
         return;
     }
     let Some(file) = lock(&FILES).remove(&file) else { return };

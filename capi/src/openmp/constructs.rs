@@ -7,7 +7,7 @@ use davit_engine::{Arg, Cause, Context, Device, Geometry, HostAddr, Operation, R
 
 use super::abi::{Columns, Ident, KernelArgs, Mapper, map};
 use super::rows::{Directive, Rows};
-use super::{devices, or_die, tasks};
+use super::{devices, or_die_lightly, tasks};
 
 /// What `__tgt_target_kernel` returns to have the program run its host version of the region.
 const RUN_ON_HOST: i32 = -1;
@@ -120,7 +120,7 @@ pub unsafe fn kernel(
 ) -> i32 {
     // SAFETY: the caller's contract. Only the fields that its version has are read.
     unsafe {
-        or_die(call.location, || {
+        or_die_lightly(call.location, || {
             let version = (*args).version;
             if !(1..=KernelArgs::VERSION).contains(&version) {
                 let newest = KernelArgs::VERSION;
@@ -163,7 +163,7 @@ macro_rules! data_calls {
         ) {
             let columns = Columns { bases, begins, sizes, types, names, mappers };
             // SAFETY: the compiler emits this call.
-            unsafe { or_die(location, || Call { location, device, nowait: $nowait }.data(Directive::$directive, Rows::new(columns, count))) }
+            unsafe { or_die_lightly(location, || Call { location, device, nowait: $nowait }.data(Directive::$directive, Rows::new(columns, count))) }
         }
     )*}};
 }

@@ -8,7 +8,7 @@ use davit_backends::Settings;
 use davit_engine::{Cause, Device, Error, Result};
 
 use super::libomp::libomp;
-use super::{or_die, or_report, registration};
+use super::{or_die_lightly, or_report, registration};
 use crate::process::{runtime, say};
 
 /// `omp_initial_device`. In a construct the same number means "the default device".
@@ -46,6 +46,7 @@ pub fn visible() -> Result<&'static [Arc<Device>]> {
     static OFFERED: OnceLock<&[Arc<Device>]> = OnceLock::new();
     #[cold]
     fn offer() -> Result<&'static [Arc<Device>]> {
+        davit_engine::threads::enrol();
         let devices =
             if offload_policy()? == Offload::Disabled { &[] } else { runtime()?.devices() };
         Ok(OFFERED.get_or_init(|| devices))
@@ -102,7 +103,7 @@ fn without_devices(number: i64) -> Result<()> {
 
 fn count() -> i32 {
     // SAFETY: there is no location.
-    unsafe { or_die(ptr::null(), || Ok(visible()?.len() as i32)) }
+    unsafe { or_die_lightly(ptr::null(), || Ok(visible()?.len() as i32)) }
 }
 
 /// Every device's UID, terminated.

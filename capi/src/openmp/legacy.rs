@@ -11,7 +11,7 @@ use davit_engine::{Cause, Geometry};
 
 use super::abi::{Columns, Ident, KernelArgs, Mapper};
 use super::constructs::{Call, flat_geometry, kernel};
-use super::or_die;
+use super::or_die_lightly;
 use super::rows::{Directive, Rows};
 use crate::process::{or_report, say};
 
@@ -35,7 +35,9 @@ unsafe fn target(
         Geometry { trip_count: TRIP_COUNT.take(), ..shape },
     );
     // SAFETY: the caller's contract.
-    unsafe { or_die(location, || call.target(key, Rows::new(columns, count), geometry, false)) }
+    unsafe {
+        or_die_lightly(location, || call.target(key, Rows::new(columns, count), geometry, false))
+    }
 }
 
 /// # Safety
@@ -44,7 +46,9 @@ unsafe fn target(
 unsafe fn data(device: i64, directive: Directive, rows: Rows) {
     // SAFETY: the caller's contract.
     unsafe {
-        or_die(null(), || Call { location: null(), device, nowait: false }.data(directive, rows))
+        or_die_lightly(null(), || {
+            Call { location: null(), device, nowait: false }.data(directive, rows)
+        })
     }
 }
 

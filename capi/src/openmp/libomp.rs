@@ -36,6 +36,7 @@ macro_rules! entries {
 
         #[cold]
         fn resolve() -> Option<Libomp> {
+            davit_engine::threads::enrol();
             // SAFETY: these are the signatures that libomp gives those names.
             unsafe { Some(Libomp { $($field: std::mem::transmute::<*mut c_void, $type>(find($name)?),)* }) }
         }

@@ -2,10 +2,19 @@
 
 use std::ffi::c_void;
 
-use davit_engine::{Attach, Construct, HostAddr, HostRange, Item, Label, MapFlags, Result, When};
+use davit_engine::{
+    Attach, Construct, HostAddr, HostRange, Item, Label, MapFlags, Result, When, threads,
+};
 
 use super::abi::{Mapper, map};
 use super::rows::{Directive, POINTER, Row, add};
+use crate::process::die;
+
+/// The most rows that one call of a mapper may add.
+const MOST_ROWS: i64 = 1 << 26;
+/// The most stack that mappers may take, and what they have to leave.
+const MOST_STACK: usize = 64 << 20;
+const STACK_TO_SPARE: usize = 6 << 10;
 
 /// What a mapper's handle points to.
 struct Expansion<'a> {
@@ -16,6 +25,29 @@ struct Expansion<'a> {
     original: Row,
     pushed: i64,
     result: Result<()>,
+}
+
+impl Expansion<'_> {
+    /// Ends the program if the mapper is about to use up the stack or the memory. Nothing else
+    /// can stop one.
+    #[inline]
+    fn check_limits(&mut self) {
+        let depth = std::ptr::from_ref(self).addr().abs_diff((&raw const self).addr());
+        let Construct { items, attaches, .. } = self.construct;
+        let problem = if depth > 1 << 10
+            && (depth > MOST_STACK
+                || threads::stack_left().is_some_and(|left| left < STACK_TO_SPARE))
+        {
+            "its mapper nests too deeply for this thread's stack. Do its pointers form a cycle?"
+        } else if self.pushed >= MOST_ROWS {
+            "its mapper maps more than 67,108,864 items"
+        } else if items.try_reserve(2).and(attaches.try_reserve(1)).is_err() {
+            "the host has no memory for all that its mapper maps"
+        } else {
+            return;
+        };
+        threads::with_room(|| die(self.original.invalid(problem)))
+    }
 }
 
 /// Has a user-defined mapper add the row's components. Returns the item that stands for it.
@@ -79,6 +111,7 @@ versioned! {
         }
         let label = if name == 0 { original.label } else { Label(name) };
         let row = Row { base: HostAddr(base), begin: HostAddr(begin), size, bits, label };
+        expansion.check_limits();
         expansion.pushed += 1;
         if expansion.result.is_ok() {
             // SAFETY: the row is the compiler's.

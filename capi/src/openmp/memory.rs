@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::abi::{self, Dependence};
 use super::devices::{named, visible};
 use super::{or_report, tasks};
+use crate::process::or_report_lightly;
 
 const FAILURE: i32 = -1;
 
@@ -187,12 +188,12 @@ fn real_device(number: i32) -> Result<&'static davit_engine::Device> {
 macro_rules! allocators {
     ($($allocate:ident, $free:ident: $kind:ident;)*) => {versioned! {$(
         fn $allocate(size: usize, device: i32) -> *mut c_void {
-            or_report(stringify!($allocate), null_mut(), || allocate(size, device, MemoryKind::$kind))
+            or_report_lightly(stringify!($allocate), null_mut(), || allocate(size, device, MemoryKind::$kind))
         }
 
         fn $free(block: *mut c_void, device: i32) {
             // SAFETY: the program has finished with what it frees.
-            or_report(stringify!($free), (), || unsafe { free(block, device, MemoryKind::$kind) });
+            or_report_lightly(stringify!($free), (), || unsafe { free(block, device, MemoryKind::$kind) });
         }
     )*}};
 }
@@ -226,7 +227,7 @@ versioned! {
     }
 
     fn omp_target_is_present(pointer: *const c_void, device: i32) -> i32 {
-        or_report("omp_target_is_present", 0, || match named(device)? {
+        or_report_lightly("omp_target_is_present", 0, || match named(device)? {
             Some(device) => Ok(device.is_present(HostAddr::of(pointer))?.into()),
             None => Ok((!pointer.is_null()).into()),
         })

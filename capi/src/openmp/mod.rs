@@ -18,9 +18,9 @@ mod tasks;
 
 pub use names::{describe_label, spell_label};
 
-use davit_engine::Result;
+use davit_engine::{Result, threads};
 
-use crate::process::{die, guarded, or_report};
+use crate::process::{die, guarded_lightly, or_report};
 
 /// OpenMP's default device, if the process has libomp.
 pub fn default_device() -> Option<i32> {
@@ -33,7 +33,17 @@ pub fn default_device() -> Option<i32> {
 /// `location` is null or valid.
 #[inline(always)]
 unsafe fn or_die<T>(location: *const abi::Ident, body: impl FnOnce() -> Result<T>) -> T {
-    guarded(body)
+    // SAFETY: the caller's contract.
+    unsafe { or_die_lightly(location, || (threads::enrol(), body()).1) }
+}
+
+/// The same, for one that [`guarded_lightly`] would do for.
+///
+/// # Safety
+/// As for [`or_die`].
+#[inline(always)]
+unsafe fn or_die_lightly<T>(location: *const abi::Ident, body: impl FnOnce() -> Result<T>) -> T {
+    guarded_lightly(body)
         // SAFETY: the caller's contract.
         .unwrap_or_else(|error| die(format_args!("{}{error}", unsafe { names::prefix(location) })))
 }

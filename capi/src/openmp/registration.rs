@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use davit_engine::{
-    Cause, Device, Error, HostAddr, HostRange, Image, Program, Result, Role, Symbol,
+    Cause, Device, Error, HostAddr, HostRange, Image, Program, Result, Role, Symbol, threads,
 };
 
 use super::abi::{self, Descriptor, Entry, OldEntry, entry, requires};
@@ -202,6 +202,9 @@ versioned! {
     }
 
     fn __tgt_unregister_lib(descriptor: *const Descriptor) {
+        if threads::is_stranded() {
+            return;
+        }
         let unregister = || {
             if process::is_exiting() {
                 static LEFT: AtomicUsize = AtomicUsize::new(0);

@@ -10,6 +10,7 @@ mod header;
 mod intel;
 mod isolated;
 mod kernels;
+mod life;
 mod messages;
 mod native;
 mod programs;

@@ -29,6 +29,7 @@ use crate::roster::{Roster, Seats};
 use crate::runtime::Config;
 use crate::sync::{Mutex, lock, thread};
 use crate::table::Table;
+use crate::threads::with_room;
 use crate::trylock::TryLock;
 
 /// One thread's cache for each pool that it has used.
@@ -118,7 +119,9 @@ impl Pool {
         if let Some(found) = lock(&self.depot).take(kind, class) {
             return Ok(Some(found));
         }
-        let Some(base) = self.backend.allocate(kind, class.slab_layout())? else { return Ok(None) };
+        // This may be what starts the device.
+        let made = with_room(|| self.backend.allocate(kind, class.slab_layout()))?;
+        let Some(base) = made else { return Ok(None) };
         let slab = SlabRef::new(base, class, kind);
         let inserted = self.slabs.insert(slab.record(), &heap.pin(), &mut heap.local);
         inserted.expect("a back end's allocations do not overlap");

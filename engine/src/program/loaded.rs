@@ -23,6 +23,7 @@ use crate::device::Device;
 use crate::error::{Cause, Result};
 use crate::mapping::{POINTER, Storage};
 use crate::sync::bucket;
+use crate::threads::with_room;
 use crate::tool::Change;
 
 /// How long a thread waits for another's load before it tries for itself. The other may be
@@ -145,7 +146,7 @@ impl Device {
         state.loading.push(key);
         drop(state);
 
-        let mut result = self.instantiate(program, context).map(Some);
+        let mut result = with_room(|| self.instantiate(program, context)).map(Some);
 
         let mut state = loaded.lock();
         state.loading.retain(|&other| other != key);

@@ -9,6 +9,7 @@
 //! searching worker to take it, or else the watcher is awake.
 
 mod borrowed;
+mod mask;
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,6 +20,7 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::error::{Error, Result};
 use crate::sync::{self, Condvar, Mutex, MutexGuard, lock, thread};
+use crate::threads::Presence;
 
 /// How long the backlog may stand still before another thread is added.
 const STALL: Duration = Duration::from_millis(1);
@@ -53,7 +55,7 @@ struct Shared {
     /// The length of the backlog, for polling without the mutex. Only a hint.
     queued: std::sync::atomic::AtomicUsize,
     watcher: Condvar,
-    /// Notified when a worker exits, or a stop is called off.
+    /// Notified when a thread exits, or a stop is called off.
     stopped: Condvar,
 }
 
@@ -68,6 +70,8 @@ struct State {
     /// The last to fall asleep is woken first, as its caches and its OpenMP team are warm.
     sleepers: Vec<Arc<Condvar>>,
     watcher: Watcher,
+    /// Those that have been started, and had not finished when the last was.
+    threads: Vec<thread::JoinHandle<()>>,
     /// Threads exit instead of sleeping.
     closed: bool,
 }
@@ -102,10 +106,16 @@ impl Workers {
         self.0.queued.load(Relaxed) > 0
     }
 
-    /// Waits until the workers have finished their jobs and exited. A new job calls that off.
+    /// Waits until the workers have finished their jobs and ended. A new job calls that off.
     pub fn stop(&self) {
         let mut state = self.0.close();
-        while state.closed && state.live > 0 && !self.is_current() {
+        while state.closed && !self.is_current() {
+            if state.live == 0 && state.watcher == Watcher::Absent {
+                // They may have destructors left to run, which would strand a forked child.
+                let ending = std::mem::take(&mut state.threads);
+                drop(state);
+                return ending.into_iter().for_each(|thread| _ = thread.join());
+            }
             state = self.0.stopped.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
     }
@@ -153,10 +163,13 @@ impl Shared {
                 Err(_) => {}
             }
         }
-        match state.watcher {
+        let watcher = state.watcher;
+        match watcher {
             // Without a watcher the job still runs, when one of the workers comes free. Loom
             // has no clock for one.
-            Watcher::Absent if cfg!(loom) || self.spawn("davit-watcher", Self::watch).is_err() => {
+            Watcher::Absent
+                if cfg!(loom) || self.spawn("davit-watcher", Self::watch, state).is_err() =>
+            {
                 return Ok(None);
             }
             Watcher::Asleep => self.watcher.notify_one(),
@@ -167,17 +180,19 @@ impl Shared {
     }
 
     fn add_worker(self: &Arc<Self>, state: &mut State) -> Result<()> {
-        self.spawn("davit-worker", Self::work)?;
+        self.spawn("davit-worker", Self::work, state)?;
         state.live += 1;
         state.searching += 1;
         Ok(())
     }
 
-    fn spawn(self: &Arc<Self>, name: &str, body: fn(&Arc<Self>)) -> Result<()> {
+    fn spawn(self: &Arc<Self>, name: &str, body: fn(&Arc<Self>), state: &mut State) -> Result<()> {
         let shared = Arc::clone(self);
         let builder = thread::Builder::new().name(name.into());
         let builder = if cfg!(loom) { builder } else { builder.stack_size(self.placement.stack) };
+        let (presence, _mask) = (Presence::new(), mask::Blocked::new());
         let spawned = builder.spawn(move || {
+            let _presence = presence;
             if !cfg!(loom) {
                 EMPLOYER.set(Arc::as_ptr(&shared));
                 // If those cores have been taken from the process, the inherited ones will do.
@@ -185,7 +200,11 @@ impl Shared {
             }
             body(&shared);
         });
-        spawned.map(drop).map_err(|error| Error::system("start a worker thread", error))
+        let thread = spawned.map_err(|error| Error::system("start a worker thread", error))?;
+        #[cfg(not(loom))]
+        state.threads.retain(|other| !other.is_finished());
+        state.threads.extend((!cfg!(loom)).then_some(thread));
+        Ok(())
     }
 
     fn work(self: &Arc<Self>) {
@@ -238,6 +257,7 @@ impl Shared {
             }
         }
         state.watcher = Watcher::Absent;
+        self.stopped.notify_all();
     }
 }
 

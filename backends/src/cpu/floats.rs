@@ -1,0 +1,43 @@
+//! Keeping an image's changes to rounding, flushing and trapping from the thread that it runs on.
+
+use std::arch::asm;
+
+/// The bits of MXCSR that are not flags.
+const CONTROLS: u32 = !0x3f;
+
+/// Puts the thread's floating-point controls back when it is dropped.
+pub(super) struct Controls(u32, u16);
+
+impl Controls {
+    #[inline]
+    pub fn now() -> Self {
+        let (mut vector, mut x87) = (0, 0);
+        // SAFETY: they store to these two variables.
+        unsafe {
+            asm!("stmxcsr [{}]", "fnstcw [{}]", in(reg) &mut vector, in(reg) &mut x87, options(nostack))
+        };
+        Self(vector, x87)
+    }
+}
+
+impl Drop for Controls {
+    #[inline]
+    fn drop(&mut self) {
+        let now = std::mem::ManuallyDrop::new(Self::now());
+        if (now.0 ^ self.0) & CONTROLS != 0 || now.1 != self.1 {
+            // SAFETY: they are the values that the thread had.
+            unsafe {
+                asm!("ldmxcsr [{}]", "fldcw [{}]", in(reg) &self.0, in(reg) &self.1, options(nostack))
+            };
+        }
+    }
+}
+
+/// Whether an image's own code may change them: it calls `<fenv.h>`, or has the bytes of an
+/// `ldmxcsr`. Looking at every launch would cost a twentieth of an empty one.
+pub(super) fn may_change<'a>(image: &[u8], mut imports: impl Iterator<Item = &'a str>) -> bool {
+    let is_load = |bytes: &[u8]| matches!(*bytes, [0x0f | 0xf8 | 0x78, 0xae, operand] if operand >> 3 & 7 == 2);
+    imports.any(|name| {
+        ["feset", "feenable", "fehold", "feupdate"].iter().any(|it| name.starts_with(it))
+    }) || image.windows(3).any(is_load)
+}

@@ -1,0 +1,93 @@
+//! What processes do to a runtime. `make soak` sets `DAVIT_SOAK`, for the full number of trials.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use rstest::rstest;
+
+use crate::gpu::*;
+use crate::harness::*;
+
+static LIFE: LazyLock<PathBuf> = LazyLock::new(|| {
+    let (include, lib) =
+        (format!("-I{}/include", prefix().display()), format!("-L{}/lib", prefix().display()));
+    let flags = ["-fopenmp-offload-mandatory", &include, &lib, "-ldavit", "-lm"];
+    build_openmp(format!("{TESTS}/life/life.c").as_ref(), "life", &flags)
+});
+
+/// The first in CI, the second in a soak.
+fn trials(few: usize, many: usize) -> usize {
+    if std::env::var_os("DAVIT_SOAK").is_some() { many } else { few }
+}
+
+fn life(scene: &str, count: usize) -> Command {
+    let mut life = command(&*LIFE);
+    life.args([scene, &count.to_string()]).env("LD_LIBRARY_PATH", prefix().join("lib/davit"));
+    life
+}
+
+#[rstest]
+#[case::in_a_constructor("early", 1)]
+#[case::in_a_thread_s_destructors("late", 1)]
+#[case::on_a_small_stack("stack", 32)]
+#[case::through_signals("signals", 1)]
+#[case::beside_the_host_s_signals_cores_and_rounding("alone", 1)]
+#[case::while_libraries_come_and_go("reload-busy", 50)]
+#[case::at_exit("exit-tasks", 1)]
+fn offloading_works(
+    #[case] scene: &str,
+    #[case] count: usize,
+    #[values("cpu", "isolated")] kind: &str,
+) {
+    succeed(life(scene, count).env("DAVIT_DEVICES", kind));
+}
+
+#[rstest]
+#[case::exit_while_offloading("exit", trials(100, 1000))]
+#[case::threads_on_one_struct("struct", trials(20, 2000))]
+fn no_run_goes_wrong(#[case] scene: &str, #[case] runs: usize) {
+    (0..runs).for_each(|_| drop(succeed(&mut life(scene, 1))));
+}
+
+#[test]
+fn a_forked_child_offloads_or_is_told_why_not() {
+    succeed(&mut life("fork-at-rest", 1));
+    // Many processes, so that some forks come during the runtime's start.
+    let outcomes = (0..trials(5, 50)).map(|_| Outcome::of(&mut life("fork", 20)));
+    for outcome in outcomes {
+        let is_refusal =
+            |line: &str| line.contains("was forked while other threads were using Davit");
+        assert!(outcome.status.success() && outcome.stderr.lines().all(is_refusal), "{outcome:?}");
+    }
+}
+
+#[test]
+fn loading_and_unloading_leaves_nothing() {
+    let said = succeed(&mut life("reload", trials(1000, 10_000)));
+    assert!(said.starts_with("the heap grew by"));
+}
+
+#[test]
+fn a_mapper_is_refused_before_it_overflows_the_stack() {
+    succeed(&mut life("list", 10_000));
+    succeed(&mut life("rows", 100_000));
+    let mut capped = command("prlimit");
+    capped.args(["--as=4000000000", "--stack=unlimited"]).arg(&*LIFE).args(["list", "0"]);
+    capped.env("LD_LIBRARY_PATH", prefix().join("lib/davit"));
+    for mut ring in [life("list", 0), capped] {
+        Outcome::of(&mut ring).expect(1, &["its mapper nests too deeply"]);
+    }
+}
+
+#[test]
+fn a_program_can_load_davit_late() {
+    let script = "import ctypes, sys, threading
+plug_in, tickets = ctypes.CDLL(sys.argv[1]), []
+for thread in [threading.Thread(target=lambda: tickets.append(plug_in.next_ticket())) for _ in 'ab']:
+    thread.start(), thread.join()
+print(tickets)";
+    let mut python = command(format!("{ROOT}/build/venv/bin/python"));
+    python.args(["-c", script]).arg(LIFE.with_extension("so"));
+    assert_eq!(succeed(python.env("LD_LIBRARY_PATH", prefix().join("lib/davit"))), "[11, 12]\n");
+}

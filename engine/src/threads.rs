@@ -1,0 +1,97 @@
+//! What the engine needs of its callers' threads: enough stack, and to be there after a fork.
+//!
+//! A fork leaves one thread. Whatever the others held, a lock or an entry or a queue, would be held
+//! for good. So a thread is counted before it can hold anything, until it ends, and a child whose
+//! parent had counted any other is *stranded*: it must not use a runtime.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use crate::error::{Cause, Error};
+
+/// The stack that a rare and large step is sure of, and that it is given if it has less.
+const ROOM: usize = 256 << 10;
+const NEW_STACK: usize = 8 << 20;
+
+static COUNTED: AtomicUsize = AtomicUsize::new(0);
+static IS_STRANDED: AtomicBool = AtomicBool::new(false);
+
+thread_local!(static OWN: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+
+/// Counts a thread while it lives. One that is made for a new thread goes with that thread.
+pub(crate) struct Presence(());
+
+impl Presence {
+    pub fn new() -> Self {
+        COUNTED.fetch_add(1, SeqCst);
+        Self(())
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        COUNTED.fetch_sub(1, SeqCst);
+    }
+}
+
+/// A [`Presence`] of the calling thread, which therefore does not strand its own children.
+pub(crate) struct OwnPresence(#[allow(dead_code, reason = "it is here to be dropped")] Presence);
+
+impl Default for OwnPresence {
+    fn default() -> Self {
+        OWN.set(OWN.get() + 1);
+        Self(Presence::new())
+    }
+}
+
+impl Drop for OwnPresence {
+    fn drop(&mut self) {
+        OWN.set(OWN.get() - 1);
+    }
+}
+
+/// Counts the calling thread. An interface calls it before it takes a lock of its own, or makes a
+/// call that does not use the thread's [`Context`](crate::Context).
+#[inline]
+pub fn enrol() {
+    if OWN.get() == 0 {
+        crate::Context::with(|_| ());
+    }
+}
+
+/// Call it first thing in a forked child, as from `pthread_atfork`.
+pub extern "C" fn note_fork() {
+    if COUNTED.load(SeqCst) > OWN.get() {
+        IS_STRANDED.store(true, Relaxed);
+    }
+}
+
+/// Whether this is a child that must not use a runtime.
+#[inline(always)]
+pub fn is_stranded() -> bool {
+    IS_STRANDED.load(Relaxed)
+}
+
+/// What to tell such a child.
+#[cold]
+pub fn stranded() -> Error {
+    let message = "this process was forked while other threads were using Davit, so it cannot. Fork \
+        before they start, or after they have ended and `davit_device_shutdown` has ended the \
+        workers, or start the child with exec";
+    Cause::Unsupported(message.into()).into()
+}
+
+/// Calls `body`, on a stack of its own if the thread's is small. For steps such as a first use.
+pub fn with_room<R>(body: impl FnOnce() -> R) -> R {
+    // Out of line, or its frame would be part of the caller's.
+    #[inline(never)]
+    fn call<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+    if cfg!(loom) { body() } else { stacker::maybe_grow(ROOM, NEW_STACK, || call(body)) }
+}
+
+/// The bytes of stack that the thread has left, if that is known.
+pub fn stack_left() -> Option<usize> {
+    stacker::remaining_stack()
+}
