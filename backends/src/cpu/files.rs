@@ -46,7 +46,7 @@ pub(crate) fn store(image: &[u8], keeping: &Keeping) -> io::Result<(File, PathBu
     file.write_all(image).map(|()| (file, path))
 }
 
-/// Whether the loader has this path from [`store`].
+/// Whether an object that the loader has by this path is an image.
 pub fn is_image(path: &[u8]) -> bool {
     let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
     path.starts_with(b"/proc/") || name.starts_with(b"davit-image-")
