@@ -13,7 +13,7 @@ LOOM := RUSTFLAGS="--cfg loom --cfg crossbeam_loom" CARGO_TARGET_DIR=$(TARGET)/l
 export PREFIX DESTDIR
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
-.PHONY: build install stage demo test test-rust test-loom test-fuzz test-planted gpu-bundle header lint bench clean
+.PHONY: build install stage demo test test-rust test-loom test-fuzz test-planted soak gpu-bundle header lint bench clean
 .NOTPARALLEL:
 
 build:
@@ -45,6 +45,13 @@ test-fuzz:
 	@scripts/setup fuzzer
 	scripts/fuzz $(FUZZ_SECONDS)
 
+soak: stage
+	@scripts/setup cuda
+	DAVIT_SOAK=1 DAVIT_PREFIX="$(STAGE)" cargo test --locked --profile checked --workspace -- \
+	  --nocapture --test-threads 1 life:: generated:: every_history a_suspended_thread
+	@$(MAKE) --no-print-directory test-fuzz FUZZ_SECONDS=600
+	@$(MAKE) --no-print-directory test-planted
+
 gpu-bundle: stage
 	@scripts/setup cuda
 	scripts/gpu-bundle "$(STAGE)" build/davit-gpu-bundle
@@ -60,7 +67,7 @@ lint:
 	cargo fmt --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir $(TARGET) -- -D warnings
+	cargo clippy --locked --manifest-path fuzz/Cargo.toml -- -D warnings
 	$(LOOM) cargo clippy --locked -p davit-loom-tests --all-targets -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps -p davit-engine -p davit-backends -p davit-tools
 	shellcheck .ci/run scripts/* capi/tests/cuda/bundle.sh

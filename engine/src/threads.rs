@@ -1,4 +1,4 @@
-//! What the engine needs of its callers' threads: enough stack, and to be there after a fork.
+//! What the engine needs of its callers' threads: enough stack, and a safe fork and exit.
 //!
 //! A fork leaves one thread. Whatever the others held, a lock or an entry or a queue, would be held
 //! for good. So a thread is counted before it can hold anything, until it ends, and a child whose
@@ -6,14 +6,18 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
 
 use crate::error::{Cause, Error};
+use crate::sync::thread_token;
 
 /// The stack that a rare and large step is sure of, and that it is given if it has less.
 const ROOM: usize = 256 << 10;
 const NEW_STACK: usize = 8 << 20;
 
 static COUNTED: AtomicUsize = AtomicUsize::new(0);
+/// The thread that is ending the process, or zero.
+static EXITING: AtomicUsize = AtomicUsize::new(0);
 static IS_STRANDED: AtomicBool = AtomicBool::new(false);
 
 thread_local!(static OWN: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
@@ -79,6 +83,31 @@ pub fn stranded() -> Error {
         before they start, or after they have ended and `davit_device_shutdown` has ended the \
         workers, or start the child with exec";
     Cause::Unsupported(message.into()).into()
+}
+
+/// Says that the calling thread is ending the process, and is about to run libraries' destructors.
+pub fn note_exit() {
+    if EXITING.swap(thread_token(), SeqCst) == 0 && COUNTED.load(SeqCst) > OWN.get() {
+        // For those that have just passed `yield_to_exit`.
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Call it before entering a library that does not survive its own destructor, as libomp does not.
+/// During an exit it holds any other thread until the process has gone. If that takes long, some
+/// destructor must be waiting for them, and they go on.
+#[inline(always)]
+pub fn yield_to_exit() {
+    #[cold]
+    fn wait() {
+        if EXITING.load(Relaxed) != thread_token() {
+            std::thread::sleep(Duration::from_secs(1));
+            EXITING.store(0, Relaxed);
+        }
+    }
+    if EXITING.load(Relaxed) != 0 {
+        wait();
+    }
 }
 
 /// Calls `body`, on a stack of its own if the thread's is small. For steps such as a first use.

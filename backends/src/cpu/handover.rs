@@ -41,6 +41,7 @@ impl Teams {
 
     #[inline]
     fn enclose_caller(self) -> bool {
+        davit_engine::threads::yield_to_exit();
         // SAFETY: any thread may call them at any time.
         unsafe { (self.level)() > 0 || self.in_explicit_task.is_some_and(|query| query() != 0) }
     }

@@ -63,6 +63,7 @@ entries! {
 #[inline(always)]
 pub fn libomp() -> Option<&'static Libomp> {
     static FOUND: OnceLock<Libomp> = OnceLock::new();
+    davit_engine::threads::yield_to_exit();
     // Resolved outside the cell, because that takes the system loader's lock.
     FOUND.get().or_else(|| resolve().map(|found| FOUND.get_or_init(|| found)))
 }

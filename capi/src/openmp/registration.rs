@@ -210,6 +210,7 @@ versioned! {
                 static LEFT: AtomicUsize = AtomicUsize::new(0);
                 if LEFT.fetch_add(1, Relaxed) + 1 == objects().by_descriptor.len() {
                     super::ompt::finalize();
+                    threads::note_exit();
                 }
                 return Ok(());
             }

@@ -78,3 +78,16 @@ fn passes_on_a_real_gpu_or_says_why_not() {
     suite.arg(FIXTURES.join("kernels.fatbin")).env("DAVIT_DEVICES", "cuda,cpu");
     assert!(succeed(&mut suite).starts_with("conformance of cuda "));
 }
+
+#[test]
+fn survives_each_thread_and_allocation_being_refused() {
+    let source = format!("{TESTS}/life/refuse.c");
+    let refuser = crate::native::build(source.as_ref(), "refuse.so", &["-shared", "-fPIC"]);
+    let has_that_many = |request: &usize| {
+        let mut suite = command("env");
+        suite.arg(format!("LD_PRELOAD={}", refuser.display())).arg(&*SUITE);
+        suite.arg(FIXTURES.join("kernels.so")).arg("retry").env("REFUSE", request.to_string());
+        succeed(&mut suite).contains("refused")
+    };
+    assert!((1..).take_while(has_that_many).count() >= 5);
+}

@@ -11,6 +11,11 @@ pub fn prefix() -> PathBuf {
     std::env::var_os("DAVIT_PREFIX").expect("run these tests with `make test`").into()
 }
 
+/// The first number in CI, and the second under `make soak`.
+pub fn trials(few: usize, many: usize) -> usize {
+    if std::env::var_os("DAVIT_SOAK").is_some() { many } else { few }
+}
+
 /// Where to build something called `name`.
 pub fn scratch(name: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)

@@ -1,4 +1,4 @@
-//! What processes do to a runtime. `make soak` sets `DAVIT_SOAK`, for the full number of trials.
+//! What processes do to a runtime.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -15,11 +15,6 @@ static LIFE: LazyLock<PathBuf> = LazyLock::new(|| {
     let flags = ["-fopenmp-offload-mandatory", &include, &lib, "-ldavit", "-lm"];
     build_openmp(format!("{TESTS}/life/life.c").as_ref(), "life", &flags)
 });
-
-/// The first in CI, the second in a soak.
-fn trials(few: usize, many: usize) -> usize {
-    if std::env::var_os("DAVIT_SOAK").is_some() { many } else { few }
-}
 
 fn life(scene: &str, count: usize) -> Command {
     let mut life = command(&*LIFE);
@@ -90,4 +85,24 @@ print(tickets)";
     let mut python = command(format!("{ROOT}/build/venv/bin/python"));
     python.args(["-c", script]).arg(LIFE.with_extension("so"));
     assert_eq!(succeed(python.env("LD_LIBRARY_PATH", prefix().join("lib/davit"))), "[11, 12]\n");
+}
+
+#[test]
+fn a_crowd_uses_all_four_interfaces_at_once() {
+    let cc = |source: &str, output: &str| {
+        let mut cc = davit("cc");
+        cc.args(["-O1", "-Wall", "-Werror", "-o", output]).arg(format!("{TESTS}/{source}"));
+        cc.current_dir(scratch(""));
+        cc
+    };
+    let intel = ["-shared", "-fPIC", "-fno-openmp", "-ldavit"];
+    succeed(cc("../examples/intel/device.c", "crowd-device.so").args(intel));
+    succeed(cc("life/crowd.cu", "crowd").arg("-fopenmp"));
+    let mut crowd = Command::new("timeout");
+    crowd.arg("900").arg(scratch("crowd")).env("OMP_TARGET_OFFLOAD", "mandatory");
+    let said = succeed(crowd.args([trials(128, 1024), trials(2, 600)].map(|it| it.to_string())));
+    let sizes: Vec<usize> = said.split_whitespace().map(|word| word.parse().unwrap()).collect();
+    println!("resident KiB, and then rounds: {said}");
+    // Caches are still filling in a short run.
+    assert!(sizes[9] <= sizes[4] * trials(1000, 110) / 100, "{said}");
 }

@@ -4,6 +4,7 @@ mod check;
 mod command;
 mod conformance;
 mod cuda;
+mod generated;
 mod gpu;
 mod harness;
 mod header;

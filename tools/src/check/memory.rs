@@ -104,6 +104,15 @@ pub unsafe fn set_open(pages: Range<usize>, is_open: bool) {
     let _ = unsafe { mprotect(HostAddr(pages.start).as_ptr(), pages.len(), flags) };
 }
 
+/// Opens them for reading only.
+///
+/// # Safety
+/// As for [`set_open`].
+pub unsafe fn set_readable(pages: Range<usize>) {
+    // SAFETY: the caller's contract.
+    let _ = unsafe { mprotect(HostAddr(pages.start).as_ptr(), pages.len(), MprotectFlags::READ) };
+}
+
 /// Whether the host's byte at `addr` is still there. If not, its first instruction traps, and
 /// [`fail_probe`] goes on for it.
 #[unsafe(naked)]

@@ -23,7 +23,7 @@ use rustc_hash::FxHashMap;
 use super::Check;
 use super::access::Access;
 use super::findings::Mistake;
-use super::memory::{PAGE, fail_probe, set_open};
+use super::memory::{PAGE, fail_probe, set_open, set_readable};
 use super::record::Record;
 use super::verdict::{History, judge};
 use crate::sites::{self, Owner};
@@ -247,11 +247,11 @@ impl Watch {
     fn step(&mut self, context: &ucontext_t, addr: usize) -> bool {
         let first = addr / PAGE * PAGE;
         let page = self.pages.get_mut(&first).expect("it has closed the page");
-        // SAFETY: it was open before, and the context is the fault's.
-        let access = unsafe {
-            set_open(first..first + PAGE, true);
-            Access::of_trap(context, addr)
-        };
+        // SAFETY: the context is the fault's.
+        let access = unsafe { Access::of_trap(context, addr) };
+        // Another thread must not overwrite the evidence meanwhile.
+        // SAFETY: it was open before.
+        unsafe { set_readable(first..first + PAGE) };
         let ip = context.uc_mcontext.gregs[libc::REG_RIP as usize] as usize;
         let overlaps = |it: &&mut Target| {
             it.record.margins.start < access.range.end && access.range.start < it.record.margins.end
@@ -264,7 +264,7 @@ impl Watch {
                 target.suspect = culprit(ip);
             }
             let state = (page.concern == Concern::Stale, &mut page.history);
-            // SAFETY: the page is open.
+            // SAFETY: the page is readable.
             let verdict = unsafe {
                 judge(target, &access, state, || sites::code_at(ip).owner == Owner::System)
             };
@@ -281,6 +281,8 @@ impl Watch {
             page.is_open |=
                 !target.record.is_global() && !matches!(mistake, Mistake::Outside { .. });
         }
+        // SAFETY: as above.
+        unsafe { set_open(first..first + PAGE, true) };
         page.steps += 1;
         let is_filling = page.concern == Concern::Unfilled && page.history.fills >= FILLS;
         // Enough to read and write each of a page's floats.

@@ -22,7 +22,7 @@ pub struct History {
 /// `is_library` says whether the code is the system's. String functions read beyond their ends.
 ///
 /// # Safety
-/// The access is within the target's margins, and its page is open.
+/// The access is within the target's margins, and its page is readable.
 pub unsafe fn judge(
     Target { record, idle_map, .. }: &Target,
     access: &Access,
