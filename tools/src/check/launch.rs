@@ -132,7 +132,9 @@ impl Check {
         let records = self.reach(scene, kernel, given.filter(|&addr| addr >= PAGE), care);
 
         let (mut stale, mut targets, mut pages) = (Vec::new(), Vec::new(), Vec::new());
-        for record in &records {
+        let held: SmallVec<[_; 8]> =
+            records.iter().filter_map(|it| Some((it, it.hold()?))).collect();
+        for &(record, _) in &held {
             let (parts, before) = (self.stale_parts(scene, record), pages.len());
             let is_given = || {
                 uses.iter().any(|it| it.is_argument && it.mapping.device.0 == record.bytes.start)
@@ -157,6 +159,7 @@ impl Check {
         let is_urgent = care == Care::First || !stale.is_empty();
         let watch =
             (!pages.is_empty()).then(|| Watch::start(scene.origin.site, targets, pages, is_urgent));
+        drop(held);
         let launch = Launch {
             site: scene.origin.site,
             records,
@@ -176,13 +179,15 @@ impl Check {
         let watch = watch.and_then(Watch::stop);
         // What the kernel may have overwritten is no longer the host's to be newer than.
         for (record, part) in &stale {
+            let Some(_held) = record.hold() else { continue };
             match watch.as_ref().map_or(Outcome::Unknown, |watch| watch.outcome(part.start)) {
                 Outcome::Unwritten => {}
                 Outcome::WrittenElsewhere => record.catch_up_where_written(scene.device, part),
                 Outcome::Unknown => record.catch_up(part),
             }
         }
-        for record in records.iter().filter(|record| record.ended.get().is_none()) {
+        for record in &records {
+            let Some(_held) = record.hold() else { continue };
             let suspect = watch.as_ref().and_then(|watch| watch.suspect(record));
             self.check_margins(
                 scene.device,

@@ -170,8 +170,8 @@ impl Check {
     pub fn finish(&self, devices: &[Arc<Device>], ending: Ending) {
         let _inside = traps::Inside::enter();
         let (mut piles, records) = (BTreeMap::<_, Vec<_>>::new(), self.records.shared.values());
-        for record in records.iter().filter(|it| ending == Ending::Exit && it.ended.get().is_none())
-        {
+        for record in records.iter().filter(|_| ending == Ending::Exit) {
+            let Some(_held) = record.hold() else { continue };
             let device = &devices[record.device];
             self.check_margins(device, record, Site::unknown(), true);
             self.check_debt(device, record, None);
@@ -261,6 +261,8 @@ impl Tool for &'static Check {
                 self.check_debt(scene.device, &record, Some(scene.origin.site));
                 self.end_of(scene, &record);
                 if storage == Storage::Global {
+                    record.die();
+                    traps::forget(&record);
                     self.records.remove(&record);
                 }
             }

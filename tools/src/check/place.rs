@@ -162,6 +162,7 @@ unsafe impl Warden for Check {
             // SAFETY: its last command is done.
             return unsafe { device.unreserve(block) };
         };
+        record.die();
         self.check_margins(device, &record, Site::unknown(), true);
         if record.margins.end == record.block.end {
             self.records.remove(&record);
@@ -170,6 +171,7 @@ unsafe impl Warden for Check {
         }
         record.ended.get_or_init(|| scene.origin.site);
         traps::forget(&record);
+        record.is_closed.store(true, Relaxed);
         // SAFETY: they are the block's pages, and it keeps its record.
         unsafe { set_open(record.margins.clone(), false) };
         let mut all = lock(&self.quarantine.held);

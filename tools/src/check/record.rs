@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock, RwLock, RwLockReadGuard};
 
 use davit_engine::mapping::Mapping;
 use davit_engine::tool::{Scene, Site};
@@ -45,6 +45,10 @@ pub struct Record {
     pub watches: AtomicU32,
     /// Its block may be another's now.
     pub is_removed: AtomicBool,
+    /// Whether its memory is still the program's. A launch may look at what it has no claim on.
+    pub is_alive: RwLock<bool>,
+    /// Its block is being held back, with all its pages closed.
+    pub is_closed: AtomicBool,
     pub state: Mutex<State>,
 }
 
@@ -125,6 +129,8 @@ impl Record {
             is_overrun,
             is_constructed: false.into(),
             watches: 0.into(),
+            is_closed: false.into(),
+            is_alive: true.into(),
             is_removed: false.into(),
             state,
         }
@@ -134,6 +140,16 @@ impl Record {
         let record = Self::new(scene, mapping.device.0..mapping.device.0 + mapping.range.len());
         let name = &*davit_backends::demangle(symbol).leak();
         Self { has_pages: record.is_direct, mapping: (*mapping, name).into(), ..record }
+    }
+
+    /// Keeps its memory, and the host's, from going. `None` if that has begun.
+    pub fn hold(&self) -> Option<RwLockReadGuard<'_, bool>> {
+        self.is_alive.try_read().ok().filter(|is_alive| **is_alive && self.ended.get().is_none())
+    }
+
+    /// Waits until nothing holds it, and lets nothing do so again.
+    pub fn die(&self) {
+        let _ = self.is_alive.write().map(|mut is_alive| *is_alive = false);
     }
 
     pub fn is_global(&self) -> bool {

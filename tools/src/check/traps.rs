@@ -336,7 +336,9 @@ fn answer_fence(context: &ucontext_t, addr: usize) -> bool {
     let (ip, is_write) =
         (registers[libc::REG_RIP as usize] as usize, registers[libc::REG_ERR as usize] & 2 != 0);
     let by = if IS_INSIDE.get() { "a copy" } else { "a kernel" };
-    let (mistake, pages) = match record.ended.get() {
+    // Until it is closed, the fault was a watch's that has ended since.
+    let end = record.ended.get().filter(|_| record.is_closed.load(Relaxed));
+    let (mistake, pages) = match end {
         Some(&end) => (Mistake::AfterEnd { end, by }, record.block.clone()),
         None if addr < record.margins.start => {
             (Mistake::Outside { addr, is_write, by }, record.block.start..record.margins.start)
@@ -352,7 +354,7 @@ fn answer_fence(context: &ucontext_t, addr: usize) -> bool {
     };
     let is_known = lock(&WATCHES).all.iter().any(|watch| watch.targets.iter().any(is_same));
     // A copy has been checked beforehand.
-    if !is_known && (!IS_INSIDE.get() || record.ended.get().is_some()) {
+    if !is_known && (!IS_INSIDE.get() || end.is_some()) {
         record.is_overrun.fetch_or(is_write, Relaxed);
         check.findings.add(mistake, &record, culprit(ip).unwrap_or(super::launch::site()));
     }
