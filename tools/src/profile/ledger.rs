@@ -2,6 +2,7 @@
 //! host's bytes, so it works on any device.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use davit_backends::lock;
 use davit_engine::HostAddr;
@@ -13,9 +14,9 @@ use twox_hash::XxHash3_64;
 
 use super::{Profile, Subject, Total};
 
-const SHARDS: usize = 256;
+const SHARDS: usize = 1024;
 /// The places that a shard knows. Past that it starts afresh, and may overlook some waste.
-const PLACES: usize = 512;
+const PLACES: usize = 256;
 /// A range is mapped in a loop from this time on.
 const LOOP: u32 = 3;
 
@@ -66,7 +67,11 @@ struct Unread {
 
 #[derive(Default)]
 #[repr(align(64))]
-struct Shard(Mutex<FxHashMap<Key, Place>>);
+struct Shard {
+    places: Mutex<FxHashMap<Key, Place>>,
+    /// How many are sealed. Written under the mutex.
+    sealed: AtomicUsize,
+}
 
 pub(super) struct Ledger(Box<[Shard]>);
 
@@ -78,13 +83,25 @@ impl Default for Ledger {
 
 impl Ledger {
     #[inline]
+    fn shard(&self, addr: usize) -> &Shard {
+        &self.0[addr.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SHARDS.ilog2())]
+    }
+
+    #[inline(always)]
     fn with<R>(&self, scene: &Scene<'_>, addr: usize, body: impl FnOnce(&mut Place) -> R) -> R {
-        let shard = addr.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SHARDS.ilog2());
-        let places = &mut *lock(&self.0[shard].0);
+        let Shard { places, sealed } = self.shard(addr);
+        let places = &mut *lock(places);
         if places.len() >= PLACES {
             places.clear();
+            sealed.store(0, Relaxed);
         }
-        body(places.entry((scene.device.number(), addr)).or_default())
+        let place = places.entry((scene.device.number(), addr)).or_default();
+        let (was_sealed, result) = (place.is_sealed, body(place));
+        sealed.store(
+            sealed.load(Relaxed) + usize::from(place.is_sealed) - usize::from(was_sealed),
+            Relaxed,
+        );
+        result
     }
 }
 
@@ -101,7 +118,9 @@ impl Profile {
 
     pub(super) fn settle_all(&self) {
         let shards = self.ledger.0.iter();
-        shards.for_each(|shard| lock(&shard.0).values_mut().for_each(|place| self.settle(place)));
+        shards.for_each(|shard| {
+            lock(&shard.places).values_mut().for_each(|place| self.settle(place))
+        });
     }
 
     pub(super) fn mapped(&self, scene: &Scene<'_>, mapping: &Mapping, storage: Storage) {
@@ -121,15 +140,13 @@ impl Profile {
         });
     }
 
-    /// A kernel is given the entry's address.
-    pub(super) fn passed(&self, scene: &Scene<'_>, mapping: &Mapping) {
-        self.ledger
-            .with(scene, mapping.range.begin().0, |it| (it.is_sealed, it.unread) = (false, None));
-    }
-
-    /// Any kernel might be.
+    /// A kernel is given the entry's address, or any kernel might be.
+    #[inline]
     pub(super) fn exposed(&self, scene: &Scene<'_>, mapping: &Mapping) {
-        self.ledger.with(scene, mapping.range.begin().0, |place| place.is_sealed = false);
+        let addr = mapping.range.begin().0;
+        if self.ledger.shard(addr).sealed.load(Relaxed) > 0 {
+            self.ledger.with(scene, addr, |place| place.is_sealed = false);
+        }
     }
 
     /// Takes in a command that is done, and says in which ways it was a waste.

@@ -98,7 +98,7 @@ impl Tool for Profile {
         if let Work::Command(Command::Launch { .. }, _, uses) = *work {
             // It may read at any time until it ends.
             self.threads.own().last_reading.store(u64::MAX, Relaxed);
-            uses.iter().filter(|it| it.is_argument).for_each(|it| self.passed(scene, &it.mapping));
+            uses.iter().filter(|it| it.is_argument).for_each(|it| self.exposed(scene, &it.mapping));
         }
     }
 
