@@ -76,8 +76,7 @@ pub(crate) unsafe fn copy_with_help(whole: Transfer, workers: &Workers) {
 /// Both ends are valid, and do not overlap.
 #[inline(never)]
 unsafe fn copy_in_parts(to: usize, from: usize, len: usize, workers: &Workers) {
-    let helpers = (workers.placement().cores.count() as usize).min(8) - 1;
-    workers.share(len.div_ceil(PART), helpers, &|part| {
+    workers.share(len.div_ceil(PART), workers.memory_helpers(), &|part| {
         let (done, count) = (part * PART, PART.min(len - part * PART));
         // SAFETY: the caller's contract, and the parts do not overlap.
         unsafe {

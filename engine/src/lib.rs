@@ -49,4 +49,5 @@ pub use program::{Image, Program, Registry, Role, Symbol};
 pub use queue::{Event, Hold, Legacy, Queue};
 pub use runtime::{Config, Runtime};
 pub use safe::{Buffer, Pinned, Scope, Source, View};
+pub use sync::bucket;
 pub use workers::{Placement, Workers};

@@ -19,7 +19,7 @@ pub(crate) struct Padded<T>(pub T);
 
 /// Spreads keys, however they are aligned, over `buckets` places.
 #[inline(always)]
-pub(crate) fn bucket(key: usize, buckets: usize) -> usize {
+pub fn bucket(key: usize, buckets: usize) -> usize {
     ((key.wrapping_mul(0x9e37_79b9_7f4a_7c15) as u128 * buckets as u128) >> usize::BITS) as usize
 }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use davit_backends::lock;
+use davit_engine::bucket;
 
 const RECENT: usize = 1024;
 
@@ -31,7 +32,7 @@ impl<T: Sync> Memo<T> {
     #[inline]
     pub fn get(&self, addr: usize, make: impl FnOnce() -> T) -> &'static T {
         let key = (addr, davit_engine::tool::unloads());
-        let slot = &self.recent[addr.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT.ilog2())];
+        let slot = &self.recent[bucket(addr, RECENT)];
         // SAFETY: see `recent`; those are never freed.
         match unsafe { slot.load(Acquire).as_ref() } {
             Some((known, value)) if *known == key => value,

@@ -259,7 +259,7 @@ unsafe extern "C" fn __offload_target_acquire2(
             Caller { status, is_optional: is_optional != 0, place: format!("{file}:{line}") };
         let stream = stream.as_ref().copied().unwrap_or(0);
         let acquire = || {
-            let mut report = Report::new(file.clone(), line)?;
+            let mut report = Report::new(&file, line)?;
             let own = (stream != 0).then(|| streams::select(-1, stream)).transpose()?;
             let chosen = own
                 .map_or(if number == -1 { 0 } else { number }, |one| one[0].target.number as i32);

@@ -105,10 +105,11 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(file: String, line: u64) -> Result<Self> {
+    pub fn new(file: &str, line: u64) -> Result<Self> {
         let mut levels = LEVELS.clone()?;
         levels.report *= u8::from(!IS_PAUSED.load(Relaxed));
         let since = if levels.report | levels.trace | levels.time == 0 { 0 } else { now() };
+        let file = if since == 0 { String::new() } else { file.into() };
         Ok(Self { levels, file, line, since, ..Self::default() })
     }
 

@@ -25,6 +25,11 @@ impl Workers {
         Ok(())
     }
 
+    /// The `helpers` for [`share`](Self::share), where the memory bus bounds the work.
+    pub fn memory_helpers(&self) -> usize {
+        (self.placement().cores.count() as usize).clamp(1, 8) - 1
+    }
+
     /// Calls `work` once with each number below `parts`: here, and on up to `helpers` workers if
     /// they come in time. It waits only for parts that have been begun. `work` must not panic.
     ///

@@ -71,7 +71,13 @@ impl Record {
         self.read(device, self.bytes.clone()).map(|bytes| twox_hash::XxHash3_64::oneshot(&bytes))
     }
 
-    /// Poisons such bytes, which the program must not be using.
+    /// Poisons the margins on both sides of the program's bytes.
+    pub fn poison_margins(&self, device: &Device) {
+        self.poison(device, self.margins.start..self.bytes.start);
+        self.poison(device, self.bytes.end..self.margins.end);
+    }
+
+    /// Poisons some bytes of its block, which the program must not be using.
     pub fn poison(&self, device: &Device, range: Range<usize>) {
         for part in cut(range, PAGE) {
             let from = poison_for(&part).as_ptr();

@@ -70,8 +70,7 @@ impl Check {
             record.poison(device, margin);
         }
         if record.is_overrun.load(Relaxed) {
-            record.poison(device, margins.start..bytes.start);
-            record.poison(device, bytes.end..margins.end);
+            record.poison_margins(device);
             record.is_overrun.store(false, Relaxed);
         }
     }
@@ -139,8 +138,7 @@ unsafe impl Warden for Check {
         if is_private {
             record.poison(device, record.margins.clone());
         } else {
-            record.poison(device, record.margins.start..record.bytes.start);
-            record.poison(device, record.bytes.end..record.margins.end);
+            record.poison_margins(device);
         }
         let is_in_region = matches!(CONSTRUCT.get(), Some((Operation::Launch(..), _)));
         self.records.insert(&record, is_in_region && !is_fenced && len < LARGE);
@@ -164,7 +162,7 @@ unsafe impl Warden for Check {
         };
         record.die();
         self.check_margins(device, &record, Site::unknown(), true);
-        if record.margins.end == record.block.end {
+        if !record.is_fenced() {
             self.records.remove(&record);
             // SAFETY: its last command is done.
             return unsafe { device.unreserve(block) };

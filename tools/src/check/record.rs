@@ -156,6 +156,11 @@ impl Record {
         self.margins == self.bytes && self.block == self.bytes
     }
 
+    /// Whether its margins lie between closed pages.
+    pub fn is_fenced(&self) -> bool {
+        self.margins.end < self.block.end
+    }
+
     pub fn name(&self) -> &'static str {
         self.mapping.get().map_or("", |(_, name)| name)
     }

@@ -51,6 +51,12 @@ impl Record {
         })
     }
 
+    /// Whether `host` is the address that its mapping puts at `addr`.
+    fn maps(&self, host: Option<usize>, addr: usize) -> bool {
+        let both = self.mapping.get().zip(host);
+        both.is_some_and(|((mapping, _), host)| mapping.translate(HostAddr(host)).0 == addr)
+    }
+
     pub fn start_shadow(&self) {
         // SAFETY: zeros are bytes.
         let shadow = Shadow(unsafe { Box::new_zeroed_slice(self.bytes.len()).assume_init() });
@@ -145,7 +151,7 @@ impl Record {
         }
         let parts: Vec<_> = cut(range, PART).map(|part| (part, Mutex::new(None))).collect();
         let workers = device.backend().workers();
-        let helpers = (workers.placement().cores.count() as usize).clamp(1, 8) - 1;
+        let helpers = workers.memory_helpers();
         workers.share(parts.len(), helpers, &|at| *lock(&parts[at].1) = scan(parts[at].0.clone()));
         let found: Option<Vec<_>> = parts.iter().map(|(_, found)| lock(found).take()).collect();
         found.map(|found| found.concat())
@@ -189,10 +195,7 @@ impl Check {
                 return;
             };
             traps::forget(&record);
-            let mapping = record.mapping.get().map(|it| it.0);
-            let is_own = mapping
-                .zip(host)
-                .is_some_and(|(it, host)| it.translate(HostAddr(host)).0 == range.start);
+            let is_own = record.maps(host, range.start);
             let mistake = if record.clip(&range) != range && !record.is_global() {
                 record.is_overrun.fetch_or(is_write, Relaxed);
                 let addr =
@@ -256,10 +259,7 @@ impl Check {
                 record.may_be_unfilled.store(false, Relaxed);
             }
             let state = &mut *lock(&record.state);
-            let mapping = record.mapping.get().map(|it| it.0);
-            let is_own = mapping
-                .zip(host)
-                .is_some_and(|(it, host)| it.translate(HostAddr(host)).0 == range.start);
+            let is_own = record.maps(host, range.start);
             if is_own && range == record.bytes {
                 (state.has_diverged, state.baseline) = (false, None);
             }

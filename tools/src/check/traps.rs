@@ -328,8 +328,7 @@ fn culprit(ip: usize) -> Option<&'static Site> {
 /// A fault on a page that no watch has closed.
 fn answer_fence(context: &ucontext_t, addr: usize) -> bool {
     let check = Check::get();
-    let Some(record) = check.records.shared.get(addr).filter(|it| it.margins.end < it.block.end)
-    else {
+    let Some(record) = check.records.shared.get(addr).filter(|it| it.is_fenced()) else {
         return false;
     };
     let registers = &context.uc_mcontext.gregs;

@@ -5,10 +5,10 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use davit_backends::lock;
-use davit_engine::HostAddr;
 use davit_engine::command::{Command, Route};
 use davit_engine::mapping::{Mapping, Storage};
 use davit_engine::tool::{Scene, Site, Use};
+use davit_engine::{HostAddr, bucket};
 use rustc_hash::FxHashMap;
 use twox_hash::XxHash3_64;
 
@@ -84,7 +84,7 @@ impl Default for Ledger {
 impl Ledger {
     #[inline]
     fn shard(&self, addr: usize) -> &Shard {
-        &self.0[addr.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SHARDS.ilog2())]
+        &self.0[bucket(addr, SHARDS)]
     }
 
     #[inline(always)]

@@ -132,7 +132,8 @@ impl Profile {
     }
 
     fn wastes(rows: &[Row]) -> String {
-        let each = |row: &Row| row.waste.into_iter().zip(Waste::ALL).zip([row.subject; 6]);
+        let each =
+            |row: &Row| row.waste.into_iter().zip(Waste::ALL).zip(std::iter::repeat(row.subject));
         let mut all: Vec<_> =
             rows.iter().flat_map(each).filter(|((total, _), _)| total.count > 0).collect();
         if all.is_empty() {
