@@ -55,9 +55,9 @@ pub(crate) use shared_static;
 
 #[cfg(not(loom))]
 mod imp {
-    pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
+    pub(crate) use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
     pub(crate) use std::sync::{Condvar, Mutex, MutexGuard};
-    pub(crate) use std::thread;
+    pub(crate) use std::thread::{self, sleep};
 
     use std::cell::Cell;
     use std::sync::atomic::AtomicU32;
@@ -87,6 +87,12 @@ mod imp {
         }
         #[inline]
         pub(crate) fn write(&self, _version: usize) {}
+    }
+
+    /// Atomic integers whose pages are not touched until they are used.
+    pub(crate) fn zeroed(len: usize) -> Box<[AtomicUsize]> {
+        // SAFETY: zero is a valid value of an atomic integer.
+        unsafe { Box::new_zeroed_slice(len).assume_init() }
     }
 
     /// A number that no other running thread has.
@@ -156,7 +162,7 @@ mod imp {
 
 #[cfg(loom)]
 mod imp {
-    pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
+    pub(crate) use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
     pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard};
     pub(crate) use loom::thread;
 
@@ -206,6 +212,14 @@ mod imp {
     pub(crate) fn thread_token() -> usize {
         std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, thread::current().id())
             as usize
+    }
+
+    pub(crate) fn zeroed(len: usize) -> Box<[AtomicUsize]> {
+        (0..len).map(|_| AtomicUsize::new(0)).collect()
+    }
+
+    pub(crate) fn sleep(_: std::time::Duration) {
+        thread::yield_now();
     }
 
     pub(crate) use linger as spin;

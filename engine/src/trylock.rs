@@ -1,7 +1,7 @@
 //! A lock that nobody waits for. Unlocking is a plain store, so it costs half of a mutex.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::sync::{AtomicUsize, Tracked};
 
@@ -19,9 +19,7 @@ impl<T> TryLock<T> {
     /// Calls `body`, unless another thread is in its own.
     #[inline(always)]
     pub fn try_with<R>(&self, body: impl FnOnce(&mut T) -> R) -> Option<R> {
-        if self.is_held.swap(1, Acquire) != 0 {
-            return None;
-        }
+        self.is_held.compare_exchange(0, 1, Acquire, Relaxed).ok()?;
         scopeguard::defer! { self.is_held.store(0, Release) }
         self.tracked.write();
         // SAFETY: we hold the lock.

@@ -1,37 +1,45 @@
-//! Whole constructs on one range. Each device copy is shadowed by a loom cell, so a transfer
-//! that is not ordered against another's is a reported race.
+//! Whole constructs on one range. It and its device copies are shadowed by loom cells, so a
+//! transfer that is not ordered against another's is a reported race.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use davit_engine::command::{Command, Route};
 use davit_engine::*;
 
 use crate::mock::Mock;
-use crate::{explore, race};
+use crate::{Shadows, explore, race};
 
 #[derive(Default)]
-struct Shadows(Mutex<HashMap<usize, Arc<loom::cell::UnsafeCell<()>>>>);
+struct Memory {
+    shadows: Shadows,
+    attaches: AtomicUsize,
+    /// The model's own copies race on the host, as a program's might.
+    ignores_host: AtomicBool,
+}
 
-// SAFETY: the cells hold no data.
-unsafe impl Send for Shadows {}
-// SAFETY: as above.
-unsafe impl Sync for Shadows {}
-
-impl Shadows {
+impl Memory {
     fn observe(&self, command: &Command) {
-        let Command::Copy(copy) = command else { return };
-        let cell = |addr| Arc::clone(self.0.lock().unwrap().entry(addr).or_default());
-        match copy.route {
-            Route::ToDevice => cell(copy.to).with_mut(|_| ()),
-            _ => cell(copy.from).with(|_| ()),
+        match command {
+            Command::Copy(copy) => {
+                let (minds_host, is_in) =
+                    (!self.ignores_host.load(Relaxed), copy.route == Route::ToDevice);
+                (minds_host || !is_in).then(|| self.shadows.read(copy.from));
+                (minds_host || is_in).then(|| self.shadows.write(copy.to));
+            }
+            // Two threads that each made one of the entries may both write the same pointer.
+            Command::Attach { to, .. } => {
+                self.shadows.read(to.0);
+                self.shadows.write(to.0 + 1 + self.attaches.fetch_add(1, Relaxed));
+            }
+            _ => {}
         }
     }
 }
 
 /// The size class of a device copy depends on its alignment, which must be the same each time.
 #[repr(align(64))]
-struct Line([std::sync::atomic::AtomicU64; 2]);
+struct Line([AtomicU64; 4]);
 
 type RunConstruct = unsafe fn(&Device, &Operation, &Construct, &mut Context) -> Result<()>;
 
@@ -46,24 +54,25 @@ struct World {
     route: RunConstruct,
     mock: Arc<Mock>,
     runtime: Runtime,
-    shadows: Arc<Shadows>,
+    memory: Arc<Memory>,
     range: HostRange,
-    _data: Box<Line>,
+    data: Box<Line>,
 }
 
 impl World {
     /// The range holds the number 7.
     fn new(route: RunConstruct) -> Arc<Self> {
-        let (shadows, data) = (Arc::<Shadows>::default(), Box::new(Line([0.into(), 7.into()])));
-        let observer = Arc::clone(&shadows);
+        let (memory, data) =
+            (Arc::<Memory>::default(), Box::new(Line([0, 7, 0, 0].map(Into::into))));
+        let observer = Arc::clone(&memory);
         let mock = Mock::observed(move |command| observer.observe(command));
         Arc::new(Self {
             route,
             runtime: mock.runtime(),
             mock,
-            shadows,
+            memory,
             range: HostRange::of(&data.0[1]),
-            _data: data,
+            data,
         })
     }
 
@@ -88,7 +97,7 @@ impl World {
     fn copy(&self, context: &mut Context) -> Option<*mut u64> {
         let begin = self.range.begin();
         let addr = self.runtime.devices()[0].translate_pointer(begin, begin, context)?.0;
-        self.shadows.0.lock().unwrap()[&addr].with(|_| ());
+        self.memory.shadows.read(addr);
         Some(HostAddr(addr).as_ptr())
     }
 
@@ -140,6 +149,7 @@ fn a_map_against_an_unmap_never_sees_stale_data() {
 fn an_update_keeps_an_entry_that_is_deleted_under_it() {
     on_both_routes(|world, mut us| {
         world.map_and_read(&mut us).unwrap();
+        world.memory.ignores_host.store(true, Relaxed);
         let update = |w: &World| w.run(Operation::Update, MapFlags::FROM, &mut Context::default());
         // The second map would get the same block, if the delete had freed it too soon.
         let remap = |w: &World| {
@@ -200,5 +210,30 @@ fn a_map_against_a_region_in_one_batch_sees_all_of_it_or_shares_its_entry() {
         // SAFETY: our reference keeps the copy.
         assert_eq!(unsafe { *world.copy(&mut us).unwrap() }, 8);
         world.expect_references(1, &mut us);
+    });
+}
+
+#[test]
+fn two_maps_of_one_struct_both_see_its_pointer_attached() {
+    explore(1, || {
+        let (world, mut us) = (World::new(Device::run), Context::default());
+        world.data.0[3].store(world.range.begin().0 as u64, Relaxed);
+        let map_and_follow = |w: &World, context: &mut Context| {
+            let (pointer, device) = (HostRange::of(&w.data.0[3]), &w.runtime.devices()[0]);
+            let mut construct = Construct::default();
+            construct.items = [pointer, w.range].map(|it| Item::new(it, MapFlags::TO)).into();
+            construct.attaches.push(Attach { pointer, pointee: w.range.begin(), when: When::New });
+            // SAFETY: both ranges are our own, and loom runs one thread at a time.
+            unsafe { device.run(&Operation::Enter, &construct, context) }.unwrap();
+            let copy = device.translate_pointer(pointer.begin(), pointer.begin(), context).unwrap();
+            (0..3).for_each(|cell| w.memory.shadows.read(copy.0 + cell));
+            // SAFETY: our reference keeps the copy.
+            assert_eq!(Some(unsafe { *HostAddr(copy.0).as_ptr() }), w.copy(context));
+        };
+        race(
+            &world,
+            move |w| map_and_follow(w, &mut Context::default()),
+            |w| map_and_follow(w, &mut us),
+        );
     });
 }

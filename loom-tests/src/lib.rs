@@ -4,15 +4,36 @@
 
 mod arenas;
 mod constructs;
+mod memory;
 #[path = "../../engine/tests/support/mock.rs"]
 #[allow(dead_code, reason = "the engine's tests use the rest")]
 mod mock;
 mod queues;
+mod rings;
+mod streams;
 mod table;
 mod workers;
 
+use std::collections::HashMap;
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+
+/// A loom cell for each address, so that uses of one that are not ordered are a reported race.
+#[derive(Default)]
+struct Shadows(Mutex<HashMap<usize, loom::cell::UnsafeCell<()>>>);
+
+// SAFETY: the cells hold no data.
+unsafe impl Sync for Shadows {}
+
+impl Shadows {
+    fn read(&self, addr: usize) {
+        self.0.lock().unwrap().entry(addr).or_default().with(|_| ());
+    }
+
+    fn write(&self, addr: usize) {
+        self.0.lock().unwrap().entry(addr).or_default().with_mut(|_| ());
+    }
+}
 
 /// Runs `model` under every schedule with up to `preemptions` forced switches. There is no time
 /// limit, which would end a model as a silent pass.

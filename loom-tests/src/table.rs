@@ -129,10 +129,10 @@ fn an_insert_into_a_node_that_is_being_tidied_is_not_lost() {
         // The last removal empties another bottom node, so the one before it is unlinked.
         let outcome = race(
             &table,
-            |t| Thread::default().insert(t, record(130, 132)),
+            |t| Thread::default().insert(t, record(100, 102)),
             |t| us.remove(t, record(160, 162)),
         );
-        assert_eq!((outcome, us.begins(&table)), ((true, true), vec![130]));
+        assert_eq!((outcome, us.begins(&table)), ((true, true), vec![100]));
     });
 }
 

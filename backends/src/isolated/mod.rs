@@ -14,6 +14,7 @@ mod ring;
 mod space;
 mod transfer;
 mod wire;
+mod word;
 
 use std::alloc::Layout;
 use std::path::PathBuf;

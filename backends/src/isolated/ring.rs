@@ -10,16 +10,13 @@ use std::cell::UnsafeCell;
 use std::io::{self, Read, Write};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::time::{Duration, Instant};
 
-use davit_engine::backend::linger;
-use rustix::thread::{Timespec, futex};
+use super::word::{self, Word};
 
-const CAPACITY: u32 = 64 << 10;
+/// Tiny under loom, so that a model fills it.
+const CAPACITY: u32 = if cfg!(loom) { 4 } else { 64 << 10 };
 /// The most requests that a device works on at once.
 pub const LANES: usize = 1024;
-/// How soon a side that sleeps, and watches, notices that the other has died.
-const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
 
 /// All that a host and a child share, but for data. Any bytes make one.
 #[repr(C)]
@@ -41,12 +38,14 @@ pub struct Crash {
 }
 
 #[repr(C, align(128))]
+#[cfg_attr(loom, derive(Default))]
 struct Position {
-    count: AtomicU32,
-    has_sleeper: AtomicU32,
+    count: Word,
+    has_sleeper: Word,
 }
 
 #[repr(C)]
+#[cfg_attr(loom, derive(Default))]
 pub struct Ring {
     written: Position,
     read: Position,
@@ -72,36 +71,24 @@ pub struct End<Watch> {
     pub polls: bool,
 }
 
-/// Polls for as long as a round trip takes between two cores. [`linger`] gives up at once on a core
-/// that has lately been crowded, and each side would then sleep through every one.
-fn spin(ready: impl Fn() -> bool) -> bool {
-    let start = Instant::now();
-    while start.elapsed() < Duration::from_micros(4) {
-        if (0..16).inspect(|_| std::hint::spin_loop()).any(|_| ready()) {
-            return true;
-        }
-    }
-    false
-}
-
 impl Position {
     fn publish(&self, count: u32) {
         self.count.store(count, SeqCst);
         if self.has_sleeper.load(SeqCst) != 0 {
-            let _ = futex::wake(&self.count, futex::Flags::empty(), 1);
+            word::wake(&self.count);
         }
     }
 
     /// Waits until it is no longer `old`.
     fn after(&self, old: u32, polls: bool, watch: Option<&impl Fn() -> bool>) -> io::Result<u32> {
         let has_moved = || self.count.load(Relaxed) != old;
-        if !(has_moved() || polls && (spin(has_moved) || linger(has_moved))) {
+        if !(has_moved() || polls && word::poll(has_moved)) {
             self.has_sleeper.store(1, SeqCst);
             while self.count.load(SeqCst) == old {
                 if watch.is_some_and(|is_there| !is_there()) {
                     return Err(io::ErrorKind::BrokenPipe.into());
                 }
-                let _ = futex::wait(&self.count, futex::Flags::empty(), old, watch.map(|_| &NAP));
+                word::sleep_on(&self.count, old, watch.is_some());
             }
             self.has_sleeper.store(0, Relaxed);
         }
@@ -180,7 +167,7 @@ impl<Watch: Fn() -> bool> Write for End<Watch> {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
 

@@ -7,9 +7,9 @@
 use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 
 use crate::addr::DeviceAddr;
+use crate::sync::{AtomicPtr, AtomicUsize, zeroed};
 
 /// The size of a pointer on the host and on every device.
 pub(crate) const POINTER: usize = size_of::<usize>();
@@ -22,30 +22,24 @@ pub(crate) struct Attachments(AtomicPtr<Index>);
 struct Index {
     /// A bit for each byte of the entry, set where an attached pointer starts. Packed
     /// structures put pointers at any offset.
-    starts: Box<[AtomicU64]>,
+    starts: Box<[AtomicUsize]>,
     /// What was last written to the pointer at each `offset / POINTER`.
     values: Box<[AtomicUsize]>,
 }
 
 impl Index {
     fn new(len: usize) -> Self {
-        // SAFETY: zero is a valid value of an atomic integer.
-        unsafe {
-            Self {
-                starts: Box::new_zeroed_slice(len.div_ceil(64)).assume_init(),
-                values: Box::new_zeroed_slice(len.div_ceil(POINTER)).assume_init(),
-            }
-        }
+        Self { starts: zeroed(len.div_ceil(64)), values: zeroed(len.div_ceil(POINTER)) }
     }
 
     fn next_start(&self, from: usize, end: usize) -> Option<usize> {
-        let mut mask = u64::MAX << (from % 64);
+        let mut mask = usize::MAX << (from % 64);
         for word in from / 64..end.div_ceil(64) {
             let bits = self.starts[word].load(Acquire) & mask;
             if bits != 0 {
                 return Some(word * 64 + bits.trailing_zeros() as usize).filter(|&at| at < end);
             }
-            mask = u64::MAX;
+            mask = usize::MAX;
         }
         None
     }

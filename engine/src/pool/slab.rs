@@ -2,16 +2,15 @@
 
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicUsize;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::cache::bin;
 use super::class::Class;
 use crate::addr::DeviceAddr;
 use crate::backend::MemoryKind;
-use crate::sync::Padded;
+use crate::sync::{AtomicUsize, Padded};
 use crate::table::{Record, Span};
-use std::sync::Arc;
 
 /// Exact while the size of a slab times that of its blocks is below two to this power.
 const RECIPROCAL_SHIFT: u32 = 40;
@@ -58,7 +57,7 @@ impl SlabRef {
     pub(super) fn new(base: DeviceAddr, class: Class, kind: MemoryKind) -> Self {
         let reciprocal =
             if class.blocks() > 1 { (1 << RECIPROCAL_SHIFT) / class.size() + 1 } else { 0 };
-        let loans = Padded([const { AtomicUsize::new(0) }; 64]);
+        let loans = Padded(std::array::from_fn(|_| AtomicUsize::new(0)));
         Self::of(Arc::into_raw(Arc::new(Slab {
             base,
             class,

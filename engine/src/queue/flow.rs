@@ -6,7 +6,6 @@
 //! it are forwarded by that worker. The queue stays among the busy ones until it is seen to land.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
@@ -17,7 +16,7 @@ use crate::backend::Stream;
 use crate::command::{Command, Value};
 use crate::device::Device;
 use crate::error::Result;
-use crate::sync::{Mutex, lock};
+use crate::sync::{AtomicBool, AtomicU64, Mutex, lock};
 use crate::tool::Work;
 
 pub(super) struct Flow {

@@ -6,6 +6,8 @@
 
 mod boxed;
 mod grace;
+#[cfg(not(fuzzing))]
+mod nodes;
 
 use std::collections::VecDeque;
 use std::ptr::NonNull;
@@ -13,6 +15,8 @@ use std::ptr::NonNull;
 pub(crate) use boxed::NodeBox;
 pub(crate) use grace::ticket;
 pub use grace::{Guard, Participant};
+#[cfg(loom)]
+pub use nodes::Nodes;
 
 use crate::sync;
 

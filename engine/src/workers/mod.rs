@@ -163,13 +163,14 @@ impl Shared {
                 Err(_) => {}
             }
         }
+        // Loom has room for few threads, so only a model with one core gets a watcher.
+        if cfg!(loom) && self.placement.cores.count() > 1 {
+            return Ok(None);
+        }
         let watcher = state.watcher;
         match watcher {
-            // Without a watcher the job still runs, when one of the workers comes free. Loom
-            // has no clock for one.
-            Watcher::Absent
-                if cfg!(loom) || self.spawn("davit-watcher", Self::watch, state).is_err() =>
-            {
+            // Without a watcher the job still runs, when one of the workers comes free.
+            Watcher::Absent if self.spawn("davit-watcher", Self::watch, state).is_err() => {
                 return Ok(None);
             }
             Watcher::Asleep => self.watcher.notify_one(),
@@ -246,7 +247,7 @@ impl Shared {
         while state.watcher == Watcher::Awake {
             let taken = state.taken;
             drop(state);
-            std::thread::sleep(STALL);
+            sync::sleep(STALL);
             state = lock(&self.state);
             if state.backlog.len() <= state.searching {
                 state.watcher = Watcher::Asleep;

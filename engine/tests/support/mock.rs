@@ -3,7 +3,7 @@
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use davit_engine::backend::{Desk, Module, Surroundings};
+use davit_engine::backend::{Desk, Module, Stream, Surroundings};
 use davit_engine::command::{Batch, Command};
 use davit_engine::*;
 
@@ -20,6 +20,8 @@ pub struct Ledger {
     pub fails_after: Option<usize>,
     /// Whether regions go as one batch. Set it before the device is used.
     pub is_distant: bool,
+    /// The stream that it opens. With one set before the device is used, it has streams.
+    pub stream: Option<Box<dyn Stream>>,
     /// Batches so far.
     pub batches: usize,
     /// The ranges reported mapped, and not yet unmapped.
@@ -66,7 +68,7 @@ fn at(addr: usize) -> *mut u8 {
 // SAFETY: memory comes from the global allocator, and each command touches only its bytes.
 unsafe impl Backend for Mock {
     fn properties(&self) -> Properties {
-        let (name, uid) = ("mock".into(), format!("mock-{self:p}"));
+        let (name, uid, ledger) = ("mock".into(), format!("mock-{self:p}"), self.ledger());
         Properties {
             kind: "mock",
             name,
@@ -75,8 +77,8 @@ unsafe impl Backend for Mock {
             compute_units: 1,
             shares_host_memory: false,
             reaches_host_memory: false,
-            is_distant: self.ledger().is_distant,
-            has_streams: false,
+            is_distant: ledger.is_distant,
+            has_streams: ledger.stream.is_some(),
         }
     }
 
@@ -168,6 +170,10 @@ unsafe impl Backend for Mock {
             }
         }
         Ok(())
+    }
+
+    fn open_stream(&self) -> Result<Box<dyn Stream>> {
+        Ok(self.ledger().stream.take().expect("there is one stream"))
     }
 
     fn host_mapped(&self, range: HostRange) {
