@@ -21,6 +21,17 @@ pub fn linger(ready: impl FnMut() -> bool) -> bool {
     crate::sync::linger(ready)
 }
 
+/// The most bytes that an image may have. Each device that loads one makes a copy.
+pub const MAX_IMAGE: usize = 4 << 30;
+
+/// Refuses an image past [`MAX_IMAGE`], before anything reads it.
+pub fn check_image_size(bytes: usize) -> Result<(), String> {
+    match bytes {
+        ..=MAX_IMAGE => Ok(()),
+        _ => Err(format!("it has {bytes} bytes, and the limit is 4 GiB")),
+    }
+}
+
 /// Who can reach a piece of memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MemoryKind {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::addr::DeviceAddr;
-use crate::backend::{Export, Module};
+use crate::backend::{Export, Module, check_image_size};
 use crate::command::KernelId;
 use crate::device::Device;
 use crate::error::{Cause, Error, Result};
@@ -36,9 +36,8 @@ impl Library {
     /// Its constructors and destructors are sound to run.
     pub unsafe fn load(device: &Arc<Device>, image: &[u8]) -> Result<Self> {
         let on_device = |error: Error| error.on(device.number());
-        device
-            .backend
-            .check_image(image)
+        check_image_size(image.len())
+            .and_then(|()| device.backend.check_image(image))
             .map_err(|reason| on_device(Cause::BadImage(reason).into()))?;
         // SAFETY: the caller's contract.
         let module =
@@ -56,7 +55,9 @@ impl Library {
     pub unsafe fn open(device: &Arc<Device>, path: &Path) -> Result<Self> {
         // A pipe or a device might never end.
         let image = path.metadata().and_then(|metadata| match metadata.is_file() {
-            true => std::fs::read(path),
+            true => check_image_size(metadata.len() as usize)
+                .map_err(std::io::Error::other)
+                .and_then(|()| std::fs::read(path)),
             false => Err(std::io::Error::other("it is not a regular file")),
         });
         let image = image

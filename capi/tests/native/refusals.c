@@ -1,6 +1,9 @@
 // Bad arguments are errors that change nothing, and structs of other releases are understood.
+#define _GNU_SOURCE
 #include "native.h"
 #include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static void *fail_elsewhere(void *queue) {
   CHECK(!*davit_last_error());
@@ -71,6 +74,17 @@ static void images(void) {
   EXPECT(DAVIT_ERROR_BAD_IMAGE, davit_image_load(0, "text", 4, &image));
   EXPECT(DAVIT_ERROR_NOT_FOUND, davit_image_kernel(probes[0], "counter", &kernel));
   EXPECT(DAVIT_ERROR_NOT_FOUND, davit_image_kernel(probes[0], "usleep", &kernel));
+
+  // Neither is read: the file is all holes, and the memory is closed.
+  char path[32];
+  size_t size = ((size_t)4 << 30) + 1;
+  int file = memfd_create("huge", 0);
+  CHECK(!ftruncate(file, size) && sprintf(path, "/proc/self/fd/%d", file));
+  EXPECT(DAVIT_ERROR_SYSTEM, davit_image_load_file(0, path, &image));
+  SAYS("the limit is 4 GiB");
+  void *bytes = mmap(NULL, size, PROT_NONE, MAP_SHARED, file, 0);
+  EXPECT(DAVIT_ERROR_BAD_IMAGE, davit_image_load(0, bytes, size, &image));
+  SAYS("the limit is 4 GiB");
 }
 
 static void structs_of_other_sizes(void) {

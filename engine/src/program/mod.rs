@@ -12,7 +12,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use arc_swap::ArcSwap;
 
 use crate::addr::{HostAddr, HostRange};
-use crate::backend::Backend;
+use crate::backend::{Backend, check_image_size};
 use crate::error::{Cause, Result};
 
 /// What a host address stands for.
@@ -75,8 +75,9 @@ impl Program {
     ) -> Result<R> {
         let mut reasons = Vec::new();
         for image in self.images.read().unwrap_or_else(PoisonError::into_inner).iter() {
-            match backend.check_image((**image).as_ref()) {
-                Ok(()) => return Ok(body((**image).as_ref())),
+            let image = (**image).as_ref();
+            match check_image_size(image.len()).and_then(|()| backend.check_image(image)) {
+                Ok(()) => return Ok(body(image)),
                 Err(reason) => reasons.push(reason),
             }
         }
