@@ -8,12 +8,15 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 ALIASES := libomptarget.so $(patsubst %,libomptarget.so.%.1,19 20 21 22)
 FUZZ_SECONDS ?= 20
 LOOM := RUSTFLAGS="--cfg loom --cfg crossbeam_loom" CARGO_TARGET_DIR=$(TARGET)/loom
+# The standard library is not instrumented, so its calls of `free` and `memcpy` would look like races.
+TSAN := RUSTC_BOOTSTRAP=1 TSAN_OPTIONS=ignore_interceptors_accesses=1 \
+  RUSTFLAGS="--cfg sanitized -Zsanitizer=thread -Cunsafe-allow-abi-mismatch=sanitizer"
 
 # Passed through the environment, so that the shell never parses them.
 export PREFIX DESTDIR
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
-.PHONY: build install stage demo test test-rust test-loom test-fuzz test-planted soak gpu-bundle header lint bench clean
+.PHONY: build install stage demo test test-rust test-loom test-fuzz test-planted test-races soak gpu-bundle header lint bench clean
 .NOTPARALLEL:
 
 build:
@@ -31,7 +34,7 @@ demo: stage
 	build/stage/bin/davit cc -O2 -Wall -Werror capi/examples/heat.c -o build/heat -lm
 	OMP_TARGET_OFFLOAD=mandatory build/heat
 
-test: test-rust test-loom test-fuzz
+test: test-rust test-loom test-planted test-races test-fuzz
 
 test-rust: stage
 	@scripts/setup cuda
@@ -42,6 +45,7 @@ test-loom:
 	$(LOOM) cargo test --locked --profile checked -p davit-loom-tests
 
 test-fuzz:
+	@scripts/setup compiler
 	@scripts/setup fuzzer
 	scripts/fuzz $(FUZZ_SECONDS)
 
@@ -50,14 +54,17 @@ soak: stage
 	DAVIT_SOAK=1 DAVIT_PREFIX="$(STAGE)" cargo test --locked --profile checked --workspace -- \
 	  --nocapture --test-threads 1 life:: generated:: every_history a_suspended_thread
 	@$(MAKE) --no-print-directory test-fuzz FUZZ_SECONDS=600
-	@$(MAKE) --no-print-directory test-planted
 
 gpu-bundle: stage
 	@scripts/setup cuda
 	scripts/gpu-bundle "$(STAGE)" build/davit-gpu-bundle
 
 test-planted:
-	scripts/plant
+	$(LOOM) scripts/plant
+
+test-races:
+	$(TSAN) cargo test --locked --profile checked --target x86_64-unknown-linux-gnu -p davit-engine \
+	  --test linearizable --test contention
 
 header:
 	WRITE_HEADER=1 cargo test --profile checked -p davit-capi --test driver the_header_is_up_to_date

@@ -9,6 +9,7 @@ macro_rules! versioned {
         $(#[$doc])*
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($arg: $type),*) $(-> $result)? $body
+        #[cfg(not(fuzzing))]
         std::arch::global_asm!(concat!(".symver ", stringify!($name), ",", stringify!($name), "@@@VERS1.0"));
     )*};
 }

@@ -2,27 +2,10 @@
 //! succeed exactly when its handles are live and of the right kind.
 #![no_main]
 
-#[path = "../../capi/src/native/mod.rs"]
-pub mod native;
-#[path = "../../capi/src/process.rs"]
-#[allow(dead_code, reason = "the OpenMP interface uses the rest")]
-mod process;
-/// There are no tools.
-mod diagnostics {
-    use davit_backends::{SettingError, Settings};
-    use davit_engine::{Result, Runtime};
-
-    pub fn prepare(_: &mut Settings) -> Result<fn(&Runtime) -> Result<()>, SettingError> {
-        Ok(|_| Ok(()))
-    }
-
-    pub fn cut_short() {}
-}
-
 use std::ffi::c_void;
 use std::ptr::{null, null_mut, without_provenance_mut};
 
-use native::*;
+use davit::native::*;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {

@@ -2,6 +2,7 @@
 //! targets and the loom models all compile this folder.
 #![allow(dead_code, reason = "each of those uses a part")]
 
+pub mod histories;
 pub mod mock;
 pub mod rules;
 pub mod spans;

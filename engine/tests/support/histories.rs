@@ -1,0 +1,112 @@
+//! Histories of real threads on one table, checked against a sequential set of spans. `first_in`
+//! is left out: across leaves it promises less.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+
+use davit_engine::reclaim::Participant;
+use davit_engine::table::{Local, Record, Span, Table};
+
+const THREADS: usize = 3;
+/// Few enough for calls to collide, and enough for a narrow tree to split and merge.
+const CELLS: usize = 40;
+
+/// What to do, where, and for how many addresses.
+pub type Step = (u8, u16, u8);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Call {
+    Insert(Record, Result<(), Record>),
+    Remove(Record, bool),
+    Get(usize, Option<Record>),
+}
+
+/// A call, and readings of one counter from before and after it.
+pub type Timed = (usize, Call, usize);
+
+/// The set after `call`, in address order, if the call could have had its result on `set`.
+fn apply(set: &[Record], call: Call) -> Option<Vec<Record>> {
+    let first_in = |span: Span| {
+        set.iter().copied().find(|it| it.span.begin < span.end && span.begin < it.span.end)
+    };
+    let mut next = set.to_vec();
+    let is_possible = match call {
+        Call::Insert(new, Ok(())) => {
+            next.insert(set.partition_point(|it| it.span.begin < new.span.begin), new);
+            first_in(new.span).is_none()
+        }
+        Call::Insert(new, Err(other)) => {
+            set.contains(&other)
+                && other.span.begin < new.span.end
+                && new.span.begin < other.span.end
+        }
+        Call::Remove(old, was_there) => {
+            next.retain(|&it| it != old);
+            set.contains(&old) == was_there
+        }
+        Call::Get(addr, found) => first_in(Span { begin: addr, end: addr + 1 }) == found,
+    };
+    is_possible.then_some(next)
+}
+
+/// Whether the calls have an order that keeps each thread's, puts none before one that had
+/// returned when it began, and explains every result.
+pub fn is_linearizable(threads: &[Vec<Timed>]) -> bool {
+    let (mut stack, mut seen) = (vec![(vec![0; threads.len()], Vec::new())], HashSet::new());
+    while let Some((done, set)) = stack.pop() {
+        let pending = || {
+            threads
+                .iter()
+                .zip(&done)
+                .enumerate()
+                .filter_map(|(at, (all, &n))| Some((at, all.get(n)?)))
+        };
+        let Some(deadline) = pending().map(|(_, call)| call.2).min() else { return true };
+        for (thread, &(_, call, _)) in pending().filter(|(_, call)| call.0 < deadline) {
+            let mut done = done.clone();
+            done[thread] += 1;
+            // The successful calls so far decide the set.
+            let next = apply(&set, call).filter(|_| seen.insert(done.clone()));
+            stack.extend(next.map(|next| (done, next)));
+        }
+    }
+    false
+}
+
+/// Deals the steps to the threads, and panics unless what they see is linearizable.
+pub fn check(steps: &[Step]) {
+    let (table, clock) = (Table::<3>::default(), AtomicUsize::new(0));
+    // The clock must not be what orders the table's accesses, as far as ThreadSanitizer can tell.
+    // On x86-64 both orderings are the same instruction.
+    let now = || clock.fetch_add(1, if cfg!(sanitized) { Relaxed } else { SeqCst });
+    let start = std::sync::Barrier::new(THREADS);
+    let play = |me: usize| {
+        let (participant, mut local) = (Participant::default(), Local::<3>::default());
+        let mut known = None;
+        start.wait();
+        let call = |(value, &(action, at, len)): (usize, &Step)| {
+            let begin = usize::from(at) % CELLS;
+            let span = Span { begin, end: begin + [1, 1, 2, 6][usize::from(len % 4)] };
+            if action < 16 {
+                std::thread::yield_now();
+            }
+            local.relieve();
+            let (before, guard, new) = (now(), participant.pin(), Record { span, value });
+            let call = match (action % 8, known.take()) {
+                (..5, Some(old)) => Call::Remove(old, table.remove(old, &guard, &mut local)),
+                (..5, None) => Call::Insert(new, table.insert(new, &guard, &mut local)),
+                _ => Call::Get(begin, table.get(begin, &guard, Some(&local.fingers))),
+            };
+            if let Call::Insert(_, Err(it)) | Call::Get(_, Some(it)) = call {
+                known = Some(it);
+            }
+            (before, call, now())
+        };
+        steps.iter().enumerate().skip(me).step_by(THREADS).map(call).collect()
+    };
+    let history: Vec<_> = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..THREADS).map(|me| scope.spawn(move || play(me))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    });
+    assert!(is_linearizable(&history), "{history:#?}");
+}
