@@ -16,7 +16,8 @@ TSAN := RUSTC_BOOTSTRAP=1 TSAN_OPTIONS=ignore_interceptors_accesses=1 \
 export PREFIX DESTDIR
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
-.PHONY: build install stage demo test test-rust test-loom test-fuzz test-planted test-races soak gpu-bundle header lint bench clean
+.PHONY: build install uninstall dist stage demo test test-rust test-loom test-fuzz test-planted test-races \
+  test-release soak gpu-bundle header abi lint bench clean
 .NOTPARALLEL:
 
 build:
@@ -25,6 +26,14 @@ build:
 
 install: build
 	@scripts/install "$(TARGET)/release" $(VERSION) $(ALIASES)
+
+uninstall:
+	@scripts/uninstall
+
+dist: build
+	@scripts/setup packager
+	@rm -rf build/dist && PREFIX=build/dist/tree DESTDIR= scripts/install "$(TARGET)/release" $(VERSION) $(ALIASES)
+	@scripts/dist build/dist/tree $(VERSION) build/dist && rm -r build/dist/tree
 
 stage:
 	@scripts/setup compiler
@@ -37,8 +46,7 @@ demo: stage
 test: test-rust test-loom test-planted test-races test-fuzz
 
 test-rust: stage
-	@scripts/setup cuda
-	@scripts/setup debugger
+	@scripts/setup tests
 	DAVIT_PREFIX="$(STAGE)" cargo test --locked --profile checked --workspace
 
 test-loom:
@@ -55,6 +63,12 @@ soak: stage
 	  --nocapture --test-threads 1 life:: generated:: every_history a_suspended_thread
 	@$(MAKE) --no-print-directory test-fuzz FUZZ_SECONDS=600
 
+test-release: dist stage
+	@scripts/setup tests
+	@scripts/setup compilers
+	DAVIT_PREFIX="$(STAGE)" cargo test --locked --profile checked --workspace -- compilers::
+	scripts/try-release $(VERSION)
+
 gpu-bundle: stage
 	@scripts/setup cuda
 	scripts/gpu-bundle "$(STAGE)" build/davit-gpu-bundle
@@ -68,6 +82,9 @@ test-races:
 
 header:
 	WRITE_HEADER=1 cargo test --profile checked -p davit-capi --test driver the_header_is_up_to_date
+
+abi: stage
+	WRITE_ABI=1 DAVIT_PREFIX="$(STAGE)" cargo test --profile checked -p davit-capi --test driver abi::
 
 lint:
 	@scripts/setup linters

@@ -36,6 +36,18 @@ struct Group {
     places: Vec<RangeInclusive<usize>>,
 }
 
+/// A device that the process may or may not take. Another rank's cores need not be within its reach.
+enum Offer<'a> {
+    Gpu(Arc<dyn Backend>),
+    Cores(&'a Group),
+}
+
+impl Offer<'_> {
+    fn gpu(gpu: Cuda) -> Self {
+        Self::Gpu(Arc::new(gpu))
+    }
+}
+
 fn too_many() -> String {
     format!("there can be at most {MAX_DEVICES} devices")
 }
@@ -147,50 +159,71 @@ impl DeviceList {
         self.0.is_none()
     }
 
+    /// Every device that it stands for, and why none is a GPU.
+    fn offers<'a>(
+        &'a self,
+        settings: &Settings,
+        registry: &Registry,
+    ) -> Result<(Vec<Offer<'a>>, String), String> {
+        static USUAL: [Group; 1] =
+            [Group { kind: Kind::Cpu, count: Some(USUAL_CPUS), places: Vec::new() }];
+        let (groups, why_no_gpu) = match &self.0 {
+            Some(groups) => (&groups[..], "choose a `cuda` device, with DAVIT_DEVICES=cuda".into()),
+            None => match gpus_for(registry, settings.cuda) {
+                Ok(gpus) => {
+                    let gpus = gpus.into_iter().take(MAX_DEVICES).map(Offer::gpu);
+                    return Ok((gpus.collect(), String::new()));
+                }
+                Err(why) => (&USUAL[..], why),
+            },
+        };
+        let mut offers = Vec::new();
+        for group in groups {
+            match group.kind {
+                Kind::Cuda => offers.extend(group.gpus(settings.cuda)?.into_iter().map(Offer::gpu)),
+                _ => offers.extend((0..group.count.unwrap_or(1)).map(|_| Offer::Cores(group))),
+            }
+        }
+        if offers.len() > MAX_DEVICES { Err(too_many()) } else { Ok((offers, why_no_gpu)) }
+    }
+
     pub(crate) fn backends(
         &self,
         settings: &Settings,
         registry: &Registry,
     ) -> Result<Vec<Arc<dyn Backend>>, String> {
-        let shared =
-            |gpus: Vec<Cuda>| gpus.into_iter().map(|gpu| Arc::new(gpu) as Arc<dyn Backend>);
-        let usual = [Group { kind: Kind::Cpu, count: Some(USUAL_CPUS), places: Vec::new() }];
-        let (groups, why_no_gpu) = match &self.0 {
-            Some(groups) => (&groups[..], "choose a `cuda` device, with DAVIT_DEVICES=cuda".into()),
-            None => match gpus_for(registry, settings.cuda) {
-                Ok(gpus) => return Ok(shared(gpus).take(MAX_DEVICES).collect()),
-                Err(why) => (&usual[..], why),
-            },
-        };
+        let (offers, why_no_gpu) = self.offers(settings, registry)?;
+        let only = settings.only_device.and_then(|rank| (rank as usize).checked_rem(offers.len()));
         // Only Intel's API minds if it is wrong.
         let wish = OffloadDevices::from_env().unwrap_or_default();
-        let (mut backends, mut rank) = (Vec::new(), 0);
-        for group in groups {
-            match group.kind {
-                Kind::Cuda => backends.extend(shared(group.gpus(settings.cuda)?)),
-                Kind::Cpu | Kind::Isolated => {
-                    for _ in 0..group.count.unwrap_or(1) {
-                        let (place, cores) = wish.of(backends.len()).unwrap_or((rank, &[]));
-                        let own = Group { places: cores.to_vec(), ..*group };
-                        rank += 1;
-                        let options = cpu::Options {
-                            index: backends.len(),
-                            offload_number: place,
-                            stack: None,
-                            cores: if cores.is_empty() { group } else { &own }.cores()?,
-                            libomptarget: settings.libomptarget,
-                            images: settings.images.clone(),
-                            why_no_gpu: why_no_gpu.clone(),
-                        };
-                        backends.push(match group.kind {
-                            Kind::Cpu => Arc::new(Cpu::new(options)),
-                            _ => Arc::new(Isolated::new(options, settings.prefix.clone())),
-                        });
-                    }
+        let (mut backends, mut next_place) = (Vec::new(), 0);
+        for (index, offer) in offers.into_iter().enumerate() {
+            let group = match offer {
+                _ if only.is_some_and(|only| only != index) => continue,
+                Offer::Gpu(gpu) => {
+                    backends.push(gpu);
+                    continue;
                 }
-            }
+                Offer::Cores(group) => group,
+            };
+            let (place, cores) = wish.of(backends.len()).unwrap_or((next_place, &[]));
+            let own = Group { places: cores.to_vec(), ..*group };
+            next_place += 1;
+            let options = cpu::Options {
+                index: backends.len(),
+                offload_number: place,
+                stack: None,
+                cores: if cores.is_empty() { group } else { &own }.cores()?,
+                libomptarget: settings.libomptarget,
+                images: settings.images.clone(),
+                why_no_gpu: why_no_gpu.clone(),
+            };
+            backends.push(match group.kind {
+                Kind::Cpu => Arc::new(Cpu::new(options)),
+                _ => Arc::new(Isolated::new(options, settings.prefix.clone())),
+            });
         }
-        if backends.len() > MAX_DEVICES { Err(too_many()) } else { Ok(backends) }
+        Ok(backends)
     }
 }
 

@@ -35,6 +35,7 @@ pub mod isolated;
 mod lines;
 mod names;
 mod offload_devices;
+mod rank;
 mod settings;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -44,6 +45,7 @@ pub use host::flush_without_locks;
 pub use lines::{Line, Lines};
 pub use names::{demangle, kernel_name, printable, say};
 pub use offload_devices::OffloadDevices;
+pub use rank::{local_rank, rank};
 pub use settings::{SettingError, Settings, parse_switch};
 
 /// The most devices that a process can have.

@@ -60,6 +60,9 @@ fn text_of(variable: &str) -> String {
 pub struct Settings {
     /// `DAVIT_DEVICES`.
     pub devices: DeviceList,
+    /// With `DAVIT_DEVICE_PER_RANK`, the local rank: the process then gets only that one of the
+    /// devices, counting round.
+    pub only_device: Option<u32>,
     /// `DAVIT_POOL_LIMIT` and `DAVIT_ZERO_COPY`.
     pub config: Config,
     /// Those of GPUs.
@@ -77,6 +80,9 @@ impl Settings {
     pub fn from_env() -> Result<Self, SettingError> {
         let mut settings = Self::default();
         Self::read("DAVIT_DEVICES", &mut settings.devices, str::parse)?;
+        Self::read("DAVIT_DEVICE_PER_RANK", &mut settings.only_device, |text| {
+            Ok(parse_switch(text)?.then(|| crate::local_rank().unwrap_or(0)))
+        })?;
         // `perf record` sets the second for its child, and reads the images when that has ended.
         let folder = |name| std::env::var_os(name).filter(|_| !text_of(name).trim().is_empty());
         let perf_s = || Some(PathBuf::from(folder("PERF_BUILDID_DIR")?).join("davit"));

@@ -1,15 +1,21 @@
 //! The `davit` command.
 
 mod cc;
+mod compilers;
+mod devices;
+mod manual;
+mod merge;
 mod run;
+mod setup;
 mod tree;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser, ValueHint};
 use davit_backends::{DeviceList, Settings};
 
 /// Runs, builds and inspects programs that offload with Davit.
@@ -23,18 +29,36 @@ enum Cli {
         #[command(flatten)]
         tools: run::Tools,
         /// The program and its arguments
-        #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+        #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
         command: Vec<OsString>,
     },
-    /// Compile C, C++, CUDA or HIP with clang, so that the result runs on Davit as it is
+    /// Compile C, C++, Fortran, CUDA or HIP with clang or flang, so that the result runs on Davit as it is
     #[command(disable_help_flag = true)]
     Cc {
         /// Passed to the compiler
         #[arg(value_name = "COMPILER ARG", trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
-    /// List the devices that a program would see
-    Devices(Choice),
+    /// List the devices that a program would see, and say what is wrong with the set-up
+    Devices {
+        #[command(flatten)]
+        choice: Choice,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Join the traces or profiles of a job's ranks into one timeline and one summary
+    Merge {
+        /// Write the timeline here
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// What `--trace` or `--profile-file` wrote
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+    },
+    /// Write the man pages and shell completions under a `share` folder
+    #[command(hide = true)]
+    Manual { share: PathBuf },
 }
 
 #[derive(Args)]
@@ -42,15 +66,19 @@ struct Choice {
     /// The devices to offer, such as cpu:2, cuda or cpu@0-7,cpu@8-15 [variable: DAVIT_DEVICES]
     #[arg(long, value_name = "LIST", value_parser = |list: &str| list.parse::<DeviceList>().map(|_| list.to_owned()))]
     devices: Option<String>,
+    /// Give each local MPI or Slurm rank one of them, as its device 0
+    /// [variable: DAVIT_DEVICE_PER_RANK]
+    #[arg(long)]
+    device_per_rank: bool,
 }
 
 impl Choice {
     /// Sets the variables that stand for the options, and checks all the settings.
     fn apply(&self) -> anyhow::Result<Settings> {
-        if let Some(devices) = &self.devices {
-            // SAFETY: this program has one thread.
-            unsafe { std::env::set_var("DAVIT_DEVICES", devices) };
-        }
+        // SAFETY: this program has one thread.
+        let set = |name, value: &str| unsafe { std::env::set_var(name, value) };
+        self.devices.as_ref().inspect(|devices| set("DAVIT_DEVICES", devices));
+        self.device_per_rank.then(|| set("DAVIT_DEVICE_PER_RANK", "1"));
         Ok(Settings::from_env()?)
     }
 }
@@ -72,30 +100,6 @@ fn exec(command: &mut Command) -> anyhow::Error {
     anyhow::anyhow!("{:?}: {error}", command.get_program()).context(NotStarted(status))
 }
 
-fn list_devices(settings: &Settings) -> anyhow::Result<()> {
-    let runtime = settings.runtime()?;
-    let mut out = io::stdout().lock();
-    if runtime.devices().is_empty() {
-        writeln!(out, "no devices: DAVIT_DEVICES offers none")?;
-    }
-    runtime.devices().iter().try_for_each(|device| writeln!(out, "{device}"))?;
-    if settings.devices.is_automatic() {
-        let mut with_gpus = settings.clone();
-        with_gpus.devices = "cuda".parse().map_err(anyhow::Error::msg)?;
-        match with_gpus.runtime() {
-            Ok(gpus) => {
-                writeln!(
-                    out,
-                    "\nA program with an image for them gets these instead, as does `--devices cuda`:"
-                )?;
-                gpus.devices().iter().try_for_each(|device| writeln!(out, "{device}"))?;
-            }
-            Err(error) => writeln!(out, "\nThere is no GPU to offer: {}", error.problem)?,
-        }
-    }
-    Ok(())
-}
-
 fn main() -> ExitCode {
     let result = match Cli::parse() {
         Cli::Run { choice, tools, command } => {
@@ -104,7 +108,9 @@ fn main() -> ExitCode {
         Cli::Cc { args } => {
             cc::build(&args).and_then(|rest| rest.map_or(Ok(()), |mut rest| Err(exec(&mut rest))))
         }
-        Cli::Devices(choice) => choice.apply().and_then(|settings| list_devices(&settings)),
+        Cli::Devices { choice, json } => choice.apply().and_then(|it| devices::list(&it, json)),
+        Cli::Merge { output, files } => merge::run(&files, output.as_deref()),
+        Cli::Manual { share } => manual::write(Cli::command(), &share),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     if error

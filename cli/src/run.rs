@@ -25,6 +25,9 @@ pub struct Tools {
     /// Print where the time goes, and which copies are wasted [variable: DAVIT_PROFILE]
     #[arg(long)]
     profile: bool,
+    /// Save that profile for `davit merge`, in place of printing it [variable: DAVIT_PROFILE_FILE]
+    #[arg(long, value_name = "FILE")]
+    profile_file: Option<PathBuf>,
     /// Write a timeline as Chrome trace JSON; %p stands for the process and %r for its MPI rank
     /// [variable: DAVIT_TRACE]
     #[arg(long, value_name = "FILE")]
@@ -38,11 +41,14 @@ impl Tools {
         let set = |name, value: &OsStr| unsafe { std::env::set_var(name, value) };
         self.check.then(|| set("DAVIT_CHECK", "1".as_ref()));
         self.profile.then(|| set("DAVIT_PROFILE", "1".as_ref()));
-        if let Some(path) = &self.trace {
+        for (name, path) in
+            [("DAVIT_TRACE", &self.trace), ("DAVIT_PROFILE_FILE", &self.profile_file)]
+        {
+            let Some(path) = path else { continue };
             // The program may change its directory before it first offloads.
             let here = std::env::current_dir()?.into_os_string().into_encoded_bytes();
             let here = here.split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..]);
-            set("DAVIT_TRACE", Path::new(OsStr::from_bytes(&here)).join(path).as_ref());
+            set(name, Path::new(OsStr::from_bytes(&here)).join(path).as_ref());
         }
         Ok(Options::from_env()?)
     }
@@ -54,8 +60,8 @@ pub fn command(words: &[OsString], tools: &Tools) -> Result<Command> {
     // If there is no such program, starting it will say so.
     if let Ok(program) = which::which(&words[0]) {
         check_replaceable(&program)?;
-        // The program will have our process's id. One that never offloads leaves this trace.
-        if let Some(path) = options.trace_path() {
+        // The program will have our process's id. One that never offloads leaves these files.
+        for path in options.trace_path().into_iter().chain(options.profile_path()) {
             davit_tools::write_empty_trace(&path)
                 .with_context(|| format!("cannot write {path:?}"))?;
         }

@@ -7,6 +7,7 @@
 mod check;
 mod log;
 mod memo;
+mod merge;
 mod names;
 pub mod objects;
 mod options;
@@ -16,16 +17,18 @@ mod signals;
 pub mod sites;
 mod trace;
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use davit_backends::cpu::Keeping;
-use davit_backends::{Settings, say};
+use davit_backends::{Settings, rank, say};
 use davit_engine::tool::Tool;
 use davit_engine::{Device, Error, Label, Result, Runtime};
 
 pub use log::set_log_flags;
 pub use memo::Memo;
+pub use merge::merge;
 pub use options::{Options, unheeded_variables};
 pub use trace::write_empty_trace;
 
@@ -37,6 +40,8 @@ struct Running {
     devices: Vec<Arc<Device>>,
     check: Option<&'static Check>,
     profile: Option<Arc<Profile>>,
+    /// Where the profile goes in place of stderr: a trace that has nothing else.
+    profile_file: Option<Trace>,
     trace: Option<Arc<Trace>>,
 }
 
@@ -65,15 +70,22 @@ impl Options {
     /// Starts the tools, once, on a runtime that was made from those settings and has not been used.
     pub fn start(&self, runtime: &Runtime) -> Result<()> {
         set_log_flags(runtime, self.log)?;
-        if !self.check && !self.profile && self.trace.is_none() {
+        let profiles = self.profile || self.profile_file.is_some();
+        if !self.check && !profiles && self.trace.is_none() {
             return Ok(());
         }
-        let trace = self.trace_path().map(|path| {
-            let refusal =
-                |error| Error::system("write the trace", format_args!("{path:?}: {error}"));
-            Trace::create(&path).map(Arc::new).map_err(refusal)
-        });
-        let (trace, profile) = (trace.transpose()?, self.profile.then(Arc::<Profile>::default));
+        let create = |action, path: Option<PathBuf>| {
+            let file = path.map(|path| {
+                let refusal = |error| Error::system(action, format_args!("{path:?}: {error}"));
+                Trace::create(&path).map_err(refusal)
+            });
+            file.transpose()
+        };
+        let trace = create("write the trace", self.trace_path())?.map(Arc::new);
+        // A trace gets the profile anyway.
+        let own_path = self.profile_path().filter(|path| self.trace_path().as_ref() != Some(path));
+        let profile_file = create("write the profile", own_path)?;
+        let profile = profiles.then(Arc::<Profile>::default);
         let check = self.check.then(Check::get);
         check.map_or(Ok(()), |check| watch_all(runtime, Arc::new(check)))?;
         profile.clone().map_or(Ok(()), |profile| watch_all(runtime, profile))?;
@@ -82,6 +94,7 @@ impl Options {
             devices: runtime.devices().into(),
             check,
             profile,
+            profile_file,
             trace,
         });
         extern "C" fn in_child() {
@@ -123,10 +136,19 @@ fn salvage() {
 /// Completes the trace and prints the reports, once. Says whether the checker has found anything.
 pub fn finish(ending: Ending) -> bool {
     static IS_FINISHED: AtomicBool = AtomicBool::new(false);
-    let Some(Running { devices, check, profile, trace }) = running() else { return false };
+    let Some(Running { devices, check, profile, profile_file, trace }) = running() else {
+        return false;
+    };
     trace.as_ref().inspect(|trace| trace.flush());
     if !IS_FINISHED.swap(true, Relaxed) {
-        profile.as_ref().inspect(|profile| say(profile.report()));
+        if let Some(summary) = profile.as_deref().map(Profile::summary) {
+            let files = trace.as_deref().into_iter().chain(profile_file);
+            files.for_each(|file| file.add_profile(&summary));
+            if profile_file.is_none() {
+                let rank = rank().map(|rank| format!(" of rank {rank}")).unwrap_or_default();
+                say(format_args!("profile{rank}: {}", summary.report()));
+            }
+        }
         check.inspect(|check| check.finish(devices, ending));
     }
     check.is_some_and(|check| check.findings.count() > 0)

@@ -2,12 +2,9 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use davit_backends::{SettingError, Settings, parse_switch};
-
-/// Where Open MPI, PMIx, MPICH and Slurm put a process's rank.
-const RANKS: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+use davit_backends::{SettingError, Settings, parse_switch, rank};
 
 /// The starts of the names of LLVM's variables that do nothing here, and why.
 const UNHEEDED: [(&str, &str); 14] = [
@@ -39,6 +36,8 @@ pub struct Options {
     pub check: bool,
     /// `DAVIT_PROFILE`.
     pub profile: bool,
+    /// `DAVIT_PROFILE_FILE`, before `%p` and `%r` are replaced.
+    pub profile_file: Option<PathBuf>,
     /// `DAVIT_TRACE`, or else `LIBOMPTARGET_PROFILE`, before `%p` and `%r` are replaced.
     pub trace: Option<PathBuf>,
     /// `LIBOMPTARGET_INFO`.
@@ -62,32 +61,50 @@ impl Options {
     /// Reads the environment. A variable that is blank counts as unset.
     pub fn from_env() -> Result<Self, SettingError> {
         let trace = set("DAVIT_TRACE").or_else(|| set("LIBOMPTARGET_PROFILE")).map(PathBuf::from);
-        let mut options = Self { trace, ..Self::default() };
+        let profile_file = set("DAVIT_PROFILE_FILE").map(PathBuf::from);
+        let mut options = Self { trace, profile_file, ..Self::default() };
         Settings::read("DAVIT_CHECK", &mut options.check, parse_switch)?;
         Settings::read("DAVIT_PROFILE", &mut options.profile, parse_switch)?;
         Settings::read("LIBOMPTARGET_INFO", &mut options.log, parse_flags)?;
         Ok(options)
     }
 
-    /// The file of this process's trace: `%p` is its id, `%r` its rank or else 0, and `%%` is `%`.
+    /// The file of this process's trace.
     pub fn trace_path(&self) -> Option<PathBuf> {
-        let (mut rest, mut path) = (self.trace.as_ref()?.as_os_str().as_bytes(), Vec::new());
-        loop {
-            let (text, after) = match rest {
-                [] => return Some(OsString::from_vec(path).into()),
-                [b'%', b'p', after @ ..] => (std::process::id().to_string().into(), after),
-                [b'%', b'r', after @ ..] => (rank().unwrap_or(0).to_string().into(), after),
-                [b'%', byte @ b'%', after @ ..] | [byte, after @ ..] => (vec![*byte], after),
-            };
-            path.extend::<Vec<u8>>(text);
-            rest = after;
-        }
+        self.trace.as_deref().map(|name| own_file(name, rank()))
+    }
+
+    /// The file of this process's profile.
+    pub fn profile_path(&self) -> Option<PathBuf> {
+        self.profile_file.as_deref().map(|name| own_file(name, rank()))
     }
 }
 
-/// The process's rank, if it is part of a parallel job.
-pub(crate) fn rank() -> Option<u32> {
-    RANKS.iter().find_map(|name| set(name)?.to_str()?.parse().ok())
+/// `%p` is the process's id, `%r` its rank or else 0, and `%%` is `%`. In a name with neither, any
+/// rank but 0 goes before the extension, so that ranks do not overwrite each other.
+fn own_file(name: &Path, rank: Option<u32>) -> PathBuf {
+    let (mut rest, mut path, mut is_own) = (name.as_os_str().as_bytes(), Vec::new(), false);
+    loop {
+        let (number, after) = match rest {
+            [] => break,
+            [b'%', b'p', after @ ..] => (std::process::id(), after),
+            [b'%', b'r', after @ ..] => (rank.unwrap_or(0), after),
+            [b'%', byte @ b'%', after @ ..] | [byte, after @ ..] => {
+                path.push(*byte);
+                rest = after;
+                continue;
+            }
+        };
+        path.extend(number.to_string().bytes());
+        (rest, is_own) = (after, true);
+    }
+    let path = PathBuf::from(OsString::from_vec(path));
+    match rank.filter(|&rank| rank > 0 && !is_own) {
+        Some(rank) => path
+            .with_extension(rank.to_string())
+            .with_added_extension(path.extension().unwrap_or_default()),
+        None => path,
+    }
 }
 
 /// A warning for each of LLVM's variables that is set and has no effect.
@@ -107,8 +124,13 @@ mod tests {
 
     #[test]
     fn a_trace_s_name_has_placeholders() {
-        let options = Options { trace: Some("é%%p-%p-%x%".into()), ..Options::default() };
-        assert_eq!(options.trace_path(), Some(format!("é%p-{}-%x%", std::process::id()).into()));
+        let name = |text: &str, rank| own_file(text.as_ref(), rank).display().to_string();
+        assert_eq!(name("é%%p-%p-%x%", Some(2)), format!("é%p-{}-%x%", std::process::id()));
+        assert_eq!([name("t-%r.json", None), name("t.json", Some(0))], ["t-0.json", "t.json"]);
+        assert_eq!(
+            [name("a.b/t.json", Some(3)), name("a.b/t", Some(3))],
+            ["a.b/t.3.json", "a.b/t.3"]
+        );
     }
 
     #[test]

@@ -18,16 +18,19 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
 
 use crate::per_thread::PerThread;
+use crate::profile::Summary;
 use crate::{names, say};
 
 /// The size at which a thread's buffer is written out if the file is free, and that at which the
 /// thread waits for it.
 const FULL: usize = 32 << 10;
 const BRIMMING: usize = 64 << 10;
-const OPENING: &[u8] = b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[";
-const CLOSING: &[u8] = b"\n]}\n";
+pub(crate) const OPENING: &[u8] = b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[";
+pub(crate) const CLOSING: &[u8] = b"\n]}\n";
 /// Queues are tracks whose numbers no thread has.
 const FIRST_QUEUE: u64 = 10_000_000;
+/// An arrow's id has its process's above this many bits.
+pub(crate) const ARROW_BITS: u32 = 31;
 /// The most kinds of slice, and queues, that a thread remembers.
 const REMEMBERED: usize = 4096;
 
@@ -124,7 +127,7 @@ impl Trace {
     pub fn create(path: &Path) -> io::Result<Self> {
         let (process, program) = (std::process::id(), std::env::current_exe().unwrap_or_default());
         let program = program.file_name().unwrap_or_default().to_string_lossy();
-        let rank = crate::options::rank();
+        let rank = davit_backends::rank();
         let name = rank.map_or(program.to_string(), |rank| format!("{program}, rank {rank}"));
         let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let zero = (since_1970.as_micros() as u64).saturating_sub(now() / 1000);
@@ -144,6 +147,14 @@ impl Trace {
         {
             let Some(mut file) = try_for(&self.file) else { return };
             file.append(&mut lane.text);
+        }
+    }
+
+    /// Adds the process's profile, for `davit merge`.
+    pub fn add_profile(&self, summary: &Summary) {
+        let event = json!({"ph": "M", "name": Summary::EVENT, "pid": self.process, "tid": 0, "args": summary});
+        if let Some(mut file) = try_for(&self.file) {
+            file.append(&mut format!(",\n{event}").into());
         }
     }
 
@@ -208,7 +219,8 @@ impl Trace {
             };
             lane.arrived = queue.map_or(lane.arrived, |_| ticket.number);
             // Unique among the ranks of a job too, and exact as a double.
-            lane.number(start, (u64::from(self.process) << 31) + ticket.number % (1 << 31));
+            let id = (u64::from(self.process) << ARROW_BITS) + ticket.number % (1 << ARROW_BITS);
+            lane.number(start, id);
             lane.number(",\"name\":\"submit\",\"cat\":\"queue\",\"pid\":", self.process.into());
             lane.number(",\"tid\":", track);
             lane.time(",\"ts\":", took.began);

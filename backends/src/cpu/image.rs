@@ -16,7 +16,7 @@ use super::floats::{self, Controls};
 use super::handover::{Policy, Teams};
 use super::tables::Tables;
 use super::teams::{Choices, Routines};
-use super::{Keeping, Options, grid, store, thunks};
+use super::{Keeping, Options, flang, grid, store, thunks};
 
 /// Libraries that never call an OpenMP runtime on a kernel's behalf.
 const PLAIN_LIBRARIES: [&str; 15] = [
@@ -59,6 +59,8 @@ pub(super) struct Kernel {
 enum Code {
     /// It is called once.
     Function(HostAddr),
+    /// It is called once for each team.
+    League(HostAddr, flang::Environment),
     Grid(Box<grid::Kernel>),
 }
 
@@ -73,7 +75,7 @@ impl Kernel {
 
     pub fn signature(&self) -> Option<&Signature> {
         match &self.code {
-            Code::Function(_) => None,
+            Code::Function(_) | Code::League(..) => None,
             Code::Grid(kernel) => Some(&kernel.signature),
         }
     }
@@ -98,6 +100,7 @@ impl Kernel {
             unsafe {
                 match &self.code {
                     Code::Function(entry) => super::call::call(*entry, args),
+                    Code::League(entry, environment) => environment.run(*entry, geometry, args),
                     Code::Grid(kernel) => result = kernel.run(geometry, args, workers),
                 }
             }
@@ -108,6 +111,11 @@ impl Kernel {
 
 fn stem(library: &str) -> &str {
     library.split_once(".so").map_or(library, |(stem, _)| stem)
+}
+
+/// Whether flang compiled any of an image's kernels.
+fn is_flang_s(linkage: &Linkage) -> bool {
+    linkage.imports.iter().any(|import| import.name == "__kmpc_target_init")
 }
 
 pub(super) fn find(library: &Library, name: &str) -> Option<HostAddr> {
@@ -166,10 +174,17 @@ impl Image {
                 Kernel { symbol, code, policy, changes_floats, routines: routines.clone() },
             );
         };
+        let is_flang_s = is_flang_s(&linkage);
         for definition in linkage.definitions {
             let name = definition.symbol.name;
             let Some(addr) = find(&library, &name) else { continue };
             match (definition.size, name.strip_suffix(grid::DESCRIPTOR_SUFFIX)) {
+                (None, _) if is_flang_s => {
+                    let found = find(&library, &format!("{name}{}", flang::ENVIRONMENT_SUFFIX));
+                    // SAFETY: that is what flang gives this name.
+                    let league = |it: HostAddr| Code::League(addr, unsafe { *it.as_ptr() });
+                    add(name, found.map_or(Code::Function(addr), league));
+                }
                 (None, _) => add(name, Code::Function(addr)),
                 (Some(size), Some(name)) => {
                     // SAFETY: that is the object's size, and the library is dropped last.
@@ -242,7 +257,8 @@ unsafe fn redirect_openmp(
     }
     let resolve = |name: &str| scopes.iter().find_map(|scope| find(scope, name));
 
-    let mut calls_openmp = false;
+    let is_flang_s = is_flang_s(linkage);
+    let mut calls_openmp = is_flang_s;
     for import in &linkage.imports {
         let target = match import.name.trim_end_matches('_') {
             "omp_get_device_num" | "_Offload_get_physical_device_number" => {
@@ -254,7 +270,10 @@ unsafe fn redirect_openmp(
                 calls_openmp = true;
                 resolve(&import.name).and_then(thunks::gate)
             }
-            _ => continue,
+            name => match flang::replacement(name) {
+                Some(replacement) if is_flang_s => Some(replacement),
+                _ => continue,
+            },
         };
         match target {
             Some(addr) => elf::bind(image, import, addr.0),
@@ -286,7 +305,7 @@ impl Module for Image {
     fn function_address(&self, name: &str) -> Option<DeviceAddr> {
         match self.kernels.get(name)?.code {
             Code::Function(addr) => Some(DeviceAddr(addr.0)),
-            Code::Grid(_) => None,
+            Code::League(..) | Code::Grid(_) => None,
         }
     }
 

@@ -3,6 +3,7 @@
 mod call;
 mod elf;
 mod files;
+pub mod flang;
 mod floats;
 pub mod grid;
 mod handover;

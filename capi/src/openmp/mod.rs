@@ -3,6 +3,7 @@
 mod abi;
 mod constructs;
 mod devices;
+mod flang;
 mod interop;
 mod legacy;
 mod libomp;
@@ -45,5 +46,5 @@ unsafe fn or_die<T>(location: *const abi::Ident, body: impl FnOnce() -> Result<T
 unsafe fn or_die_lightly<T>(location: *const abi::Ident, body: impl FnOnce() -> Result<T>) -> T {
     guarded_lightly(body)
         // SAFETY: the caller's contract.
-        .unwrap_or_else(|error| die(format_args!("{}{error}", unsafe { names::prefix(location) })))
+        .unwrap_or_else(|error| die(unsafe { names::locate(location, error.to_string()) }))
 }

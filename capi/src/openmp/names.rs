@@ -9,6 +9,8 @@ use davit_tools::{Memo, sites};
 use super::abi::Ident;
 use crate::process::{object_at, printable};
 
+const DECLARED: &str = "declared at";
+
 /// The two names and the line in `;first;second;line;column;;`. A path may hold semicolons, so
 /// the caller says which of the names is one.
 fn split(text: &str, path_first: bool) -> Option<(&str, &str, &str)> {
@@ -16,6 +18,15 @@ fn split(text: &str, path_first: bool) -> Option<(&str, &str, &str)> {
     let (line, names) = (fields.nth(1)?, fields.next()?);
     let (first, second) = if path_first { names.rsplit_once(';') } else { names.split_once(';') }?;
     (line != "0").then_some((first, second, line))
+}
+
+/// An item's name, file and line. clang puts the name first. flang puts it last, where it cannot be
+/// taken for a file.
+fn split_item(text: &str) -> Option<(&str, &str, &str)> {
+    match split(text, true)? {
+        (file, name, line) if !name.contains(['.', '/', '<']) => Some((name, file, line)),
+        _ => split(text, false),
+    }
 }
 
 /// The file, function and line of a construct. `None` if it has no text, and `Some(None)` if that
@@ -35,17 +46,19 @@ unsafe fn read(location: *const Ident) -> Option<Option<Site>> {
     }))
 }
 
-/// `main.c:12: in step: `, or how to get that.
+/// A message, after `main.c:12: in step: `, or after how to get that if it has no line itself.
 ///
 /// # Safety
 /// `location` is null or valid.
 #[cold]
-pub unsafe fn prefix(location: *const Ident) -> String {
+pub unsafe fn locate(location: *const Ident, message: String) -> String {
     // SAFETY: the caller's contract.
     match unsafe { read(location) } {
-        Some(Some(site)) => format!("{site}: in {}: ", site.function),
-        Some(None) => "(compile with -g1 for names and lines) ".into(),
-        None => String::new(),
+        Some(Some(site)) => format!("{site}: in {}: {message}", site.function),
+        Some(None) if !message.contains(DECLARED) => {
+            format!("(compile with -g1 for names and lines) {message}")
+        }
+        _ => message,
     }
 }
 
@@ -76,7 +89,7 @@ fn with_label(label: Label, body: impl FnOnce(&str, &str, &str) -> String) -> Op
     let text = unsafe { CStr::from_ptr(text) }.to_string_lossy();
     // Intel's API gives only the name.
     let (name, file, line) =
-        if text.starts_with(';') { split(&text, false)? } else { (&*text, "", "") };
+        if text.starts_with(';') { split_item(&text)? } else { (&*text, "", "") };
     Some(printable(&body(name, file, line)))
 }
 
@@ -84,7 +97,7 @@ fn with_label(label: Label, body: impl FnOnce(&str, &str, &str) -> String) -> Op
 pub fn describe_label(label: Label) -> Option<String> {
     with_label(label, |name, file, line| match file {
         "" => format!("'{name}'"),
-        _ => format!("'{name}' (declared at {file}:{line})"),
+        _ => format!("'{name}' ({DECLARED} {file}:{line})"),
     })
 }
 
@@ -100,7 +113,8 @@ mod tests {
     #[test]
     fn paths_may_hold_the_separator_and_control_characters() {
         assert_eq!(split(";a;b.c;main;12;3;;", true), Some(("a;b.c", "main", "12")));
-        assert_eq!(split(";p[0:n];a;b.c;7;1;;", false), Some(("p[0:n]", "a;b.c", "7")));
+        assert_eq!(split_item(";p[0:n];a;b.c;7;1;;"), Some(("p[0:n]", "a;b.c", "7")));
+        assert_eq!(split_item(";/a;b.f90;r%cells;7;1;;"), Some(("r%cells", "/a;b.f90", "7")));
         assert_eq!(split(";unknown;unknown;0;0;;", true), None);
         assert_eq!(printable("é\n\x1b[2J"), "é\\n\\u{1b}[2J");
     }

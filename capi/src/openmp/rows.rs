@@ -20,6 +20,8 @@ const SPECIAL: u64 = map::PTR_AND_OBJ
     | map::ATTACH
     | map::NON_CONTIG;
 
+const PRESENT: u64 = MapFlags::PRESENT.bits() as u64;
+
 /// One list item, or one part of one.
 #[derive(Clone, Copy)]
 pub struct Row {
@@ -185,7 +187,7 @@ impl Rows {
             let row = self.get(index);
             all_bits |= row.bits;
             let arg = if self.mapper(index).is_some()
-                || row.has(SPECIAL & !(map::ATTACH | map::LITERAL))
+                || row.has(SPECIAL & !(map::ATTACH | map::LITERAL) | PRESENT)
             {
                 let Some(arg) = self.add_special(index, directive, construct)? else { continue };
                 arg
@@ -204,6 +206,26 @@ impl Rows {
         Ok(all_bits & map::RETURN_PARAM != 0)
     }
 
+    /// A row, with what flang says of an array put right. flang maps the descriptor, then the pointer
+    /// in that, and then the elements.
+    fn mended(&self, index: usize) -> Row {
+        let mut row = self.get(index);
+        let Some(parent) = row.parent().filter(|&parent| parent < index) else { return row };
+        if !row.has(map::PTR_AND_OBJ) {
+            // `present` is meant for the elements: a dummy argument's descriptor is new on each call.
+            // clang would have put it on the parent too.
+            row.bits &= self.get(parent).bits | !PRESENT;
+        } else if index > parent + 2 {
+            // Only the descriptor's rows have the array's name.
+            let (descriptor, pointer) = (self.get(index - 2), self.get(index - 1));
+            let is_beside = descriptor.begin.0.wrapping_sub(row.base.0) <= POINTER as usize;
+            if pointer.label == row.label && is_beside && descriptor.size > POINTER {
+                row.label = descriptor.label;
+            }
+        }
+        row
+    }
+
     /// Adds one of the rarer kinds of row. Returns what a kernel would be passed for it.
     #[inline(never)]
     fn add_special(
@@ -212,7 +234,7 @@ impl Rows {
         directive: Directive,
         construct: &mut Construct,
     ) -> Result<Option<Arg>> {
-        let (row, first) = (self.get(index), construct.items.len());
+        let (row, first) = (self.mended(index), construct.items.len());
         Ok(Some(if row.has(map::LITERAL) {
             if row.has(map::PTR_AND_OBJ) && directive == Directive::Target {
                 add_capture(&row, construct)?;

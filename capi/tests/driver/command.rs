@@ -12,6 +12,30 @@ fn devices_lists_what_a_program_would_see() {
 }
 
 #[test]
+fn devices_diagnoses_a_broken_set_up() {
+    let describe = |command: &mut std::process::Command| -> serde_json::Value {
+        serde_json::from_str(&succeed(command.arg("--json"))).unwrap()
+    };
+    let sound = describe(&mut davit("devices"));
+    assert_eq!(sound["devices"][3]["number"], 3);
+    assert!(sound["setup"].as_object().unwrap().values().all(|part| part["ok"] == true), "{sound}");
+
+    let libraries = folder("broken");
+    for name in ["libomp.so.5", "libcuda.so", "libcuda.so.1"] {
+        std::fs::write(libraries.join(name), "not a library").unwrap();
+    }
+    let broken = || {
+        let mut devices = davit("devices");
+        devices.env("LD_LIBRARY_PATH", &libraries).env("DAVIT_CC", "no-such-clang");
+        devices
+    };
+    let listed = Outcome::of(&mut broken()).expect(0, &["no-such-clang", "broken/libomp.so.5"]);
+    assert!(listed.contains("broken/libcuda.so"), "{listed}");
+    let said = describe(&mut broken());
+    assert!(said["setup"]["clang"]["ok"] == false && said["setup"]["libomp"]["ok"] == false);
+}
+
+#[test]
 fn run_passes_on_arguments_status_and_signals() {
     let shell = |script| {
         Outcome::of(davit("run").args([

@@ -7,7 +7,6 @@ use std::sync::LazyLock;
 
 use crate::harness::*;
 
-pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// What `scripts/gpu-fixtures` builds.
 pub static FIXTURES: LazyLock<PathBuf> = LazyLock::new(|| {

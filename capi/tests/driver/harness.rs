@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 pub const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
 
 /// The tree under test.
@@ -21,12 +22,25 @@ pub fn scratch(name: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
 }
 
+/// An empty folder there.
+pub fn folder(name: &str) -> PathBuf {
+    succeed(command("rm").arg("-rf").arg(scratch(name)));
+    std::fs::create_dir_all(scratch(name)).unwrap();
+    scratch(name)
+}
+
+/// The compiler that `davit cc` would choose.
+pub fn clang() -> PathBuf {
+    let chosen = std::env::var_os("DAVIT_CC").map(PathBuf::from);
+    chosen.or(which::which("clang-22").ok()).unwrap_or("clang".into())
+}
+
 /// A command that is killed if it hangs, and that no setting of the user's reaches.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("timeout");
     command.args(["--kill-after=5", "400"]).arg(program).env_remove("LD_LIBRARY_PATH");
     let is_setting = |name: &String| {
-        name != "DAVIT_CC"
+        !["DAVIT_CC", "DAVIT_FC"].contains(&&**name)
             && ["DAVIT_", "OMP_", "LIBOMPTARGET_", "OFFLOAD_", "MIC_", "H_T", "OMPX_", "PERF_"]
                 .iter()
                 .any(|p| name.starts_with(p))
@@ -41,6 +55,21 @@ pub fn davit(verb: &str) -> Command {
     let mut command = command(prefix().join("bin/davit"));
     command.arg(verb);
     command
+}
+
+/// A script that stops at its first failure, in `folder`, with `davit` on its path.
+pub fn shell(folder: &Path, script: &str) -> Command {
+    let mut shell = command("bash");
+    let path = format!("{}/bin:{}", prefix().display(), std::env::var("PATH").unwrap());
+    shell.args(["-euo", "pipefail", "-c", script, "bash"]).current_dir(folder);
+    shell.env("PATH", path).env("TESTS", TESTS).env("PREFIX", prefix());
+    shell.env_remove("MAKEFLAGS").env_remove("DESTDIR");
+    // Open MPI's own guards against root, too few cores and a missing network.
+    shell.env("OMPI_ALLOW_RUN_AS_ROOT", "1").env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
+    shell.env("OMPI_MCA_rmaps_base_oversubscribe", "1").env("OMPI_MCA_plm_rsh_agent", "");
+    shell.env("OMPI_MCA_btl", "self,tcp").env("OMPI_MCA_btl_tcp_if_include", "lo");
+    shell.env("OMPI_MCA_oob_tcp_if_include", "lo").env("OMPI_MCA_pml", "ob1");
+    shell
 }
 
 /// How a command ended.
@@ -84,9 +113,13 @@ pub fn succeed(command: &mut Command) -> String {
 /// Builds `source` as its users would for LLVM's library, with no help from Davit. A file with
 /// a `LIBRARY` part is also built as `NAME.so`.
 pub fn build_openmp(source: &Path, name: &str, flags: &[&str]) -> PathBuf {
+    build_with(&clang(), source, name, flags)
+}
+
+/// As [`build_openmp`], with any clang.
+pub fn build_with(compiler: &Path, source: &Path, name: &str, flags: &[&str]) -> PathBuf {
     let clang = || {
-        let chosen = std::env::var_os("DAVIT_CC").map(PathBuf::from);
-        let mut clang = command(chosen.or(which::which("clang-22").ok()).unwrap_or("clang".into()));
+        let mut clang = command(compiler);
         if source.extension() == Some("cpp".as_ref()) {
             clang.arg("--driver-mode=g++");
         }

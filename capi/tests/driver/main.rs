@@ -1,9 +1,13 @@
 //! Tests of the installed tree, from C and from the shell. `make test` stages the tree first.
 
+mod abi;
 mod check;
+mod cluster;
 mod command;
+mod compilers;
 mod conformance;
 mod cuda;
+mod fortran;
 mod generated;
 mod gpu;
 mod harness;
@@ -12,7 +16,9 @@ mod intel;
 mod isolated;
 mod kernels;
 mod life;
+mod manual;
 mod messages;
 mod native;
+mod package;
 mod programs;
 mod tools;

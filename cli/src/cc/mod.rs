@@ -1,4 +1,4 @@
-//! `davit cc`: clang, with the flags that make a program offload to Davit.
+//! `davit cc`: clang and flang, with the flags that make a program offload to Davit.
 
 /// A regular expression, compiled once.
 macro_rules! pattern {
@@ -12,6 +12,7 @@ macro_rules! pattern {
 mod choose;
 mod coroutine;
 mod entry;
+mod fortran;
 mod options;
 mod request;
 mod retarget;
@@ -19,7 +20,6 @@ mod source;
 
 use std::ffi::OsString;
 use std::fmt;
-use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -27,6 +27,7 @@ use anyhow::{Context, Result};
 use self::options::Options;
 use self::request::{Kind, Request};
 use self::source::Source;
+use crate::compilers::{CLANG, FLANG};
 use crate::tree::Tree;
 
 const OPENMP_TARGET: &str = "x86_64-pc-linux-gnu";
@@ -44,7 +45,10 @@ impl fmt::Display for Refused {
 impl std::error::Error for Refused {}
 
 fn wait_for(command: &mut Command) -> Result<()> {
-    let status = command.status().with_context(|| format!("{:?}", command.get_program()))?;
+    check(command.status().with_context(|| format!("{:?}", command.get_program()))?)
+}
+
+fn check(status: std::process::ExitStatus) -> Result<()> {
     match status.code() {
         Some(0) => Ok(()),
         Some(code) => Err(Refused(code as u8).into()),
@@ -52,19 +56,17 @@ fn wait_for(command: &mut Command) -> Result<()> {
     }
 }
 
-fn compiler() -> Result<PathBuf> {
-    match std::env::var_os("DAVIT_CC").filter(|name| !name.is_empty()) {
-        Some(name) => which::which(&name).with_context(|| format!("DAVIT_CC={name:?}")),
-        None => which::which("clang-22").or_else(|_| which::which("clang")).ok().context(
-            "there is no clang-22 or clang on PATH; install one (Debian: clang-22 clang-tools-22 \
-             libomp-22-dev), or name it in DAVIT_CC",
-        ),
-    }
+/// The option that builds for `cpu` devices, unless the request names its own targets.
+fn default_target(request: &Request<'_>) -> Option<String> {
+    let names_targets = |option: &str| {
+        option.starts_with("-fopenmp-targets=") || option.starts_with("--offload-arch")
+    };
+    (!request.has_option(names_targets)).then(|| format!("-fopenmp-targets={OPENMP_TARGET}"))
 }
 
-/// The command for everything but files with kernels. `args` stand for the request's own.
+/// The command that links, and that compiles C and C++. `args` stand for the request's own.
 fn command(tree: &Tree, request: &Request<'_>, args: &[OsString]) -> Result<Command> {
-    let mut command = Command::new(compiler()?);
+    let mut command = Command::new(CLANG.find()?);
     let has_cxx = request.has(Kind::Cxx);
     if has_cxx {
         command.arg("--driver-mode=g++");
@@ -72,12 +74,7 @@ fn command(tree: &Tree, request: &Request<'_>, args: &[OsString]) -> Result<Comm
     // Ours come first, so that the user's -g and -O win. Without -g1 clang drops the variable
     // names and lines that messages use.
     command.args(["--start-no-unused-arguments", "-fopenmp", "-g1"]);
-    let names_targets = |option: &str| {
-        option.starts_with("-fopenmp-targets=") || option.starts_with("--offload-arch")
-    };
-    if !request.has_option(names_targets) {
-        command.arg(format!("-fopenmp-targets={OPENMP_TARGET}"));
-    }
+    command.args(default_target(request));
     command.arg("-isystem").arg(&tree.include);
     // Among OpenMP files alone, a vendor's own header of the same name wins.
     command
@@ -93,37 +90,55 @@ fn command(tree: &Tree, request: &Request<'_>, args: &[OsString]) -> Result<Comm
         // An object's name does not say which language it was written in.
         command.args(["-Wl,--push-state,--as-needed", "-lstdc++", "-lm", "-Wl,--pop-state"]);
     }
+    if request.links() && (request.has(Kind::Fortran) || request.has(Kind::Object)) {
+        command.args(fortran::runtime().unwrap_or_default());
+    }
     Ok(command)
 }
 
 /// Builds what `args` ask for. Where one command does that, it is returned instead.
 pub fn build(args: &[OsString]) -> Result<Option<Command>> {
     let (tree, mut request) = (Tree::find()?, Request::read(args));
-    if !request.has_kernels() || request.has_option(|option| option == "-foffload-via-llvm") {
-        return command(&tree, &request, args).map(Some);
-    }
-    let options = Options::new(compiler()?, &tree, &mut request)?;
-    let (mut rest, mut language, mut sources) = (Vec::new(), &[][..], Vec::new());
+    request.check_output()?;
+    let has_kernels =
+        request.has_kernels() && !request.has_option(|option| option == "-foffload-via-llvm");
+    let options =
+        has_kernels.then(|| Options::new(CLANG.find()?, &tree, &mut request)).transpose()?;
+    // Objects last as long as these do.
+    let (mut sources, mut objects) = (Vec::new(), Vec::new());
+    let (mut rest, mut language, mut has_inputs) = (Vec::new(), &[][..], false);
     for argument in &request.0 {
-        match argument.kind {
-            Kind::Kernels(dialect) => {
-                let path = argument.words[0].as_ref();
-                let mut source = Source::new(&options, path, dialect)?;
+        let path = std::path::Path::new(&argument.words[0]);
+        match (argument.kind, &options) {
+            (Kind::Kernels(dialect), Some(options)) => {
+                let mut source = Source::new(options, path, dialect)?;
                 source.compile(&request).with_context(|| format!("{path:?}"))?;
                 if request.links() {
                     rest.extend(["-xnone".into(), source.object().into()]);
-                    // Its object lasts as long as it does.
                     sources.push(source);
                 }
             }
+            (Kind::Fortran, _) => {
+                let object = fortran::compile(&FLANG.find()?, &request, language, path)?;
+                rest.extend(object.iter().flat_map(|it| ["-xnone".into(), it.into()]));
+                objects.extend(object);
+            }
             // Said again before each input, since objects have come between.
-            Kind::Language => language = argument.words,
-            _ if argument.is_input() => rest.extend([language, argument.words].concat()),
+            (Kind::Language, _) => language = argument.words,
+            (Kind::Option, _) if fortran::is_its_own(&argument.words[0]) => {}
+            _ if argument.is_input() => {
+                has_inputs = true;
+                rest.extend([language, argument.words].concat());
+            }
             _ => rest.extend_from_slice(argument.words),
         }
     }
-    let is_left = |kind| request.has(kind);
-    if request.links() || [Kind::Cxx, Kind::Object, Kind::OtherInput].into_iter().any(is_left) {
+    if !has_kernels && !request.has(Kind::Fortran) {
+        let is_fortran_s = |word: &OsString| fortran::is_its_own(word);
+        let args = if args.iter().any(is_fortran_s) { &rest } else { args };
+        return command(&tree, &request, args).map(Some);
+    }
+    if request.links() || has_inputs {
         wait_for(command(&tree, &request, &rest)?.arg("-Qunused-arguments"))?;
     }
     Ok(None)

@@ -48,11 +48,6 @@ impl Options {
             !request.has_option(|option| RELOCATABLE.contains(&option)),
             "relocatable device code is not supported; define what a kernel uses in a header"
         );
-        let inputs = request.0.iter().filter(|argument| argument.is_input()).count();
-        ensure!(
-            inputs == 1 || request.links() || !request.has(Kind::Output),
-            "-o names one file, but each of the {inputs} inputs has an output of its own"
-        );
         let lists = request.take(&["--offload-arch", "--cuda-gpu-arch", "-arch"]);
         let gpus =
             lists.iter().flat_map(|list| list.split(',')).map(Gpu::named).collect::<Result<_>>()?;

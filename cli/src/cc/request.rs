@@ -5,14 +5,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 const CXX_EXTENSIONS: [&str; 8] = ["cc", "cp", "cpp", "cxx", "c++", "C", "CPP", "ii"];
+const FORTRAN_EXTENSIONS: [&str; 9] = ["f", "for", "ftn", "fpp", "f77", "f90", "f95", "f03", "f08"];
 const STOP_BEFORE_CODE: [&str; 4] = ["-E", "-M", "-MM", "-fsyntax-only"];
 /// Options whose value is the next argument.
 #[rustfmt::skip]
-const TAKE_A_VALUE: [&str; 36] = [
+const TAKE_A_VALUE: [&str; 39] = [
     "-o", "-x", "-B", "-D", "-I", "-L", "-T", "-U", "-e", "-l", "-u", "-z", "-MF", "-MJ", "-MQ",
     "-MT", "-include", "-include-pch", "-imacros", "-idirafter", "-iquote", "-isystem", "-isysroot",
     "--sysroot", "-target", "-mllvm", "-rpath", "--param", "-Xclang", "-Xlinker", "-Xassembler",
     "-Xpreprocessor", "-Xcuda-ptxas", "-Xarch_host", "-Xarch_device", "--default-stream",
+    "-J", "-module-dir", "-Xflang",
 ];
 
 /// The API that a file with kernels is written against.
@@ -33,6 +35,8 @@ pub enum Kind {
     Stop,
     Kernels(Dialect),
     Cxx,
+    Fortran,
+    /// An object, an archive, or a response file that may name some.
     Object,
     OtherInput,
 }
@@ -53,6 +57,11 @@ fn input(path: &OsStr, language: &str) -> Kind {
         ("cuda" | "cu", _) | ("none", "cu") => Kind::Kernels(Dialect::Cuda),
         ("hip", _) | ("none", "hip") => Kind::Kernels(Dialect::Hip),
         ("none", "o" | "a") => Kind::Object,
+        _ if path.as_bytes().starts_with(b"@") => Kind::Object,
+        ("f95" | "f95-cpp-input", _) => Kind::Fortran,
+        ("none", _) if FORTRAN_EXTENSIONS.iter().any(|it| it.eq_ignore_ascii_case(extension)) => {
+            Kind::Fortran
+        }
         _ if language.starts_with("c++") || CXX_EXTENSIONS.contains(&extension) => Kind::Cxx,
         _ => Kind::OtherInput,
     }
@@ -123,6 +132,16 @@ impl<'a> Request<'a> {
         self.makes_code() && !self.has(Kind::Stop)
     }
 
+    /// Refuses one output for several inputs that are not linked.
+    pub fn check_output(&self) -> anyhow::Result<()> {
+        let inputs = self.0.iter().filter(|argument| argument.is_input()).count();
+        anyhow::ensure!(
+            inputs <= 1 || self.links() || !self.has(Kind::Output),
+            "-o names one file, but each of the {inputs} inputs has an output of its own"
+        );
+        Ok(())
+    }
+
     /// The file that `-c` or `-S` writes for `source`.
     pub fn output_for(&self, source: &Path) -> PathBuf {
         match self.0.iter().rfind(|it| it.kind == Kind::Output).map(|it| it.words) {
@@ -158,7 +177,8 @@ mod tests {
     fn the_language_comes_from_the_inputs_alone() {
         assert_eq!(kinds("a.c -o b.cpp -DX=c.cc -I d.cu -include e.hip"), [Kind::OtherInput]);
         assert_eq!(kinds("-O2 dir/a.cpp -x c++ a.h -xc++ - b.cu"), [Kind::Cxx; 4]);
-        assert_eq!(kinds("a.o b.a"), [Kind::Object; 2]);
+        assert_eq!(kinds("a.o b.a @list.f"), [Kind::Object; 3]);
+        assert_eq!(kinds("a.f90 -J mods b.F -x f95 c.txt"), [Kind::Fortran; 3]);
         let [cuda, hip] = [Dialect::Cuda, Dialect::Hip].map(Kind::Kernels);
         assert_eq!(kinds("a.cu b.hip -x hip c.cpp -x none d.o"), [cuda, hip, hip, Kind::Object]);
     }

@@ -2,8 +2,8 @@
 
 mod ledger;
 mod report;
+mod summary;
 
-use std::ops::AddAssign;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -13,6 +13,8 @@ use davit_engine::tool::{Change, Interests, Interval, Scene, Site, Tool, Work};
 use rustc_hash::FxHashMap;
 
 use self::ledger::{Ledger, Waste};
+pub use self::summary::Summary;
+use self::summary::{Row, Total};
 use crate::names;
 use crate::per_thread::PerThread;
 
@@ -25,7 +27,7 @@ pub struct Profile {
 /// One thread's part. A later thread inherits it.
 #[derive(Default)]
 struct Own {
-    rows: Mutex<FxHashMap<[usize; 2], Row>>,
+    rows: Mutex<FxHashMap<[usize; 2], (Subject, Row)>>,
     /// When it last had any device read its own memory, by [`davit_engine::tool::now`].
     last_reading: AtomicU64,
 }
@@ -37,47 +39,27 @@ struct Subject {
     name: &'static str,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Total {
-    count: u64,
-    bytes: u64,
-    nanos: u64,
-}
-
-impl AddAssign for Total {
-    #[inline]
-    fn add_assign(&mut self, more: Self) {
-        (self.count, self.bytes, self.nanos) =
-            (self.count + more.count, self.bytes + more.bytes, self.nanos + more.nanos);
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Row {
-    subject: Subject,
-    launches: Total,
-    /// By [`Route`]. Fills count as copies on the device.
-    copies: [Total; 3],
-    /// By [`Waste`].
-    waste: [Total; Waste::ALL.len()],
-}
-
-impl Row {
-    fn new(subject: Subject) -> Self {
-        let (launches, copies, waste) = Default::default();
-        Self { subject, launches, copies, waste }
-    }
-}
-
 impl Own {
     #[inline]
     fn change(&self, subject: Subject, change: impl FnOnce(&mut Row)) {
         let key = [std::ptr::from_ref(subject.site).addr(), subject.name.as_ptr().addr()];
-        change(lock(&self.rows).entry(key).or_insert_with(|| Row::new(subject)));
+        change(&mut lock(&self.rows).entry(key).or_insert_with(|| (subject, Row::default())).1);
     }
 }
 
 impl Profile {
+    /// What has happened so far.
+    pub fn summary(&self) -> Summary {
+        self.settle_all();
+        let mut summary = Summary::default();
+        for own in self.threads.all() {
+            for (Subject { site, name }, row) in lock(&own.rows).values() {
+                summary.add(&site.to_string(), name, row);
+            }
+        }
+        summary
+    }
+
     /// Whether any device has read its memory since then. Usually this thread knows.
     fn has_read_since(&self, time: u64) -> bool {
         let mut all = std::iter::once(self.threads.own()).chain(self.threads.all());

@@ -1,12 +1,12 @@
 //! The tables that are printed at the end.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::ops::Range;
 
 use comfy_table::{CellAlignment, Table, presets};
-use davit_backends::lock;
+use davit_backends::printable;
 
-use super::{Profile, Row, Subject, Total, Waste};
+use super::{Row, Summary, Total, Waste};
 use crate::names::counted;
 
 /// The rows that a table shows.
@@ -36,14 +36,8 @@ fn sum(totals: impl IntoIterator<Item = Total>) -> Total {
 }
 
 impl Row {
-    fn add(&mut self, other: &Self) {
-        self.launches += other.launches;
-        self.copies.iter_mut().zip(other.copies).for_each(|(own, more)| *own += more);
-        self.waste.iter_mut().zip(other.waste).for_each(|(own, more)| *own += more);
-    }
-
     fn nanos(&self) -> u64 {
-        self.launches.nanos + sum(self.copies).nanos
+        sum([self.launches, sum(self.copies)]).nanos
     }
 
     fn cells(&self) -> [String; 6] {
@@ -62,40 +56,42 @@ impl Row {
     }
 }
 
-/// Columns from the third up to `last_number` hold numbers.
-fn table(heading: &[&str], last_number: usize, rows: impl Iterator<Item = Vec<String>>) -> String {
+/// The columns in `numbers` are set to the right.
+fn table(
+    heading: &[&str],
+    numbers: Range<usize>,
+    rows: impl Iterator<Item = Vec<String>>,
+) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header(heading).add_rows(rows);
-    let numbers = table.column_iter_mut().take(last_number + 1).skip(2);
+    let numbers = table.column_iter_mut().take(numbers.end).skip(numbers.start);
     numbers.for_each(|column| column.set_cell_alignment(CellAlignment::Right));
     table.lines().map(|line| format!("\n {}", line.trim_end())).collect()
 }
 
-fn start_of(Subject { site, name }: Subject) -> Vec<String> {
-    vec![site.to_string(), if name.is_empty() { "-" } else { name }.into()]
+/// A row, with its line and its kernel or variable.
+type Named<'a> = ([&'a str; 2], Row);
+
+const FIGURES: [&str; 6] = ["Launches", "Copies", "Time", "To device", "To host", "Bandwidth"];
+
+fn start_of([line, name]: [&str; 2]) -> Vec<String> {
+    [line, if name.is_empty() { "-" } else { name }].map(printable).into()
 }
 
-impl Profile {
+fn whole<'a>(rows: impl IntoIterator<Item = Named<'a>>) -> Row {
+    let mut all = Row::default();
+    rows.into_iter().for_each(|(_, row)| all.add(&row));
+    all
+}
+
+impl Summary {
+    /// The tables, after a line of totals.
     pub fn report(&self) -> String {
-        self.settle_all();
-        let mut merged = BTreeMap::new();
-        for own in self.threads.all() {
-            for row in lock(&own.rows).values() {
-                let Subject { site, name } = row.subject;
-                merged
-                    .entry((&site.file, site.line, name))
-                    .or_insert(Row::new(row.subject))
-                    .add(row);
-            }
-        }
-        let mut rows: Vec<Row> = merged.into_values().collect();
-        rows.sort_by_key(|row| Reverse(row.nanos()));
-        let [launches, to, from] =
-            [|row: &Row| row.launches, |row: &Row| row.copies[0], |row: &Row| row.copies[1]]
-                .map(|part| sum(rows.iter().map(part)));
+        let mut rows: Vec<_> = self.rows().collect();
+        rows.sort_by_key(|(_, row)| Reverse(row.nanos()));
+        let Row { launches, copies: [to, from, _], .. } = whole(self.rows());
         let mut text = format!(
-            "profile{}: {} took {}, {} to devices {}, and {} to the host {}",
-            crate::options::rank().map(|rank| format!(" of rank {rank}")).unwrap_or_default(),
+            "{} took {}, {} to devices {}, and {} to the host {}",
             counted(launches.count, "kernel"),
             time(launches.nanos),
             size(to.bytes as f64),
@@ -110,32 +106,29 @@ impl Profile {
         text
     }
 
-    fn times(rows: &[Row]) -> String {
-        let (shown, rest) = rows.split_at(rows.len().min(SHOWN));
-        let others = rest.first().map(|first| {
-            let mut all = Row::new(first.subject);
-            rest.iter().for_each(|row| all.add(row));
-            (vec![counted(rest.len() as u64, "more row"), String::new()], all)
-        });
-        let lines = shown.iter().map(|row| (start_of(row.subject), *row)).chain(others);
-        let heading = [
-            "Line",
-            "Kernel or variable",
-            "Launches",
-            "Copies",
-            "Time",
-            "To device",
-            "To host",
-            "Bandwidth",
-        ];
-        table(&heading, 7, lines.map(|(start, row)| [start, row.cells().into()].concat()))
+    /// A table of processes, the busiest first.
+    pub fn compare<'a>(processes: impl Iterator<Item = (&'a str, &'a Self)>) -> String {
+        let mut all: Vec<_> = processes.map(|(name, it)| (name, whole(it.rows()))).collect();
+        all.sort_by_key(|(_, row)| Reverse(row.nanos()));
+        let lines = all.iter().map(|(name, row)| [&[printable(name)][..], &row.cells()].concat());
+        table(&[&["Process"][..], &FIGURES].concat(), 1..7, lines)
     }
 
-    fn wastes(rows: &[Row]) -> String {
-        let each =
-            |row: &Row| row.waste.into_iter().zip(Waste::ALL).zip(std::iter::repeat(row.subject));
-        let mut all: Vec<_> =
-            rows.iter().flat_map(each).filter(|((total, _), _)| total.count > 0).collect();
+    fn times(rows: &[Named<'_>]) -> String {
+        let (shown, rest) = rows.split_at(rows.len().min(SHOWN));
+        let others = (!rest.is_empty()).then(|| {
+            (vec![counted(rest.len() as u64, "more row"), String::new()], whole(rest.to_vec()))
+        });
+        let lines = shown.iter().map(|&(subject, row)| (start_of(subject), row)).chain(others);
+        let heading = [&["Line", "Kernel or variable"][..], &FIGURES].concat();
+        table(&heading, 2..8, lines.map(|(start, row)| [start, row.cells().into()].concat()))
+    }
+
+    fn wastes(rows: &[Named<'_>]) -> String {
+        let each = rows.iter().flat_map(|&(subject, row)| {
+            row.waste.into_iter().zip(Waste::ALL).zip(std::iter::repeat(subject))
+        });
+        let mut all: Vec<_> = each.filter(|((total, _), _)| total.count > 0).collect();
         if all.is_empty() {
             return String::new();
         }
@@ -145,7 +138,7 @@ impl Profile {
             [start_of(subject), figures.into(), vec![format!("{what}: {remedy}")]].concat()
         });
         let heading = ["Line", "Variable", "Cost", "Copies", "Bytes", "Waste"];
-        format!("\ndavit: waste, the costliest first:{}", table(&heading, 4, lines))
+        format!("\ndavit: waste, the costliest first:{}", table(&heading, 2..5, lines))
     }
 }
 
