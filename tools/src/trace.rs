@@ -66,6 +66,17 @@ pub fn write_empty_trace(path: &Path) -> io::Result<()> {
     std::fs::write(path, [OPENING, CLOSING].concat())
 }
 
+/// When the events' clock was at zero, in microseconds since 1970. A thread may lose its core between
+/// reading one clock and the other, so this takes the closest of several pairs.
+fn clock_zero() -> u64 {
+    let pairs = (0..5).map(|_| {
+        let (before, wall, after) = (now(), SystemTime::now().duration_since(UNIX_EPOCH), now());
+        let wall = wall.unwrap_or_default().as_micros() as u64;
+        (after.saturating_sub(before), wall.saturating_sub(after / 1000))
+    });
+    pairs.min().map_or(0, |(_, zero)| zero)
+}
+
 /// Waits for a lock, but not for one that an interrupted thread holds.
 fn try_for<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
     (0..500).find_map(|_| match mutex.try_lock() {
@@ -129,9 +140,7 @@ impl Trace {
         let program = program.file_name().unwrap_or_default().to_string_lossy();
         let rank = davit_backends::rank();
         let name = rank.map_or(program.to_string(), |rank| format!("{program}, rank {rank}"));
-        let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let zero = (since_1970.as_micros() as u64).saturating_sub(now() / 1000);
-        let args = json!({"name": name, "rank": rank, "unix_time_us": zero});
+        let args = json!({"name": name, "rank": rank, "unix_time_us": clock_zero()});
         let first =
             json!({"ph": "M", "name": "process_name", "pid": process, "tid": 0, "args": args});
         let (file, text) =

@@ -131,6 +131,19 @@ pub(super) fn is_forked() -> bool {
     IS_FORKED.load(Relaxed)
 }
 
+/// cudarc keeps the loader's reason to itself, so this asks again.
+fn why_not_loaded() -> String {
+    // SAFETY: a library of the driver's name is taken to be the driver.
+    let error = unsafe { libloading::Library::new("libcuda.so.1") }.err();
+    let reason = error.as_ref().and_then(std::error::Error::source).map(ToString::to_string);
+    match reason.filter(|reason| !reason.starts_with("libcuda.so.1: cannot open")) {
+        Some(reason) => format!("NVIDIA's driver does not load: {reason}. Install it again"),
+        None => "NVIDIA's driver (libcuda.so.1) was not found. Install it, or put its folder on \
+                 LD_LIBRARY_PATH"
+            .into(),
+    }
+}
+
 impl Driver {
     /// The driver, or why there is none and what to do about that.
     pub fn get() -> Result<&'static Self, String> {
@@ -150,10 +163,7 @@ impl Driver {
         // SAFETY: a library of the driver's name is taken to be the driver. `culib` would panic
         // if there were none.
         let table = unsafe { sys::is_culib_present().then(|| Table::of(sys::culib())) };
-        let table = table.ok_or(
-            "NVIDIA's driver (libcuda.so.1) was not found. Install it, or put its folder on \
-             LD_LIBRARY_PATH",
-        )?;
+        let table = table.ok_or_else(why_not_loaded)?;
         let driver = Self { table, pinned: Pinned::default() };
         // SAFETY: it may be called at any time, and the handler only stores a flag.
         let reply = unsafe {

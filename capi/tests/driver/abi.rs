@@ -12,7 +12,14 @@ const HEADERS: [&str; 5] =
     ["davit.h", "cuda_runtime.h", "hip/hip_runtime.h", "offload.h", "offload_descriptor.h"];
 /// Those that they include, whose declarations are not ours.
 const OTHERS: [&str; 9] = [
-    "limits.h", "omp.h", "stdbool.h", "stddef.h", "stdint.h", "stdio.h", "stdlib.h", "string.h",
+    "limits.h",
+    "omp.h",
+    "stdbool.h",
+    "stddef.h",
+    "stdint.h",
+    "stdio.h",
+    "stdlib.h",
+    "string.h",
     "sys/types.h",
 ];
 
@@ -23,7 +30,7 @@ fn exports() -> Vec<String> {
     let versions = sections.versions(endian, &*bytes).unwrap().unwrap_or_default();
     let defined = library.dynamic_symbols().filter(|symbol| symbol.is_definition());
     let lines = defined.map(|symbol| {
-        let version = versions.version(versions.version_index(endian, symbol.index())).unwrap();
+        let version = versions.version(versions.version_index(endian, symbol.index()).into()).unwrap();
         let version = version.map(|it| format!("@{}", it.name().escape_ascii()));
         format!("export {}{}", symbol.name().unwrap(), version.unwrap_or_default())
     });
@@ -37,7 +44,9 @@ fn declarations(tree: &Value) -> Vec<String> {
     for node in inner(tree) {
         let (name, of) = (text(&node["name"]), text(&node["type"]["qualType"]));
         match &*text(&node["kind"]) {
-            "FunctionDecl" if node["isImplicit"] != true => facts.push(format!("function {name}: {of}")),
+            "FunctionDecl" if node["isImplicit"] != true => {
+                facts.push(format!("function {name}: {of}"))
+            }
             "TypedefDecl" => facts.push(format!("type {name}: {of}")),
             "EnumDecl" => {
                 let mut value = -1;
@@ -80,7 +89,8 @@ fn facts(include: &std::path::Path, headers: &[&str]) -> BTreeSet<String> {
     let macros = ask("-E -dM");
     let numbers = macros.lines().filter_map(|line| {
         let (name, value) = line.strip_prefix("#define ")?.split_once(' ')?;
-        let is_number = value.trim_start_matches(['(', '-']).starts_with(|c: char| c.is_ascii_digit());
+        let is_number =
+            value.trim_start_matches(['(', '-']).starts_with(|c: char| c.is_ascii_digit());
         (is_number && !name.contains("VERSION")).then(|| format!("constant {name}: {value}"))
     });
     declarations(&tree).into_iter().chain(layouts(&dump)).chain(numbers).collect()
@@ -98,7 +108,8 @@ fn nothing_that_was_released_has_changed() {
     let released = std::fs::read_to_string(&path).unwrap().lines().map(String::from).collect();
     assert_eq!(&released - &now, BTreeSet::new(), "these have gone or changed");
     if std::env::var_os("WRITE_ABI").is_some() {
-        return std::fs::write(path, now.into_iter().map(|it| it + "\n").collect::<String>()).unwrap();
+        return std::fs::write(path, now.into_iter().map(|it| it + "\n").collect::<String>())
+            .unwrap();
     }
     assert_eq!(&now - &released, BTreeSet::new(), "these are new: run `make abi`");
 }
@@ -106,7 +117,7 @@ fn nothing_that_was_released_has_changed() {
 #[test]
 fn a_changed_field_argument_or_number_would_be_seen() {
     let folder = folder("abi");
-    let script = r#"cp -r "$PREFIX"/include/. . && sed -i -e 's/size_t count, to_pitch/size_t to_pitch, count/' \
+    let script = r#"cp -r "$PREFIX"/include/. .; sed -i -e 's/size_t count, to_pitch/size_t to_pitch, count/' \
         -e 's/set_device(int/set_device(long/' davit/detail/abi.h
         sed -i 's/define DAVIT_MAP_TO .*/define DAVIT_MAP_TO 64/' davit.h"#;
     succeed(&mut shell(&folder, script));

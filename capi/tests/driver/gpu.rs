@@ -7,7 +7,6 @@ use std::sync::LazyLock;
 
 use crate::harness::*;
 
-
 /// What `scripts/gpu-fixtures` builds.
 pub static FIXTURES: LazyLock<PathBuf> = LazyLock::new(|| {
     succeed(command(format!("{ROOT}/scripts/gpu-fixtures")).arg(scratch("gpu")));

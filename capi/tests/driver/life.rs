@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 
 use rstest::rstest;
 
-use crate::gpu::*;
 use crate::harness::*;
 
 static LIFE: LazyLock<PathBuf> = LazyLock::new(|| {

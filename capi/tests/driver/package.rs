@@ -22,11 +22,11 @@ fn moved(name: &str) -> PathBuf {
 fn uninstalling_undoes_installing_and_neither_touches_llvm_s_library() {
     let (install, uninstall) = (make("install"), make("uninstall"));
     let script = format!(
-        r#"mkdir -p 'a root'/usr/{{lib,bin}} && echo llvm >'a root'/usr/lib/libomptarget.so.22.1
+        r#"mkdir -p 'a root'/usr/{{lib,bin}}; echo llvm >'a root'/usr/lib/libomptarget.so.22.1
         find . | sort >../before
         where=(DESTDIR="$PWD/a root" PREFIX=/usr)
-        {install} "${{where[@]}}" && {install} "${{where[@]}}"
-        'a root'/usr/bin/davit run true && grep -qx llvm 'a root'/usr/lib/libomptarget*
+        {install} "${{where[@]}}"; {install} "${{where[@]}}"
+        'a root'/usr/bin/davit run true; grep -qx llvm 'a root'/usr/lib/libomptarget*
         {uninstall} "${{where[@]}}"
         find . | sort | diff ../before -
         {uninstall} "${{where[@]}}""#
@@ -39,7 +39,7 @@ fn uninstalling_undoes_installing_and_neither_touches_llvm_s_library() {
 fn the_demo_runs_from_the_tarball_and_from_the_debian_package() {
     let script = format!(
         r#""{ROOT}"/scripts/dist "$PREFIX" {VERSION} .
-        tar -xf davit-{VERSION}-x86_64-linux.tar.gz && dpkg-deb -x davit_{VERSION}_amd64.deb root
+        tar -xf davit-{VERSION}-x86_64-linux.tar.gz; dpkg-deb -x davit_{VERSION}_amd64.deb root
         for tree in "$PWD"/davit-{VERSION}-x86_64-linux "$PWD"/root/usr; do
           "$tree"/bin/davit cc -O2 "$tree"/share/davit/examples/heat.c -lm
           ./a.out | grep "on device 0, through $tree/"
@@ -57,7 +57,7 @@ fn cmake_and_pkg_config_find_a_moved_tree() {
         export PKG_CONFIG_PATH=$PWD/tree/lib/pkgconfig
         cc tree/share/davit/examples/first.c $(pkg-config --cflags --libs davit)
         for program in out/first ./a.out; do
-          $program out/libkernels.so && ldd $program | grep "libdavit.so => $PWD/tree/"
+          $program out/libkernels.so; ldd $program | grep "libdavit.so => $PWD/tree/"
         done"#;
     succeed(shell(&moved("cmake"), script).arg(clang()));
 }
@@ -66,14 +66,14 @@ fn cmake_and_pkg_config_find_a_moved_tree() {
 fn davit_cc_serves_make_and_cmake_for_three_languages() {
     let script = r#"
         cp "$TESTS"/{../examples/{heat.c,saxpy.f90},openmp/globals.cpp,check.h,fortran/{checks,data}.f90} .
-        export CC="davit cc" CXX="davit cc" FC="davit cc" OMP_TARGET_OFFLOAD=mandatory
+        export CC="davit cc" CXX="davit cc" FC="davit cc" CXXFLAGS=-fopenmp-version=52 OMP_TARGET_OFFLOAD=mandatory
         printf '%s\n' 'LDLIBS = -lm' 'saxpy: saxpy.o' '%.o: %.f90; $(FC) -c $<' >Makefile
-        make heat globals saxpy && ./heat && ./globals && ./saxpy
+        make heat globals saxpy; ./heat; ./globals; ./saxpy
         printf '%s\n' 'cmake_minimum_required(VERSION 3.24)' 'project(all C CXX Fortran)' \
           'add_executable(heat heat.c)' 'target_link_libraries(heat m)' \
           'add_executable(globals globals.cpp)' 'add_executable(data data.f90 checks.f90)' >CMakeLists.txt
-        cmake -B out -DCMAKE_BUILD_TYPE=Release && cmake --build out
-        out/heat && out/globals && out/data"#;
+        cmake -B out -DCMAKE_BUILD_TYPE=Release; cmake --build out
+        out/heat; out/globals; out/data"#;
     let said = succeed(&mut shell(&folder("build-systems"), script));
     assert_eq!(said.matches("on device 0").count(), 2, "{said}");
 }

@@ -62,6 +62,8 @@ pub fn runtime() -> Option<Vec<OsString>> {
     let mut archives = beside.map(|target| target.path().join("libflang_rt.runtime.a"));
     let archive = archives.find(|archive| archive.exists())?;
     let linkers = ["-Xlinker".into(), format!("-Xoffload-linker-{OPENMP_TARGET}")];
-    let give = |linker: String| [linker.clone().into(), archive.clone().into(), linker.into(), "-lm".into()];
+    let give = |linker: String| {
+        [linker.clone().into(), archive.clone().into(), linker.into(), "-lm".into()]
+    };
     Some(linkers.into_iter().flat_map(give).collect())
 }
