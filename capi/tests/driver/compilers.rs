@@ -7,8 +7,13 @@ use rstest::rstest;
 
 use crate::harness::*;
 
-/// The programs that need a later clang, and which.
-const TOO_NEW: [(&str, u32); 0] = [];
+/// The programs that need a later clang, and which. Before 22 it drops the step of `a[1:3:2]`.
+const TOO_NEW: [(&str, u32); 1] = [("strided", 22)];
+
+/// clang 20 asks the linker for a plug-in that conda-forge's build lacks.
+fn repair(version: u32) -> Option<&'static str> {
+    (version == 20).then_some("-Wl,--device-compiler=-fno-lto")
+}
 
 /// Each compiler's version and tree.
 fn compilers() -> impl Iterator<Item = (u32, PathBuf)> {
@@ -39,10 +44,11 @@ fn passes(
             "-fopenmp-offload-mandatory".into(),
             "-fopenmp-version=52".into(),
             format!("-I{davit}/include"),
-            format!("-L{own}/lib"),
+            "-nogpulib".into(),
             format!("-L{davit}/lib/davit"),
+            format!("-L{own}/lib"),
         ];
-        let flags = flags.each_ref().map(String::as_str);
+        let flags: Vec<_> = flags.iter().map(String::as_str).chain(repair(version)).collect();
         run(&build_with(&home.join("bin/clang"), &source, &format!("{name}-{version}"), &flags));
     }
 }
@@ -50,8 +56,9 @@ fn passes(
 #[test]
 fn davit_cc_drives_each_of_them() {
     for (version, home) in compilers() {
-        let script = r#"davit cc -O1 "$TESTS"/../examples/heat.c -lm && ./a.out"#;
+        let script = r#"davit cc -O1 "$TESTS"/../examples/heat.c -lm "$@"; ./a.out"#;
         let mut build = shell(&folder(&format!("cc-{version}")), script);
-        assert!(succeed(build.env("DAVIT_CC", home.join("bin/clang"))).contains("on device 0"));
+        build.args(repair(version)).env("DAVIT_CC", home.join("bin/clang"));
+        assert!(succeed(&mut build).contains("on device 0"));
     }
 }

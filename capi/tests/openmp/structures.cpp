@@ -32,6 +32,9 @@ static void updates_go_around_an_attached_pointer() {
 #pragma omp target update to(s)
 #pragma omp target map(present, alloc : s)
   s.after += s.before + s.p[1];
+#if __clang_major__ < 22 // These count a reference to `s` for `s.p[0 : 2]`.
+#pragma omp target exit data map(release : s)
+#endif
 #pragma omp target exit data map(from : s) map(delete : data)
   CHECK(s.after == 32 && s.p == other && !PRESENT(&s));
 }

@@ -75,6 +75,10 @@ fn command(tree: &Tree, request: &Request<'_>, args: &[OsString]) -> Result<Comm
     // names and lines that messages use.
     command.args(["--start-no-unused-arguments", "-fopenmp", "-g1"]);
     command.args(default_target(request));
+    if request.links() && default_target(request).is_some() {
+        // Or clang 19 and 20 would link the GPUs' runtime, which not all their packages have.
+        command.arg("-nogpulib");
+    }
     command.arg("-isystem").arg(&tree.include);
     // Among OpenMP files alone, a vendor's own header of the same name wins.
     command
