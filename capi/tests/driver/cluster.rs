@@ -54,6 +54,8 @@ fn profiles_add_up() {
     let summary = succeed(&mut shell(&JOB, "davit merge 'p '?.json"));
     assert!(summary.starts_with("davit: profile of 4 ranks: 244 kernels"), "{summary}");
     assert!(summary.contains("halo.c:25") && summary.contains("rank 2"), "{summary}");
+    // The edges of an array are sent again before any kernel has read the rest.
+    assert!(!summary.contains("never used"), "{summary}");
 }
 
 #[test]

@@ -157,3 +157,14 @@ fn the_bundle_runs_to_its_end_without_a_gpu() {
     assert!(said.contains("kernel results unchecked") && said.ends_with("0 failed on Davit\n"));
     assert_eq!(std::fs::read_to_string(unpacked.join("bundle/report.txt")).unwrap(), said);
 }
+
+#[test]
+fn unified_memory_takes_a_gpu_that_reaches_the_host() {
+    succeed(gpu_cc("cases/unified_memory_presence.c", "gpu-unified").arg(proof("gpu-unified")));
+    let run = |reaches| {
+        let mut run = over_double(scratch("gpu-unified"), true);
+        Outcome::of(run.env("DAVIT_DEVICES", "cuda").env("DOUBLE_REACHES_HOST", reaches))
+    };
+    run("1").expect(0, &[]);
+    run("0").expect(1, &["requires unified shared memory"]);
+}

@@ -60,7 +60,7 @@ struct Place {
 struct Unread {
     subject: Subject,
     total: Total,
-    /// The address and length of the last copy, and when it was made.
+    /// Where the copies begin and end, and when the last was made.
     bytes: (usize, usize),
     time: u64,
 }
@@ -178,9 +178,14 @@ impl Profile {
         let of_part = (own != whole).then(|| self.ledger.with(scene, own, compare));
         self.ledger.with(scene, whole, |place| {
             if run.route == Route::ToDevice {
-                let (bytes, mut total) = ((own, run.len), total);
+                let (mut bytes, mut total) = ((own, own + run.len), total);
                 match &place.unread {
-                    Some(it) if it.bytes != bytes && !self.has_read_since(it.time) => {
+                    // What this copy leaves in place may yet be read.
+                    Some(it)
+                        if (it.bytes.0 < bytes.0 || it.bytes.1 > bytes.1)
+                            && (place.is_sealed || !self.has_read_since(it.time)) =>
+                    {
+                        bytes = (bytes.0.min(it.bytes.0), bytes.1.max(it.bytes.1));
                         total += it.total
                     }
                     _ => self.settle(place),
