@@ -30,6 +30,7 @@ pub mod container;
 pub mod cpu;
 pub mod cuda;
 mod devices;
+mod fork;
 mod host;
 pub mod isolated;
 mod lines;
@@ -41,6 +42,7 @@ mod settings;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use devices::DeviceList;
+pub use fork::Starter;
 pub use host::flush_without_locks;
 pub use lines::{Line, Lines};
 pub use names::{demangle, kernel_name, printable, say};

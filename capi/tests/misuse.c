@@ -63,6 +63,10 @@ int main(int argc, char **argv) {
 #pragma omp target data map(to : table)
     CHECK(omp_get_mapped_ptr(table, 0) == table);
   }
+  WHEN("invalid routine") omp_target_is_present(table, omp_invalid_device);
+  WHEN("invalid construct") {
+#pragma omp target update to(table) device(argc - 4)
+  }
   WHEN("routines") {
     size_t volume = 8, offset = 96, size = 100;
     CHECK(!omp_target_alloc(64, 17) && !omp_target_alloc(SIZE_MAX, 0));

@@ -47,7 +47,7 @@ struct Running {
 
 static RUNNING: OnceLock<Running> = OnceLock::new();
 /// What has been recorded is the parent's to report.
-static IS_FORKED: AtomicBool = AtomicBool::new(false);
+static STARTER: davit_backends::Starter = davit_backends::Starter::new();
 
 /// Gives every device a tool.
 pub fn watch_all(runtime: &Runtime, tool: Arc<dyn Tool>) -> Result<()> {
@@ -97,18 +97,14 @@ impl Options {
             profile_file,
             trace,
         });
-        extern "C" fn in_child() {
-            IS_FORKED.store(true, Relaxed);
-        }
-        // SAFETY: the handler only stores a flag.
-        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        STARTER.claim();
         signals::catch_endings();
         Ok(())
     }
 }
 
 fn running() -> Option<&'static Running> {
-    RUNNING.get().filter(|_| !IS_FORKED.load(Relaxed))
+    RUNNING.get().filter(|_| !STARTER.is_ancestor())
 }
 
 /// Whether [`finish`] has anything to do.

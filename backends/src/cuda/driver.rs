@@ -6,7 +6,6 @@
 
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cudarc::driver::sys::{self, CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUresult};
 
@@ -120,7 +119,7 @@ pub(super) struct Driver {
     pub pinned: Pinned,
 }
 
-static IS_FORKED: AtomicBool = AtomicBool::new(false);
+static STARTER: crate::Starter = crate::Starter::new();
 
 pub(super) const FORKED: &str = "a process that was forked after CUDA had started cannot use a GPU. \
     Fork before the first use, or start the child with exec";
@@ -128,7 +127,7 @@ pub(super) const FORKED: &str = "a process that was forked after CUDA had starte
 /// Whether this process is the child of one that had initialized the driver.
 #[inline]
 pub(super) fn is_forked() -> bool {
-    IS_FORKED.load(Relaxed)
+    STARTER.is_ancestor()
 }
 
 /// cudarc keeps the loader's reason to itself, so this asks again.
@@ -157,19 +156,14 @@ impl Driver {
 
     #[cold]
     fn load() -> Result<Self, String> {
-        extern "C" fn in_child() {
-            IS_FORKED.store(true, Relaxed);
-        }
         // SAFETY: a library of the driver's name is taken to be the driver. `culib` would panic
         // if there were none.
         let table = unsafe { sys::is_culib_present().then(|| Table::of(sys::culib())) };
         let table = table.ok_or_else(why_not_loaded)?;
         let driver = Self { table, pinned: Pinned::default() };
-        // SAFETY: it may be called at any time, and the handler only stores a flag.
-        let reply = unsafe {
-            libc::pthread_atfork(None, None, Some(in_child));
-            driver.cuInit(0)
-        };
+        STARTER.claim();
+        // SAFETY: it may be called at any time.
+        let reply = unsafe { driver.cuInit(0) };
         match reply {
             _ if reply.is_ok() => Ok(driver),
             _ if reply.is(CUresult::CUDA_ERROR_NO_DEVICE) => Err(no_gpu()),

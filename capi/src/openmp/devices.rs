@@ -9,11 +9,13 @@ use davit_engine::{Cause, Device, Error, Result};
 
 use super::libomp::libomp;
 use super::{or_die_lightly, or_report, registration};
-use crate::process::{runtime, say};
+use crate::process::{die, runtime, say};
 
 /// `omp_initial_device`. In a construct the same number means "the default device".
 const INITIAL_DEVICE: i64 = -1;
 const INVALID_DEVICE: i32 = -2;
+/// How libomp says "every device".
+const ALL_DEVICES: i32 = -11;
 const HOST_UID: &CStr = c"HOST";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,6 +69,20 @@ pub fn named(number: impl Into<i64>) -> Result<Option<&'static Arc<Device>>> {
     }
 }
 
+/// The same, in a device memory routine. There `omp_invalid_device` ends the program, and so does
+/// any bad number if offloading is mandatory (OpenMP 5.2, 18.8 and 21.2.8).
+#[inline(always)]
+pub fn for_memory(number: i32) -> Result<Option<&'static Arc<Device>>> {
+    #[cold]
+    fn refuse(number: i32, error: Error) -> Error {
+        if number == INVALID_DEVICE || matches!(offload_policy(), Ok(Offload::Mandatory)) {
+            die(format_args!("in a device memory routine: {error}"));
+        }
+        error
+    }
+    named(number).map_err(|error| refuse(number, error))
+}
+
 /// The device that a construct runs on; `None` for the host.
 #[inline(always)]
 pub fn for_construct(number: i64) -> Result<Option<&'static Arc<Device>>> {
@@ -83,6 +99,9 @@ pub fn for_construct(number: i64) -> Result<Option<&'static Arc<Device>>> {
 #[cold]
 fn without_devices(number: i64) -> Result<()> {
     let names_host = number == 0;
+    if number == i64::from(INVALID_DEVICE) {
+        return Err(Cause::NoSuchDevice { number, count: 0 }.into());
+    }
     if offload_policy()? == Offload::Disabled {
         return Ok(());
     }
@@ -140,6 +159,28 @@ unsafe extern "C" fn omp_get_device_from_uid(uid: *const c_char) -> i32 {
         let uid = (!uid.is_null()).then(|| unsafe { CStr::from_ptr(uid) });
         let mut all = uids()?.iter().map(CString::as_c_str).chain([HOST_UID]);
         Ok(all.position(|other| Some(other) == uid).map_or(INVALID_DEVICE, |number| number as i32))
+    })
+}
+
+/// `omp_pause_resource`, for a device or for all of them. A hard pause may lose data, but need not.
+#[unsafe(no_mangle)]
+extern "C" fn tgt_pause_resource(kind: i32, number: i32) -> i32 {
+    const SOFT: i32 = 1;
+    const HARD: i32 = 2;
+    or_report("omp_pause_resource", 1, || {
+        if kind != SOFT && kind != HARD {
+            // The other kind stops a tool, which is libomp's business.
+            return Ok((number != ALL_DEVICES).into());
+        }
+        let devices = match number {
+            ALL_DEVICES => visible()?,
+            _ => match named(number)? {
+                Some(device) => std::slice::from_ref(device),
+                // libomp knows the host only by its other number.
+                None => return Ok(libomp().map_or(1, |libomp| (libomp.pause)(kind))),
+            },
+        };
+        devices.iter().try_for_each(|device| device.shut_down()).map(|()| 0)
     })
 }
 

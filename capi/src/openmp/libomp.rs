@@ -48,6 +48,7 @@ entries! {
     team_size = c"omp_get_num_threads": extern "C" fn() -> i32;
     wall_time = c"omp_get_wtime": extern "C" fn() -> f64;
     in_final = c"omp_in_final": extern "C" fn() -> i32;
+    pause = c"__kmpc_pause_resource": extern "C" fn(i32) -> i32;
     thread_number = c"__kmpc_global_thread_num": unsafe extern "C" fn(*const Ident) -> i32;
     has_task_team = c"__kmpc_omp_has_task_team": unsafe extern "C" fn(i32) -> bool;
     async_handle = c"__kmpc_omp_get_target_async_handle_ptr": unsafe extern "C" fn(i32) -> *mut *mut c_void;

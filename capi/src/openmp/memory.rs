@@ -9,7 +9,7 @@ use davit_engine::{
 use smallvec::SmallVec;
 
 use super::abi::{self, Dependence};
-use super::devices::{named, visible};
+use super::devices::{for_memory, visible};
 use super::{or_report, tasks};
 use crate::process::or_report_lightly;
 
@@ -19,7 +19,7 @@ type Dependences = *const *const Dependence;
 
 #[inline(always)]
 fn allocate(size: usize, device: i32, kind: MemoryKind) -> Result<*mut c_void> {
-    match named(device)? {
+    match for_memory(device)? {
         _ if size == 0 => Ok(null_mut()),
         Some(device) => Ok(HostAddr(device.allocate(kind, size)?.0).as_ptr()),
         None => {
@@ -38,7 +38,7 @@ fn allocate(size: usize, device: i32, kind: MemoryKind) -> Result<*mut c_void> {
 #[inline(always)]
 unsafe fn free(block: *mut c_void, device: i32, kind: MemoryKind) -> Result<()> {
     let addr = DeviceAddr(HostAddr::of(block).0);
-    match named(device)? {
+    match for_memory(device)? {
         _ if block.is_null() => Ok(()),
         // SAFETY: the caller's contract.
         Some(device) => unsafe { device.free(addr, Some(kind)) },
@@ -57,7 +57,7 @@ unsafe fn free(block: *mut c_void, device: i32, kind: MemoryKind) -> Result<()> 
 }
 
 fn place(pointer: *const c_void, offset: usize, device: i32) -> Result<Place<'static>> {
-    let device = named(device)?;
+    let device = for_memory(device)?;
     let addr = HostAddr::of(pointer).0.checked_add(offset).filter(|_| !pointer.is_null());
     let addr = addr.ok_or_else(|| {
         Error::invalid(format!("{pointer:p} plus {offset} bytes is not an address"))
@@ -124,7 +124,7 @@ impl Copy {
         len: usize,
     ) -> Result<Option<Self>> {
         if len == 0 {
-            return named(to.2).and(named(from.2)).map(|_| None);
+            return for_memory(to.2).and(for_memory(from.2)).map(|_| None);
         }
         Ok(Some(Self {
             to: place(to.0, to.1, to.2)?,
@@ -180,7 +180,7 @@ fn host_range(pointer: *const c_void, size: usize) -> Result<HostRange> {
 }
 
 fn real_device(number: i32) -> Result<&'static davit_engine::Device> {
-    named(number)?
+    for_memory(number)?
         .map(|device| &**device)
         .ok_or_else(|| Error::invalid("the device must not be the host"))
 }
@@ -213,7 +213,7 @@ versioned! {
 
     /// Pins host memory. Returns the address that the device reaches it by, or null.
     fn llvm_omp_target_lock_mem(pointer: *mut c_void, size: usize, device: i32) -> *mut c_void {
-        or_report("llvm_omp_target_lock_mem", null_mut(), || match named(device)? {
+        or_report("llvm_omp_target_lock_mem", null_mut(), || match for_memory(device)? {
             // SAFETY: the program keeps the memory until it unlocks it.
             Some(device) => Ok(HostAddr(unsafe { device.pin_host(host_range(pointer, size)?) }?.0).as_ptr()),
             None => Ok(pointer),
@@ -222,12 +222,12 @@ versioned! {
 
     fn llvm_omp_target_unlock_mem(pointer: *mut c_void, device: i32) {
         or_report("llvm_omp_target_unlock_mem", (), || {
-            named(device)?.map_or(Ok(()), |device| device.unpin_host(HostAddr::of(pointer)))
+            for_memory(device)?.map_or(Ok(()), |device| device.unpin_host(HostAddr::of(pointer)))
         });
     }
 
     fn omp_target_is_present(pointer: *const c_void, device: i32) -> i32 {
-        or_report_lightly("omp_target_is_present", 0, || match named(device)? {
+        or_report_lightly("omp_target_is_present", 0, || match for_memory(device)? {
             Some(device) => Ok(device.is_present(HostAddr::of(pointer))?.into()),
             None => Ok((!pointer.is_null()).into()),
         })
@@ -235,7 +235,7 @@ versioned! {
 
     fn omp_target_is_accessible(pointer: *const c_void, size: usize, device: i32) -> i32 {
         or_report("omp_target_is_accessible", 0, || {
-            let is_reached = named(device)?.is_none_or(|device| {
+            let is_reached = for_memory(device)?.is_none_or(|device| {
                 let block = || device.block_at(DeviceAddr(pointer.addr()));
                 device.properties().reaches_host_memory
                     || block().is_some_and(|block| block.kind != MemoryKind::Device && size <= block.room)
@@ -245,7 +245,7 @@ versioned! {
     }
 
     fn omp_get_mapped_ptr(pointer: *mut c_void, device: i32) -> *mut c_void {
-        or_report("omp_get_mapped_ptr", null_mut(), || match named(device)? {
+        or_report("omp_get_mapped_ptr", null_mut(), || match for_memory(device)? {
             Some(device) => Ok(HostAddr(device.translate(HostAddr::of(pointer))?.unwrap_or_default().0).as_ptr()),
             None => Ok(pointer),
         })

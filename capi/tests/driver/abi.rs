@@ -30,7 +30,8 @@ fn exports() -> Vec<String> {
     let versions = sections.versions(endian, &*bytes).unwrap().unwrap_or_default();
     let defined = library.dynamic_symbols().filter(|symbol| symbol.is_definition());
     let lines = defined.map(|symbol| {
-        let version = versions.version(versions.version_index(endian, symbol.index()).into()).unwrap();
+        let version =
+            versions.version(versions.version_index(endian, symbol.index()).into()).unwrap();
         let version = version.map(|it| format!("@{}", it.name().escape_ascii()));
         format!("export {}{}", symbol.name().unwrap(), version.unwrap_or_default())
     });

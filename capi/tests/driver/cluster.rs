@@ -68,7 +68,7 @@ fn files_of_the_first_format_still_open() {
 #[rstest]
 #[case::absent("true", "No such file")]
 #[case::empty(": >bad.json", "EOF")]
-#[case::cut_short("head -c 900 ../halo/t.json >bad.json", "EOF")]
+#[case::cut_short("head -n 5 ../halo/t.json >bad.json", "EOF")]
 #[case::foreign("echo {} >bad.json", "traceEvents")]
 #[case::later(r#"sed 's/"version":1/"version":2/' '../halo/p 0.json' >bad.json"#, "later release")]
 fn a_bad_input_is_named_and_the_output_is_kept(#[case] making: &str, #[case] cause: &str) {

@@ -41,6 +41,19 @@ fn a_routine_reports_and_the_program_goes_on(#[case] mistake: &str, #[case] frag
 }
 
 #[rstest]
+#[case("routines", ("OMP_TARGET_OFFLOAD", "mandatory"), "no device 17")]
+#[case("invalid routine", ("OMP_TARGET_OFFLOAD", "default"), "no device -2")]
+#[case("invalid construct", ("OMP_TARGET_OFFLOAD", "default"), "no device -2")]
+#[case("invalid construct", ("DAVIT_DEVICES", "none"), "no device -2")]
+fn some_bad_device_numbers_end_the_program(
+    #[case] mistake: &str,
+    #[case] variable: (&str, &str),
+    #[case] fragment: &str,
+) {
+    assert_eq!(run(mistake, &[variable]).expect(1, &[fragment]), "started\n");
+}
+
+#[rstest]
 #[case(&[("OMP_DEFAULT_DEVICE", "2")], "2 of 4")]
 #[case(&[("OMP_TARGET_OFFLOAD", "Disabled")], "-1 of 0")]
 #[case(&[("DAVIT_DEVICES", " CPU : 2 "), ("DAVIT_POOL_LIMIT", "16 mib")], "0 of 2")]
