@@ -33,6 +33,8 @@ mod devices;
 mod fork;
 mod host;
 pub mod isolated;
+#[doc(hidden)]
+pub mod libomp;
 mod lines;
 mod names;
 mod offload_devices;

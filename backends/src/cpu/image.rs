@@ -80,6 +80,13 @@ impl Kernel {
         }
     }
 
+    /// Whether it is a target region with a limit on its threads. One with teams sets that itself.
+    #[inline]
+    fn is_limited(&self, Geometry { teams, threads, .. }: &Geometry) -> bool {
+        (threads[0] > 0 && teams[0] == 1)
+            && (self.routines.is_some() && self.symbol.starts_with("__omp_offloading_"))
+    }
+
     /// # Safety
     /// The kernel is sound to run in that shape with `args`.
     #[inline]
@@ -99,6 +106,10 @@ impl Kernel {
             // SAFETY: the caller's contract.
             unsafe {
                 match &self.code {
+                    Code::Function(entry) if self.is_limited(geometry) => {
+                        let kernel = || super::call::call(*entry, args);
+                        super::libomp::with_thread_limit(geometry.threads[0], kernel);
+                    }
                     Code::Function(entry) => super::call::call(*entry, args),
                     Code::League(entry, environment) => environment.run(*entry, geometry, args),
                     Code::Grid(kernel) => result = kernel.run(geometry, args, workers),

@@ -8,6 +8,7 @@ mod floats;
 pub mod grid;
 mod handover;
 mod image;
+mod libomp;
 mod memory;
 mod tables;
 mod teams;

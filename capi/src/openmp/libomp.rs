@@ -1,8 +1,8 @@
-//! The calls into the host OpenMP runtime. They are found at run time, so that the library
-//! loads without one.
+//! The interface's calls into the host OpenMP runtime.
 
-use std::ffi::{CStr, c_void};
-use std::sync::OnceLock;
+use std::ffi::c_void;
+
+pub use davit_backends::libomp::find;
 
 use super::abi::{Dependence, Ident};
 
@@ -15,35 +15,7 @@ pub struct Task {
 
 pub type TaskEntry = unsafe extern "C" fn(i32, *mut Task) -> i32;
 
-pub fn find(name: &CStr) -> Option<*mut c_void> {
-    // SAFETY: the strings are terminated, and `RTLD_NOLOAD` runs no code. The handle is kept,
-    // so that the addresses stay valid.
-    unsafe {
-        // If a plug-in brought libomp in privately, the default scope does not have it.
-        let private = libc::dlopen(c"libomp.so.5".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        [libc::RTLD_DEFAULT, private]
-            .into_iter()
-            .map(|scope| libc::dlsym(scope, name.as_ptr()))
-            .find(|addr| !addr.is_null())
-    }
-}
-
-macro_rules! entries {
-    ($($field:ident = $name:literal: $type:ty;)*) => {
-        pub struct Libomp {
-            $(pub $field: $type,)*
-        }
-
-        #[cold]
-        fn resolve() -> Option<Libomp> {
-            davit_engine::threads::enrol();
-            // SAFETY: these are the signatures that libomp gives those names.
-            unsafe { Some(Libomp { $($field: std::mem::transmute::<*mut c_void, $type>(find($name)?),)* }) }
-        }
-    };
-}
-
-entries! {
+davit_backends::libomp_table! {
     default_device = c"omp_get_default_device": extern "C" fn() -> i32;
     team_size = c"omp_get_num_threads": extern "C" fn() -> i32;
     wall_time = c"omp_get_wtime": extern "C" fn() -> f64;
@@ -63,8 +35,6 @@ entries! {
 /// `None` while the process has no libomp.
 #[inline(always)]
 pub fn libomp() -> Option<&'static Libomp> {
-    static FOUND: OnceLock<Libomp> = OnceLock::new();
     davit_engine::threads::yield_to_exit();
-    // Resolved outside the cell, because that takes the system loader's lock.
-    FOUND.get().or_else(|| resolve().map(|found| FOUND.get_or_init(|| found)))
+    Libomp::get()
 }

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ops::Range;
 
-use super::libomp::libomp;
+use crate::cpu::libomp::libomp;
 
 /// The type that a loop counts in.
 pub trait Count: Copy + Into<u64> {

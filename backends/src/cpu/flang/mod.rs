@@ -2,17 +2,16 @@
 //! to run the whole kernel, and leaves loops and `parallel` to the device's runtime. Here that is
 //! libomp.
 
-mod libomp;
 mod loops;
 
 use std::ffi::c_void;
 
 use davit_engine::{Geometry, HostAddr, Value};
 
-pub use self::libomp::Location;
-use self::libomp::libomp;
 pub use self::loops::{Body, Count, share_loop};
 use super::call::call;
+pub use super::libomp::Location;
+use super::libomp::{self, libomp};
 
 /// What a kernel's name ends with, to name its [`Environment`].
 pub(super) const ENVIRONMENT_SUFFIX: &str = "_kernel_environment";
@@ -52,7 +51,10 @@ impl Environment {
         // SAFETY: the caller's contract, and these are libomp's calls for a `teams` construct.
         unsafe {
             if self.most_teams < 0 || (asked, threads) == (1, 0) {
-                return call(entry, args);
+                return match threads {
+                    0 => call(entry, args),
+                    _ => libomp::with_thread_limit(threads, || call(entry, args)),
+                };
             }
             super::handover::gate();
             let libomp = libomp();
