@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::sync::{AtomicUsize, Tracked};
 
+/// A value that one thread mostly has to itself.
 #[derive(Default)]
-pub(crate) struct TryLock<T> {
+pub struct TryLock<T> {
     is_held: AtomicUsize,
     value: UnsafeCell<T>,
     tracked: Tracked,

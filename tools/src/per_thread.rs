@@ -4,6 +4,9 @@
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::time::Duration;
+
+use davit_engine::tool::TryLock;
 
 /// The values are never freed.
 pub struct PerThread<T: 'static> {
@@ -74,4 +77,23 @@ impl<T: Default + Sync> PerThread<T> {
     pub fn all(&self) -> impl Iterator<Item = &T> {
         self.seats().map(|seat| &seat.value)
     }
+}
+
+/// Calls `body` on a value of the thread's own, once no visitor has it. In a forked child a visitor
+/// would never leave, and nothing is recorded there anyway.
+#[inline(always)]
+pub fn as_owner<T>(value: &TryLock<T>, mut body: impl FnMut(&mut T)) {
+    while value.try_with(&mut body).is_none() && crate::is_running() {
+        std::thread::yield_now();
+    }
+}
+
+/// Repeats an attempt to take a lock, but not for ever: a signal may have interrupted its holder.
+pub fn patiently<R>(mut attempt: impl FnMut() -> Option<R>) -> Option<R> {
+    (0..500).find_map(|_| {
+        attempt().or_else(|| {
+            std::thread::sleep(Duration::from_millis(1));
+            None
+        })
+    })
 }

@@ -9,15 +9,15 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, TryLockError};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::sync::Mutex;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use davit_backends::lock;
-use davit_engine::tool::{Change, Interests, Interval, Origin, Scene, Tool, Work, now};
+use davit_engine::tool::{Change, Interests, Interval, Origin, Scene, Tool, TryLock, Work, now};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
 
-use crate::per_thread::PerThread;
+use crate::per_thread::{PerThread, as_owner, patiently};
 use crate::profile::Summary;
 use crate::{names, say};
 
@@ -37,7 +37,7 @@ const REMEMBERED: usize = 4096;
 pub struct Trace {
     process: u32,
     file: Mutex<Output>,
-    threads: PerThread<Mutex<Lane>>,
+    threads: PerThread<TryLock<Lane>>,
 }
 
 struct Output {
@@ -48,7 +48,7 @@ struct Output {
 }
 
 /// What a slice's text depends on: the addresses of its site, deed and name, its device and its track.
-type Kind = [usize; 5];
+type Kind = (usize, usize, usize, usize, u64);
 
 /// One thread's part. A later thread inherits it.
 #[derive(Default)]
@@ -75,18 +75,6 @@ fn clock_zero() -> u64 {
         (after.saturating_sub(before), wall.saturating_sub(after / 1000))
     });
     pairs.min().map_or(0, |(_, zero)| zero)
-}
-
-/// Waits for a lock, but not for one that an interrupted thread holds.
-fn try_for<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
-    (0..500).find_map(|_| match mutex.try_lock() {
-        Ok(guard) => Some(guard),
-        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-        Err(TryLockError::WouldBlock) => {
-            std::thread::sleep(Duration::from_millis(1));
-            None
-        }
-    })
 }
 
 impl Output {
@@ -152,19 +140,23 @@ impl Trace {
 
     /// Writes out every thread's buffer. A signal's handler may call it.
     pub fn flush(&self) {
-        for mut lane in self.threads.all().filter_map(try_for).filter(|lane| !lane.text.is_empty())
-        {
-            let Some(mut file) = try_for(&self.file) else { return };
-            file.append(&mut lane.text);
+        for lane in self.threads.all() {
+            if patiently(|| lane.try_with(|lane| self.write(&mut lane.text))) == Some(false) {
+                return;
+            }
         }
+    }
+
+    /// Fails if the file stays taken.
+    fn write(&self, text: &mut Vec<u8>) -> bool {
+        text.is_empty()
+            || patiently(|| self.file.try_lock().ok()).map(|mut it| it.append(text)).is_some()
     }
 
     /// Adds the process's profile, for `davit merge`.
     pub fn add_profile(&self, summary: &Summary) {
         let event = json!({"ph": "M", "name": Summary::EVENT, "pid": self.process, "tid": 0, "args": summary});
-        if let Some(mut file) = try_for(&self.file) {
-            file.append(&mut format!(",\n{event}").into());
-        }
+        self.write(&mut format!(",\n{event}").into());
     }
 
     /// The track of the queue that the work came through, or else the thread's.
@@ -191,20 +183,24 @@ impl Trace {
     }
 
     #[inline]
-    fn add(&self, scene: &Scene<'_>, slice: Slice) {
+    fn add(&self, scene: &Scene<'_>, slice: &Slice) {
+        as_owner(self.threads.own(), |lane| self.add_to(lane, scene, slice));
+    }
+
+    #[inline(always)]
+    fn add_to(&self, lane: &mut Lane, scene: &Scene<'_>, slice: &Slice) {
         let (Origin { site, ticket }, device) = (scene.origin, scene.device.number());
-        let lane = &mut *lock(self.threads.own());
         let queue = ticket.filter(|_| !slice.is_submit).map(|ticket| ticket.queue);
         let track = self.track(lane, scene, queue);
 
-        let Slice { deed, name, bytes, took, .. } = slice;
-        let kind = [
+        let Slice { deed, name, bytes, took, .. } = *slice;
+        let kind = (
             std::ptr::from_ref(site).addr(),
             deed.as_ptr().addr(),
             name.as_ptr().addr(),
             device,
-            track as usize,
-        ];
+            track,
+        );
         if lane.heads.len() >= REMEMBERED {
             lane.heads.clear();
         }
@@ -266,7 +262,7 @@ impl Tool for Trace {
             }
             _ => ("wait", "", 0),
         };
-        self.add(scene, Slice { deed, name, bytes, took, is_submit: false });
+        self.add(scene, &Slice { deed, name, bytes, took, is_submit: false });
     }
 
     fn note(&self, scene: &Scene<'_>, change: &Change<'_>) {
@@ -280,6 +276,6 @@ impl Tool for Trace {
         // An arrow needs a slice to start from.
         let (took, is_submit) =
             (Interval { began: now(), nanos: 1 }, matches!(change, Change::Submit));
-        self.add(scene, Slice { deed, name: "", bytes, took, is_submit });
+        self.add(scene, &Slice { deed, name: "", bytes, took, is_submit });
     }
 }

@@ -49,18 +49,22 @@ impl<T: Default + Send + 'static> Recycler<T> {
     const BACKLOG: usize = if cfg!(loom) { 64 } else { 8 * Self::BATCH };
     /// Objects kept for reuse.
     const SPARE: usize = 2 * Self::BACKLOG;
+    /// New objects made together. If threads' objects alternated in memory, each core's prefetcher
+    /// would keep taking lines that the other is about to write.
+    const RUN: usize = Self::BATCH.div_ceil(4);
 
     /// An object that holds whatever its last user left in it.
     #[inline(always)]
     pub(crate) fn take(&mut self) -> NodeBox<T> {
-        let object = self.spare.pop().unwrap_or_else(Self::make);
+        let object = self.spare.pop().unwrap_or_else(|| self.make());
         // Among many threads, the next one has long left the cache.
         self.spare.last().inspect(|next| sync::prefetch((&raw const ***next).cast::<u8>()));
         object
     }
 
     #[cold]
-    fn make() -> NodeBox<T> {
+    fn make(&mut self) -> NodeBox<T> {
+        self.spare.extend((1..Self::RUN).map(|_| NodeBox::new(T::default())));
         NodeBox::new(T::default())
     }
 

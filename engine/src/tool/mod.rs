@@ -23,6 +23,7 @@ pub use warden::{Reserved, Wanted, Warden};
 
 use crate::device::Device;
 use crate::error::{Error, Result};
+pub use crate::trylock::TryLock;
 
 /// The most tools that a device can have.
 const MOST: usize = 8;

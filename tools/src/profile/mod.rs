@@ -4,19 +4,17 @@ mod ledger;
 mod report;
 mod summary;
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use davit_backends::lock;
 use davit_engine::command::{Command, Route};
-use davit_engine::tool::{Change, Interests, Interval, Scene, Site, Tool, Work};
+use davit_engine::tool::{Change, Interests, Interval, Scene, Site, Tool, TryLock, Work};
 use rustc_hash::FxHashMap;
 
 use self::ledger::{Ledger, Waste};
 pub use self::summary::Summary;
 use self::summary::{Row, Total};
 use crate::names;
-use crate::per_thread::PerThread;
+use crate::per_thread::{PerThread, as_owner, patiently};
 
 #[derive(Default)]
 pub struct Profile {
@@ -27,7 +25,7 @@ pub struct Profile {
 /// One thread's part. A later thread inherits it.
 #[derive(Default)]
 struct Own {
-    rows: Mutex<FxHashMap<[usize; 2], (Subject, Row)>>,
+    rows: TryLock<FxHashMap<(usize, usize), (Subject, Row)>>,
     /// When it last had any device read its own memory, by [`davit_engine::tool::now`].
     last_reading: AtomicU64,
 }
@@ -41,9 +39,11 @@ struct Subject {
 
 impl Own {
     #[inline]
-    fn change(&self, subject: Subject, change: impl FnOnce(&mut Row)) {
-        let key = [std::ptr::from_ref(subject.site).addr(), subject.name.as_ptr().addr()];
-        change(&mut lock(&self.rows).entry(key).or_insert_with(|| (subject, Row::default())).1);
+    fn change(&self, subject: Subject, change: impl Fn(&mut Row)) {
+        let key = (std::ptr::from_ref(subject.site).addr(), subject.name.as_ptr().addr());
+        as_owner(&self.rows, |rows| {
+            change(&mut rows.entry(key).or_insert_with(|| (subject, Row::default())).1)
+        });
     }
 }
 
@@ -53,7 +53,8 @@ impl Profile {
         self.settle_all();
         let mut summary = Summary::default();
         for own in self.threads.all() {
-            for (Subject { site, name }, row) in lock(&own.rows).values() {
+            let rows = patiently(|| own.rows.try_with(|rows| rows.clone()));
+            for (Subject { site, name }, row) in rows.unwrap_or_default().values() {
                 summary.add(&site.to_string(), name, row);
             }
         }
