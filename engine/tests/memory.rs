@@ -29,6 +29,40 @@ fn a_bad_free_is_refused_and_changes_nothing() {
 }
 
 #[test]
+fn large_arrays_keep_out_of_the_cache_sets_of_a_page_s_start() {
+    const SIZE: usize = 2 << 20;
+    let mock = Mock::new();
+    mock.ledger().shares_host_memory = true;
+    let runtime = mock.runtime();
+    let device = &runtime.devices()[0];
+    let all: Vec<_> = (0..16).map(|_| device.allocate(MemoryKind::Device, SIZE).unwrap()).collect();
+    assert!(all.iter().any(|addr| addr.0 % 4096 != all[0].0 % 4096));
+    for addr in all {
+        assert!(addr.0 % 512 == 256 && device.room_at(addr) >= Some(SIZE));
+        assert_eq!(free(device, addr, None), Ok(()));
+        let again = device.allocate_tracked(MemoryKind::Device, SIZE).unwrap();
+        let page = DeviceAddr(again.0 / 4096 * 4096);
+        assert_eq!(device.room_at(again), Some(SIZE));
+        assert_eq!(free(device, page, None), Err(Cause::ForeignFree(page)));
+        assert_eq!(free(device, again, None), Ok(()));
+    }
+
+    let host = vec![7u8; 2 * SIZE];
+    let page = host.as_ptr().align_offset(4096);
+    for (start, modulus, rest) in [(page + 16, 512, 256), (page, 4096, 0)] {
+        let data = &host[start..][..SIZE];
+        let mut construct = Construct::default();
+        construct.items.push(Item::new(HostRange::of(data), MapFlags::TO));
+        // SAFETY: `data` is readable.
+        let run = |what| Context::with(|it| unsafe { device.run(&what, &construct, it) }).unwrap();
+        run(Operation::Enter);
+        let copy = device.translate(HostAddr::of(data)).unwrap().unwrap();
+        assert!(copy.0 % modulus == rest && device.room_at(copy) >= Some(SIZE));
+        run(Operation::Exit);
+    }
+}
+
+#[test]
 fn a_mapping_s_copy_cannot_be_freed() {
     let runtime = Mock::new().runtime();
     let (device, data) = (&runtime.devices()[0], Box::new([0u8; 64]));

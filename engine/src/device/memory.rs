@@ -14,7 +14,7 @@ impl Device {
     /// Allocates `size` bytes, aligned to at least 64.
     #[inline(always)]
     pub fn allocate(&self, kind: MemoryKind, size: usize) -> Result<DeviceAddr> {
-        if self.is_watched() {
+        if self.is_watched() || self.staggers(size, 64) {
             return self.lend(Wanted { kind, len: size, align: 64, padding: 0 }, None);
         }
         Context::with(

@@ -11,6 +11,7 @@ mod cache;
 mod class;
 mod depot;
 mod slab;
+pub(crate) mod stagger;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -183,7 +184,9 @@ impl Pool {
         heap: &mut Heap,
     ) -> Result<()> {
         let block = self.reclaim(addr, kind, heap)?;
-        self.caches.own(caches).try_with(|cache| cache.remember(&block));
+        if block.addr == addr {
+            self.caches.own(caches).try_with(|cache| cache.remember(&block));
+        }
         self.free(block, caches, heap);
         Ok(())
     }

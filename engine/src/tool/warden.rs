@@ -11,7 +11,7 @@ use crate::context::Context;
 use crate::device::Device;
 use crate::error::Result;
 use crate::mapping::Heap;
-use crate::pool::{Block, Caches};
+use crate::pool::{Block, Caches, stagger};
 
 /// A request for device memory.
 #[derive(Clone, Copy, Debug)]
@@ -84,6 +84,12 @@ impl Device {
         Context::with(|it| unsafe { self.backend.submit(&batch, self.desk(&mut it.plan.outbox)) })
     }
 
+    /// Whether such bytes start some way into their block. See [`stagger`].
+    #[inline(always)]
+    pub(crate) fn staggers(&self, len: usize, align: usize) -> bool {
+        len > stagger::ABOVE && align <= stagger::STEP && self.properties().shares_host_memory
+    }
+
     /// A block for `wanted`, and where in it that starts.
     #[inline(always)]
     pub(crate) fn take_block(
@@ -96,8 +102,10 @@ impl Device {
         if let Some(warden) = self.config.warden {
             return self.take_guarded(warden, Wanted { kind, len, align, padding });
         }
-        let block = self.pool.allocate(kind, (len.saturating_add(padding), align), caches, heap)?;
-        let addr = block.addr.offset(padding);
+        let room = if self.staggers(len, align) { stagger::ROOM } else { 0 };
+        let size = len.saturating_add(padding + room);
+        let block = self.pool.allocate(kind, (size, align), caches, heap)?;
+        let addr = block.addr.offset(padding + if room > 0 { stagger::of(block.addr) } else { 0 });
         Ok((block, addr))
     }
 

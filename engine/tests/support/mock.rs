@@ -20,6 +20,8 @@ pub struct Ledger {
     pub fails_after: Option<usize>,
     /// Whether regions go as one batch. Set it before the device is used.
     pub is_distant: bool,
+    /// Set it before the device is used.
+    pub shares_host_memory: bool,
     /// The stream that it opens. With one set before the device is used, it has streams.
     pub stream: Option<Box<dyn Stream>>,
     /// Batches so far.
@@ -75,7 +77,7 @@ unsafe impl Backend for Mock {
             uid,
             memory: 0,
             compute_units: 1,
-            shares_host_memory: false,
+            shares_host_memory: ledger.shares_host_memory,
             reaches_host_memory: false,
             is_distant: ledger.is_distant,
             has_streams: ledger.stream.is_some(),
