@@ -9,6 +9,7 @@
 mod addr;
 pub mod arena;
 pub mod backend;
+mod biased;
 pub mod command;
 mod construct;
 mod context;
@@ -32,7 +33,6 @@ mod sync;
 pub mod table;
 pub mod threads;
 pub mod tool;
-mod trylock;
 mod workers;
 
 pub use addr::{DeviceAddr, HostAddr, HostRange};

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::time::Duration;
 
-use davit_engine::tool::TryLock;
+use davit_engine::tool::Biased;
 
 /// The values are never freed.
 pub struct PerThread<T: 'static> {
@@ -81,11 +81,22 @@ impl<T: Default + Sync> PerThread<T> {
 
 /// Calls `body` on a value of the thread's own, once no visitor has it. In a forked child a visitor
 /// would never leave, and nothing is recorded there anyway.
+///
+/// # Safety
+/// The value is part of [`PerThread::own`], and `body` does not come back to it.
 #[inline(always)]
-pub fn as_owner<T>(value: &TryLock<T>, mut body: impl FnMut(&mut T)) {
-    while value.try_with(&mut body).is_none() && crate::is_running() {
+pub unsafe fn as_owner<T>(value: &Biased<T>, mut body: impl FnMut(&mut T)) {
+    // SAFETY: the caller's contract. A seat has one thread at a time.
+    while unsafe { value.try_own(&mut body) }.is_none() && crate::is_running() {
         std::thread::yield_now();
     }
+}
+
+/// Calls `body` on any thread's value, if it can be had.
+pub fn as_visitor<T, R>(value: &Biased<T>, mut body: impl FnMut(&mut T) -> R) -> Option<R> {
+    let refused =
+        |error: &_| crate::say(format_args!("warning: a thread's events are lost: {error}"));
+    patiently(|| value.try_visit(&mut body).transpose())?.inspect_err(refused).ok()
 }
 
 /// Repeats an attempt to take a lock, but not for ever: a signal may have interrupted its holder.

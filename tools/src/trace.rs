@@ -13,11 +13,11 @@ use std::sync::Mutex;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use davit_backends::lock;
-use davit_engine::tool::{Change, Interests, Interval, Origin, Scene, Tool, TryLock, Work, now};
+use davit_engine::tool::{Biased, Change, Interests, Interval, Origin, Scene, Tool, Work, now};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
 
-use crate::per_thread::{PerThread, as_owner, patiently};
+use crate::per_thread::{PerThread, as_owner, as_visitor, patiently};
 use crate::profile::Summary;
 use crate::{names, say};
 
@@ -37,7 +37,7 @@ const REMEMBERED: usize = 4096;
 pub struct Trace {
     process: u32,
     file: Mutex<Output>,
-    threads: PerThread<TryLock<Lane>>,
+    threads: PerThread<Biased<Lane>>,
 }
 
 struct Output {
@@ -141,7 +141,7 @@ impl Trace {
     /// Writes out every thread's buffer. A signal's handler may call it.
     pub fn flush(&self) {
         for lane in self.threads.all() {
-            if patiently(|| lane.try_with(|lane| self.write(&mut lane.text))) == Some(false) {
+            if as_visitor(lane, |lane| self.write(&mut lane.text)) == Some(false) {
                 return;
             }
         }
@@ -184,7 +184,8 @@ impl Trace {
 
     #[inline]
     fn add(&self, scene: &Scene<'_>, slice: &Slice) {
-        as_owner(self.threads.own(), |lane| self.add_to(lane, scene, slice));
+        // SAFETY: adding causes no event.
+        unsafe { as_owner(self.threads.own(), |lane| self.add_to(lane, scene, slice)) };
     }
 
     #[inline(always)]

@@ -24,6 +24,7 @@ pub use slab::SlabRef;
 use self::{cache::Cache, class::Class, depot::Depot};
 use crate::addr::DeviceAddr;
 use crate::backend::{Backend, MemoryKind};
+use crate::biased::Biased;
 use crate::error::{Cause, Result};
 use crate::mapping::Heap;
 use crate::roster::{Roster, Seats};
@@ -31,10 +32,9 @@ use crate::runtime::Config;
 use crate::sync::{Mutex, lock, thread};
 use crate::table::Table;
 use crate::threads::with_room;
-use crate::trylock::TryLock;
 
 /// One thread's cache for each pool that it has used.
-pub(crate) type Caches = Seats<TryLock<Cache>>;
+pub(crate) type Caches = Seats<Biased<Cache>>;
 
 /// The block that holds some address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,7 @@ pub(crate) struct Pool {
     backend: Arc<dyn Backend>,
     /// Every slab, by device address.
     slabs: Table,
-    caches: Roster<TryLock<Cache>>,
+    caches: Roster<Biased<Cache>>,
     depot: Mutex<Depot>,
     reserved: AtomicUsize,
 }
@@ -61,6 +61,13 @@ impl Pool {
         let (slabs, caches, reserved) = Default::default();
         let depot = Mutex::new(Depot::new(config.pool_limit, config.pool_grows));
         Self { backend, slabs, caches, depot, reserved }
+    }
+
+    /// Calls `body` on the thread's cache, unless that is being emptied.
+    #[inline(always)]
+    fn with_cache<R>(&self, caches: &mut Caches, body: impl FnOnce(&mut Cache) -> R) -> Option<R> {
+        // SAFETY: a cache is in one `Caches` at a time, and we have borrowed that.
+        unsafe { self.caches.own(caches).try_own(body) }
     }
 
     /// Bytes that the pool has from the back end, in use or not.
@@ -79,8 +86,7 @@ impl Pool {
     ) -> Result<Block> {
         let exhausted = || Cause::OutOfMemory { kind, bytes: size, item: None }.into();
         let Some(class) = Class::of(size, align) else { return Err(exhausted()) };
-        if let Some(Some(block)) = self.caches.own(caches).try_with(|cache| cache.pop(kind, class))
-        {
+        if let Some(Some(block)) = self.with_cache(caches, |cache| cache.pop(kind, class)) {
             return Ok(block);
         }
         self.refill(kind, class, caches, heap)?.ok_or_else(exhausted)
@@ -103,9 +109,9 @@ impl Pool {
         let first = free.trailing_zeros() as usize;
         let others = (first + 1..class.blocks()).rev().filter(|index| free >> index & 1 != 0);
         let mut others = others.map(|index| slab.block(index));
-        let cache = self.caches.own(caches);
-        let refused =
-            cache.try_with(|cache| others.find_map(|block| cache.push(block).err())).flatten();
+        let refused = self
+            .with_cache(caches, |cache| others.find_map(|block| cache.push(block).err()))
+            .flatten();
         refused.into_iter().chain(others).for_each(|block| self.free(block, caches, heap));
         Ok(Some(slab.block(first)))
     }
@@ -134,19 +140,21 @@ impl Pool {
     /// Takes back a block whose last command is done.
     #[inline(always)]
     pub fn free(&self, block: Block, caches: &mut Caches, heap: &mut Heap) {
-        let (cache, mut block) = (self.caches.own(caches), Some(block));
-        cache.try_with(|cache| block = block.take().and_then(|block| cache.push(block).err()));
+        let mut block = Some(block);
+        self.with_cache(caches, |cache| {
+            block = block.take().and_then(|block| cache.push(block).err())
+        });
         if let Some(block) = block {
-            self.overflow(block, cache, heap);
+            self.overflow(block, caches, heap);
         }
     }
 
     /// Gives the depot a block that its cache did not take, and makes room for the next.
     #[cold]
-    fn overflow(&self, block: Block, cache: &TryLock<Cache>, heap: &mut Heap) {
+    fn overflow(&self, block: Block, caches: &mut Caches, heap: &mut Heap) {
         let put = |block| lock(&self.depot).put(block);
         if block.class.is_cached() {
-            cache.try_with(|cache| cache.spill(put));
+            self.with_cache(caches, |cache| cache.spill(put));
         }
         put(block);
         let surplus = lock(&self.depot).surplus();
@@ -162,14 +170,14 @@ impl Pool {
         caches: &mut Caches,
         heap: &mut Heap,
     ) -> Result<()> {
-        let cache = self.caches.own(caches);
-        let hinted = cache.try_with(
+        let hinted = self.with_cache(
+            caches,
             #[inline(always)]
             |cache| cache.free_again(addr, kind),
         );
         match hinted.flatten() {
             Some(Ok(())) => {}
-            Some(Err(block)) => self.overflow(block, cache, heap),
+            Some(Err(block)) => self.overflow(block, caches, heap),
             None => self.free_unhinted(addr, kind, caches, heap)?,
         }
         Ok(())
@@ -185,7 +193,7 @@ impl Pool {
     ) -> Result<()> {
         let block = self.reclaim(addr, kind, heap)?;
         if block.addr == addr {
-            self.caches.own(caches).try_with(|cache| cache.remember(&block));
+            self.with_cache(caches, |cache| cache.remember(&block));
         }
         self.free(block, caches, heap);
         Ok(())
@@ -247,10 +255,9 @@ impl Pool {
     /// Returns every slab with no block in use to the back end.
     pub fn trim(&self, heap: &mut Heap) {
         self.caches.for_each(|cache| {
-            while cache
-                .try_with(|cache| cache.shrink_to(0, |block| lock(&self.depot).put(block)))
-                .is_none()
-            {
+            let empty =
+                |cache: &mut Cache| cache.shrink_to(0, |block| lock(&self.depot).put(block));
+            while let Ok(None) = cache.try_visit(empty) {
                 thread::yield_now();
             }
         });

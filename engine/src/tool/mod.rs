@@ -21,9 +21,9 @@ pub use origin::{Origin, Site, Ticket, at};
 pub use ranges::Ranges;
 pub use warden::{Reserved, Wanted, Warden};
 
+pub use crate::biased::Biased;
 use crate::device::Device;
 use crate::error::{Error, Result};
-pub use crate::trylock::TryLock;
 
 /// The most tools that a device can have.
 const MOST: usize = 8;

@@ -7,14 +7,14 @@ mod summary;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use davit_engine::command::{Command, Route};
-use davit_engine::tool::{Change, Interests, Interval, Scene, Site, Tool, TryLock, Work};
+use davit_engine::tool::{Biased, Change, Interests, Interval, Scene, Site, Tool, Work};
 use rustc_hash::FxHashMap;
 
 use self::ledger::{Ledger, Waste};
 pub use self::summary::Summary;
 use self::summary::{Row, Total};
 use crate::names;
-use crate::per_thread::{PerThread, as_owner, patiently};
+use crate::per_thread::{PerThread, as_owner, as_visitor};
 
 #[derive(Default)]
 pub struct Profile {
@@ -25,7 +25,7 @@ pub struct Profile {
 /// One thread's part. A later thread inherits it.
 #[derive(Default)]
 struct Own {
-    rows: TryLock<FxHashMap<(usize, usize), (Subject, Row)>>,
+    rows: Biased<FxHashMap<(usize, usize), (Subject, Row)>>,
     /// When it last had any device read its own memory, by [`davit_engine::tool::now`].
     last_reading: AtomicU64,
 }
@@ -37,23 +37,24 @@ struct Subject {
     name: &'static str,
 }
 
-impl Own {
+impl Profile {
     #[inline]
     fn change(&self, subject: Subject, change: impl Fn(&mut Row)) {
         let key = (std::ptr::from_ref(subject.site).addr(), subject.name.as_ptr().addr());
-        as_owner(&self.rows, |rows| {
-            change(&mut rows.entry(key).or_insert_with(|| (subject, Row::default())).1)
-        });
+        // SAFETY: changes to a row are arithmetic.
+        unsafe {
+            as_owner(&self.threads.own().rows, |rows| {
+                change(&mut rows.entry(key).or_insert_with(|| (subject, Row::default())).1)
+            })
+        }
     }
-}
 
-impl Profile {
     /// What has happened so far.
     pub fn summary(&self) -> Summary {
         self.settle_all();
         let mut summary = Summary::default();
         for own in self.threads.all() {
-            let rows = patiently(|| own.rows.try_with(|rows| rows.clone()));
+            let rows = as_visitor(&own.rows, |rows| rows.clone());
             for (Subject { site, name }, row) in rows.unwrap_or_default().values() {
                 summary.add(&site.to_string(), name, row);
             }
@@ -68,7 +69,7 @@ impl Profile {
     }
 
     fn charge(&self, waste: Waste, subject: Subject, total: Total) {
-        self.threads.own().change(subject, |row| row.waste[waste as usize] += total);
+        self.change(subject, |row| row.waste[waste as usize] += total);
     }
 }
 
@@ -90,13 +91,13 @@ impl Tool for Profile {
         let subject =
             Subject { site: scene.origin.site, name: names::subject(scene.device, command, uses) };
         let total = Total { count: 1, bytes: command.bytes() as u64, nanos: took.nanos };
-        let (own, route) = (self.threads.own(), command.runs().map(|it| it.0.route));
+        let route = command.runs().map(|it| it.0.route);
         let is_launch = matches!(command, Command::Launch { .. });
         if is_launch || route == Some(Route::OnDevice) {
-            own.last_reading.store(took.began + took.nanos, Relaxed);
+            self.threads.own().last_reading.store(took.began + took.nanos, Relaxed);
         }
         let wastes = self.copied(scene, (command, uses.first()), subject, (total, took.began));
-        own.change(subject, |row| {
+        self.change(subject, |row| {
             match is_launch {
                 true => row.launches += total,
                 false => row.copies[route.unwrap_or(Route::OnDevice) as usize] += total,
