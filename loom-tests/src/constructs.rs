@@ -13,6 +13,7 @@ use crate::{Shadows, explore, race};
 #[derive(Default)]
 struct Memory {
     shadows: Shadows,
+    /// How many there have been. Each writes the shadow with its own number.
     attaches: AtomicUsize,
     /// The model's own copies race on the host, as a program's might.
     ignores_host: AtomicBool,
@@ -30,7 +31,7 @@ impl Memory {
             // Two threads that each made one of the entries may both write the same pointer.
             Command::Attach { to, .. } => {
                 self.shadows.read(to.0);
-                self.shadows.write(to.0 + 1 + self.attaches.fetch_add(1, Relaxed));
+                self.shadows.write(self.attaches.fetch_add(1, Relaxed));
             }
             _ => {}
         }
@@ -217,6 +218,8 @@ fn a_map_against_a_region_in_one_batch_sees_all_of_it_or_shares_its_entry() {
 fn two_maps_of_one_struct_both_see_its_pointer_attached() {
     explore(1, || {
         let (world, mut us) = (World::new(Device::run), Context::default());
+        // Making a shadow counts as writing it, so a racing reader must not be the one to.
+        (0..2).for_each(|attach| world.memory.shadows.write(attach));
         world.data.0[3].store(world.range.begin().0 as u64, Relaxed);
         let map_and_follow = |w: &World, context: &mut Context| {
             let (pointer, device) = (HostRange::of(&w.data.0[3]), &w.runtime.devices()[0]);
@@ -226,7 +229,7 @@ fn two_maps_of_one_struct_both_see_its_pointer_attached() {
             // SAFETY: both ranges are our own, and loom runs one thread at a time.
             unsafe { device.run(&Operation::Enter, &construct, context) }.unwrap();
             let copy = device.translate_pointer(pointer.begin(), pointer.begin(), context).unwrap();
-            (0..3).for_each(|cell| w.memory.shadows.read(copy.0 + cell));
+            [copy.0, 0, 1].into_iter().for_each(|cell| w.memory.shadows.read(cell));
             // SAFETY: our reference keeps the copy.
             assert_eq!(Some(unsafe { *HostAddr(copy.0).as_ptr() }), w.copy(context));
         };

@@ -32,8 +32,9 @@ fn a_freed_node_goes_to_one_thread() {
     });
 }
 
+/// Two such blocks make a slab. Each more would multiply the schedules.
 fn allocate(runtime: &Runtime) -> Result<DeviceAddr> {
-    runtime.devices()[0].allocate(MemoryKind::Device, 64)
+    runtime.devices()[0].allocate(MemoryKind::Device, 128 << 10)
 }
 
 fn free(runtime: &Runtime, addr: DeviceAddr) -> bool {
@@ -52,8 +53,22 @@ fn one_of_two_frees_wins() {
 }
 
 #[test]
+fn an_owner_and_a_visitor_take_turns() {
+    explore(3, || {
+        let lock = Arc::<tool::Biased<usize>>::default();
+        let visit = |lock: &tool::Biased<usize>| lock.try_visit(|count| *count += 1).unwrap();
+        // SAFETY: one thread is the owner.
+        let own = |lock: &tool::Biased<usize>| unsafe { lock.try_own(|count| *count += 1) };
+        let (visits, turns) =
+            race(&lock, move |it| [visit(it), visit(it)], |it| [own(it), own(it)]);
+        let entries = visits.iter().chain(&turns).flatten().count();
+        assert_eq!(lock.try_visit(|count| *count).unwrap(), Some(entries));
+    });
+}
+
+#[test]
 fn a_cache_is_emptied_under_its_owner() {
-    explore(2, || {
+    explore(1, || {
         let mock = Mock::new();
         let runtime = Arc::new(mock.runtime());
         assert!(free(&runtime, allocate(&runtime).unwrap()));

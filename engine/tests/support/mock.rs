@@ -97,7 +97,7 @@ unsafe impl Backend for Mock {
         if cfg!(loom) {
             // Its executions must not depend on the order of the system's addresses.
             let arena = &mut ledger.arena;
-            arena.reserve_exact((1 << 16) - arena.len());
+            arena.reserve_exact((1 << 20) - arena.len());
             let start = arena.len() + arena.as_ptr_range().end.align_offset(layout.align());
             assert!(start + layout.size() <= arena.capacity());
             arena.resize(start + layout.size(), 0);
