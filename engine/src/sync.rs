@@ -9,6 +9,14 @@ pub(crate) use imp::*;
 /// where they can panic, so poisoning carries no information.
 #[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    // ThreadSanitizer misses a lock that is taken after waiting, inside the standard library.
+    #[cfg(sanitized)]
+    while !mutex.is_poisoned() {
+        match mutex.try_lock() {
+            Ok(guard) => return guard,
+            Err(_) => thread::yield_now(),
+        }
+    }
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
