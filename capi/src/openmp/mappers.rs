@@ -7,6 +7,7 @@ use davit_engine::{
 };
 
 use super::abi::{Mapper, map};
+use super::members;
 use super::rows::{Directive, POINTER, Row, add};
 use crate::process::die;
 
@@ -24,10 +25,24 @@ struct Expansion<'a> {
     range: HostRange,
     original: Row,
     pushed: i64,
+    /// The first item of the structure that rows have last come from.
+    head: usize,
     result: Result<()>,
 }
 
 impl Expansion<'_> {
+    /// Takes the latest item as a member of the current structure, or as the start of another.
+    #[inline]
+    fn note_member(&mut self) {
+        let items = &mut self.construct.items[self.head..];
+        let [head, .., latest] = *items else { return };
+        if head.base != latest.base {
+            self.head += items.len() - 1;
+        } else if !head.range.contains(latest.range) {
+            members::cover(items, latest.range);
+        }
+    }
+
     /// Ends the program if the mapper is about to use up the stack or the memory. Nothing else
     /// can stop one.
     #[inline]
@@ -58,8 +73,15 @@ pub fn expand(
     construct: &mut Construct,
 ) -> Result<usize> {
     let (first, range) = (construct.items.len(), row.range(row.begin, row.size)?);
-    let mut expansion =
-        Expansion { construct, directive, range, original: *row, pushed: 0, result: Ok(()) };
+    let mut expansion = Expansion {
+        construct,
+        directive,
+        range,
+        original: *row,
+        pushed: 0,
+        head: first,
+        result: Ok(()),
+    };
     // SAFETY: these are the arguments that the compiler's mapper expects, and the handle is
     // what the two callbacks below expect.
     unsafe {
@@ -116,6 +138,9 @@ versioned! {
         if expansion.result.is_ok() {
             // SAFETY: the row is the compiler's.
             expansion.result = unsafe { add(row, expansion.directive, expansion.construct) };
+            if row.lies_at_base() {
+                expansion.note_member();
+            }
         }
     }
 

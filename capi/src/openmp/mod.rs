@@ -8,6 +8,7 @@ mod interop;
 mod legacy;
 mod libomp;
 mod mappers;
+mod members;
 mod memory;
 mod names;
 mod ompt;

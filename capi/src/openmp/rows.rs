@@ -9,7 +9,7 @@ use davit_engine::{
 };
 
 use super::abi::{Columns, Mapper, map};
-use super::{mappers, names, sections};
+use super::{mappers, members, names, sections};
 
 pub const POINTER: i64 = size_of::<usize>() as i64;
 /// A row without these bits is an item and nothing else.
@@ -42,6 +42,12 @@ impl Row {
     #[inline(always)]
     pub fn flags(&self) -> MapFlags {
         MapFlags::from_bits_truncate(self.bits as u32)
+    }
+
+    /// Whether it is an item in the object at its base, and not behind a pointer there.
+    #[inline(always)]
+    pub fn lies_at_base(&self) -> bool {
+        !self.has(SPECIAL)
     }
 
     /// The index of the row that this is a member of.
@@ -203,7 +209,27 @@ impl Rows {
                 construct.args.push(arg);
             }
         }
+        if all_bits >> map::MEMBER_OF_SHIFT != 0 && directive != Directive::Update {
+            self.cover_members(&mut construct.items)?;
+        }
         Ok(all_bits & map::RETURN_PARAM != 0)
+    }
+
+    #[inline(never)]
+    fn cover_members(&self, items: &mut [Item]) -> Result<()> {
+        for row in self.iter().filter(Row::lies_at_base) {
+            let parent = row.parent().filter(|&it| it < self.count).map(|it| self.get(it));
+            let Some(parent) = parent.filter(|it| it.base == row.base) else { continue };
+            let span = parent.range(parent.begin, parent.size)?;
+            let member = row.range(row.begin, row.size)?;
+            let is_parent = |it: &Item| it.base == row.base && it.range.contains(span);
+            if !span.contains(member)
+                && let Some(first) = items.iter().position(is_parent)
+            {
+                members::cover(&mut items[first..], member);
+            }
+        }
+        Ok(())
     }
 
     /// A row, with what flang says of an array put right. flang maps the descriptor, then the pointer

@@ -21,6 +21,31 @@ static void members_are_mapped_without_the_rest() {
   CHECK(s.b == 4 && data[3] == 5 && s.p == data && !PRESENT(&s.b) && !PRESENT(data));
 }
 
+struct Nested {
+  int before;
+  struct {
+    int a[4], *p, gap[40], *q, b[2];
+  } in;
+};
+#pragma omp declare mapper(ends : Nested n) map(n.in.a[0 : 1], n.in.b[0 : 2])
+
+static void members_of_a_member_share_an_entry() {
+  int x = 3, y = 4, sum = 0;
+  Nested s = {0, {{1}, &x, {}, &y, {2, 5}}};
+#pragma omp target map(s.in.a[0 : 1], s.in.b[0 : 1]) map(sum)
+  sum = 10 * s.in.a[0] + s.in.b[0]++;
+  CHECK(sum == 12 && s.in.b[0] == 3);
+#pragma omp target map(s.in.b[1 : 1], s.in.a[0 : 1]) map(sum)
+  sum = 10 * s.in.a[0]++ + s.in.b[1];
+  CHECK(sum == 15 && s.in.a[0] == 2);
+#pragma omp target map(s.in.p[0 : 1], s.in.q[0 : 1]) map(sum)
+  sum = 10 * *s.in.p + *s.in.q;
+  CHECK(sum == 34);
+#pragma omp target map(mapper(ends), tofrom : s) map(sum)
+  sum = 10 * s.in.a[0] + s.in.b[1]++;
+  CHECK(sum == 25 && s.in.b[1] == 6 && !PRESENT(&s.in.a[0]) && !PRESENT(&s.in.b[1]));
+}
+
 static void updates_go_around_an_attached_pointer() {
   int data[2] = {1, 2}, other[2];
   struct {
@@ -70,6 +95,7 @@ static void a_lambda_reaches_the_device_s_copies() {
 
 int main() {
   members_are_mapped_without_the_rest();
+  members_of_a_member_share_an_entry();
   updates_go_around_an_attached_pointer();
   mappers_nest();
   a_lambda_reaches_the_device_s_copies();
