@@ -75,6 +75,18 @@ fn a_mapping_s_copy_cannot_be_freed() {
 }
 
 #[test]
+fn a_thread_that_only_frees_keeps_little() {
+    let runtime = Mock::new().runtime();
+    let device = &runtime.devices()[0];
+    let allocate = || [512; 4096].map(|size| device.allocate(MemoryKind::Device, size).unwrap());
+    let (blocks, reserved) = (allocate(), device.reserved_bytes());
+    let freer = || blocks.iter().for_each(|&addr| free(device, addr, None).unwrap());
+    std::thread::scope(|scope| scope.spawn(freer).join().unwrap());
+    allocate();
+    assert!(device.reserved_bytes() <= reserved + (32 << 10));
+}
+
+#[test]
 fn other_threads_caches_are_emptied_before_an_allocation_fails() {
     let mock = Mock::new();
     mock.ledger().capacity = 4 << 20;

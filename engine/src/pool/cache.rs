@@ -8,8 +8,10 @@ use crate::addr::DeviceAddr;
 use crate::backend::MemoryKind;
 use crate::sync::bucket;
 
-/// The most that a cache holds, in bytes.
-const LIMIT: usize = 4 << 20;
+/// What a cache may hold at first, and at most, in bytes. The limit grows as the cache runs dry, so
+/// a thread that only frees, as workers do, keeps little from those that allocate.
+const FIRST_LIMIT: usize = 16 << 10;
+const LAST_LIMIT: usize = 4 << 20;
 const HINTS: usize = 256;
 
 #[repr(align(64))]
@@ -17,6 +19,7 @@ pub(crate) struct Cache {
     /// By [`bin`]. The block used last is on top, since it may still be in a CPU cache.
     stacks: [Vec<Block>; 3 * CACHED_CLASSES],
     bytes: usize,
+    limit: usize,
     hints: [Option<Hint>; HINTS],
 }
 
@@ -39,7 +42,12 @@ pub(super) fn bin(kind: MemoryKind, class: Class) -> usize {
 
 impl Default for Cache {
     fn default() -> Self {
-        Self { stacks: [const { Vec::new() }; _], bytes: 0, hints: [const { None }; _] }
+        Self {
+            stacks: [const { Vec::new() }; _],
+            bytes: 0,
+            limit: FIRST_LIMIT,
+            hints: [const { None }; _],
+        }
     }
 }
 
@@ -51,6 +59,13 @@ impl Cache {
         Some(block)
     }
 
+    /// Makes room for blocks that have had to be fetched.
+    pub(super) fn widen(&mut self, class: Class, blocks: usize) {
+        if class.is_cached() {
+            self.limit = LAST_LIMIT.min(self.limit + blocks * class.size());
+        }
+    }
+
     /// Adds a block, unless there is no room for it.
     #[inline(always)]
     pub(super) fn push(&mut self, block: Block) -> Result<(), Block> {
@@ -60,7 +75,7 @@ impl Cache {
     #[inline(always)]
     fn push_on(&mut self, bin: usize, size: usize, block: Block) -> Result<(), Block> {
         let bytes = self.bytes + size;
-        let Some(stack) = self.stacks.get_mut(bin).filter(|_| bytes <= LIMIT) else {
+        let Some(stack) = self.stacks.get_mut(bin).filter(|_| bytes <= self.limit) else {
             return Err(block);
         };
         stack.push(block);
@@ -94,7 +109,7 @@ impl Cache {
 
     /// Gives up the older half of every stack, as often as it takes to be half empty.
     pub(super) fn spill(&mut self, into: impl FnMut(Block)) {
-        self.shrink_to(LIMIT / 2, into);
+        self.shrink_to(self.limit / 2, into);
     }
 
     pub(super) fn shrink_to(&mut self, bytes: usize, mut into: impl FnMut(Block)) {

@@ -109,10 +109,15 @@ impl Pool {
         let first = free.trailing_zeros() as usize;
         let others = (first + 1..class.blocks()).rev().filter(|index| free >> index & 1 != 0);
         let mut others = others.map(|index| slab.block(index));
-        let refused = self
-            .with_cache(caches, |cache| others.find_map(|block| cache.push(block).err()))
-            .flatten();
-        refused.into_iter().chain(others).for_each(|block| self.free(block, caches, heap));
+        let refused = self.with_cache(caches, |cache| {
+            cache.widen(class, free.count_ones() as usize);
+            others.find_map(|block| cache.push(block).err())
+        });
+        refused
+            .flatten()
+            .into_iter()
+            .chain(others)
+            .for_each(|block| self.free(block, caches, heap));
         Ok(Some(slab.block(first)))
     }
 

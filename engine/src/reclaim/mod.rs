@@ -24,6 +24,8 @@ use crate::sync;
 /// None is freed before a grace period.
 pub struct Recycler<T: Default + Send + 'static> {
     spare: Vec<NodeBox<T>>,
+    /// The most spares. It grows as they run out, so a thread that only unlinks keeps few.
+    room: usize,
     /// Unlinked objects, oldest first.
     retired: VecDeque<NonNull<T>>,
     /// For runs of those: a ticket, and how many it covers.
@@ -38,7 +40,15 @@ pub struct Recycler<T: Default + Send + 'static> {
 impl<T: Default + Send + 'static> Default for Recycler<T> {
     fn default() -> Self {
         let (spare, retired, tickets) = Default::default();
-        Self { spare, retired, tickets, unticketed: 0, due: Self::BATCH, reclaimed: 0 }
+        Self {
+            spare,
+            room: Self::BACKLOG / 8,
+            retired,
+            tickets,
+            unticketed: 0,
+            due: Self::BATCH,
+            reclaimed: 0,
+        }
     }
 }
 
@@ -47,7 +57,7 @@ impl<T: Default + Send + 'static> Recycler<T> {
     const BATCH: usize = if cfg!(loom) { 1 } else { (8 << 10) / size_of::<T>() };
     /// Objects awaiting their grace period at which a writer starts to yield.
     const BACKLOG: usize = if cfg!(loom) { 64 } else { 8 * Self::BATCH };
-    /// Objects kept for reuse.
+    /// The most objects that are ever kept for reuse.
     const SPARE: usize = 2 * Self::BACKLOG;
     /// New objects made together. If threads' objects alternated in memory, each core's prefetcher
     /// would keep taking lines that the other is about to write.
@@ -64,6 +74,7 @@ impl<T: Default + Send + 'static> Recycler<T> {
 
     #[cold]
     fn make(&mut self) -> NodeBox<T> {
+        self.room = Self::SPARE.min(self.room + Self::RUN);
         self.spare.extend((1..Self::RUN).map(|_| NodeBox::new(T::default())));
         NodeBox::new(T::default())
     }
@@ -71,7 +82,7 @@ impl<T: Default + Send + 'static> Recycler<T> {
     /// Takes back an unlinked object that can be used again at once.
     #[inline(always)]
     pub(crate) fn give(&mut self, object: NodeBox<T>) {
-        if self.spare.len() < Self::SPARE {
+        if self.spare.len() < self.room {
             self.spare.push(object);
         } else {
             // SAFETY: we owned it.
@@ -122,7 +133,7 @@ impl<T: Default + Send + 'static> Recycler<T> {
             for object in self.retired.drain(..count) {
                 // SAFETY: it came from a `NodeBox` and its grace period is over.
                 let object = unsafe { NodeBox::from_raw(object) };
-                if self.spare.len() < Self::SPARE {
+                if self.spare.len() < self.room {
                     self.spare.push(object);
                 }
             }
