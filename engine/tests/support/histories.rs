@@ -2,7 +2,10 @@
 //! is left out: across leaves it promises less.
 
 use std::collections::HashSet;
+use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Barrier};
 
 use davit_engine::reclaim::Participant;
 use davit_engine::table::{Local, Record, Span, Table};
@@ -73,17 +76,22 @@ pub fn is_linearizable(threads: &[Vec<Timed>]) -> bool {
     false
 }
 
-/// Deals the steps to the threads, and panics unless what they see is linearizable.
-pub fn check(steps: &[Step]) {
-    let (table, clock) = (Table::<3>::default(), AtomicUsize::new(0));
-    // The clock must not be what orders the table's accesses, as far as ThreadSanitizer can tell.
-    // On x86-64 both orderings are the same instruction.
-    let now = || clock.fetch_add(1, if cfg!(sanitized) { Relaxed } else { SeqCst });
-    let start = std::sync::Barrier::new(THREADS);
-    let play = |me: usize| {
+/// What the threads share for one history.
+struct Game {
+    table: Table<3>,
+    clock: AtomicUsize,
+    steps: Vec<Step>,
+}
+
+impl Game {
+    /// Makes the calls that fall to thread `me`.
+    fn play(&self, me: usize) -> Vec<Timed> {
+        let Self { table, clock, steps } = self;
+        // The clock must not be what orders the table's accesses, as far as ThreadSanitizer can
+        // tell. On x86-64 both orderings are the same instruction.
+        let now = || clock.fetch_add(1, if cfg!(sanitized) { Relaxed } else { SeqCst });
         let (participant, mut local) = (Participant::default(), Local::<3>::default());
         let mut known = None;
-        start.wait();
         let call = |(value, &(action, at, len)): (usize, &Step)| {
             let begin = usize::from(at) % CELLS;
             let span = Span { begin, end: begin + [1, 1, 2, 6][usize::from(len % 4)] };
@@ -103,10 +111,51 @@ pub fn check(steps: &[Step]) {
             (before, call, now())
         };
         steps.iter().enumerate().skip(me).step_by(THREADS).map(call).collect()
-    };
-    let history: Vec<_> = std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..THREADS).map(|me| scope.spawn(move || play(me))).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
-    });
+    }
+}
+
+/// Threads that play game after game. The sanitizers keep a record of every thread that has ever
+/// run, and a long run has millions of histories.
+struct Players {
+    /// Where the dealer and they meet before and after a game. Nobody waits in a channel, since
+    /// ThreadSanitizer cannot follow that.
+    bell: Arc<Barrier>,
+    seats: [(Sender<Arc<Game>>, Receiver<Answer>); THREADS],
+}
+
+type Answer = std::thread::Result<Vec<Timed>>;
+
+impl Players {
+    fn new() -> Self {
+        let bell = Arc::new(Barrier::new(THREADS + 1));
+        let seats = std::array::from_fn(|me| {
+            let ((deal, games), (answer, answers)) = (channel::<Arc<Game>>(), channel());
+            let bell = bell.clone();
+            std::thread::spawn(move || {
+                loop {
+                    bell.wait();
+                    answer.send(catch_unwind(|| games.try_recv().unwrap().play(me))).unwrap();
+                    bell.wait();
+                }
+            });
+            (deal, answers)
+        });
+        Self { bell, seats }
+    }
+
+    fn play(&self, game: &Arc<Game>) -> [Vec<Timed>; THREADS] {
+        self.seats.iter().for_each(|(deal, _)| deal.send(game.clone()).unwrap());
+        self.bell.wait();
+        self.bell.wait();
+        self.seats.each_ref().map(|(_, answers)| answers.try_recv().unwrap().unwrap())
+    }
+}
+
+/// Deals the steps to the threads, and panics unless what they see is linearizable.
+pub fn check(steps: &[Step]) {
+    thread_local!(static PLAYERS: Players = Players::new());
+    let (table, clock) = Default::default();
+    let game = Arc::new(Game { table, clock, steps: steps.into() });
+    let history = PLAYERS.with(|players| players.play(&game));
     assert!(is_linearizable(&history), "{history:#?}");
 }
