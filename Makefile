@@ -76,9 +76,10 @@ gpu-bundle: stage
 test-planted:
 	$(LOOM) scripts/plant
 
+# Not `contention`: under ThreadSanitizer it can bring down a virtual machine (docs/reliability.md).
 test-races:
 	$(TSAN) cargo test --locked --profile checked --target x86_64-unknown-linux-gnu -p davit-engine \
-	  --test linearizable --test contention
+	  --test linearizable
 
 header:
 	WRITE_HEADER=1 cargo test --profile checked -p davit-capi --test driver the_header_is_up_to_date
