@@ -7,6 +7,8 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 # The names that programs built by clang 19 to 22 ask for, and the one that links.
 ALIASES := libomptarget.so $(patsubst %,libomptarget.so.%.1,19 20 21 22)
 FUZZ_SECONDS ?= 20
+# `soak` adds `contention`; docs/reliability.md says why `test` does not.
+RACES ?= linearizable
 LOOM := RUSTFLAGS="--cfg loom --cfg crossbeam_loom" CARGO_TARGET_DIR=$(TARGET)/loom
 # The standard library is not instrumented, so its calls of `free` and `memcpy` would look like races.
 TSAN := RUSTC_BOOTSTRAP=1 TSAN_OPTIONS=ignore_interceptors_accesses=1 \
@@ -61,7 +63,7 @@ soak: stage
 	@scripts/setup cuda
 	DAVIT_SOAK=1 DAVIT_PREFIX="$(STAGE)" cargo test --locked --profile checked --workspace -- \
 	  --nocapture --test-threads 1 life:: generated:: every_history a_suspended_thread
-	@$(MAKE) --no-print-directory test-fuzz FUZZ_SECONDS=600
+	@$(MAKE) --no-print-directory test-fuzz test-races FUZZ_SECONDS=600 RACES=contention
 
 test-release: dist stage
 	@scripts/setup tests
@@ -76,10 +78,9 @@ gpu-bundle: stage
 test-planted:
 	$(LOOM) scripts/plant
 
-# Not `contention`: under ThreadSanitizer it can bring down a virtual machine (docs/reliability.md).
 test-races:
 	$(TSAN) cargo test --locked --profile checked --target x86_64-unknown-linux-gnu -p davit-engine \
-	  --test linearizable
+	  $(RACES:%=--test %)
 
 header:
 	WRITE_HEADER=1 cargo test --profile checked -p davit-capi --test driver the_header_is_up_to_date
