@@ -1,13 +1,11 @@
 //! A timeline in Chrome's JSON trace format.
 //!
-//! Each thread writes text into a buffer of its own. A full one goes to the file in a single write
-//! that ends with the closing brackets, and the next one starts over those. So the file is valid
-//! between any two writes, whatever becomes of the process.
+//! Each thread writes text into a buffer of its own. A full one goes to the file in a single write.
+
+mod file;
 
 use std::cell::Cell;
-use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Mutex;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -17,16 +15,18 @@ use davit_engine::tool::{Biased, Change, Interests, Interval, Origin, Scene, Too
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
 
+use self::file::{BLOCK, Output};
+use crate::names;
 use crate::per_thread::{PerThread, as_owner, as_visitor, patiently};
 use crate::profile::Summary;
-use crate::{names, say};
+
+pub use file::write_empty_trace;
+pub(crate) use file::{CLOSING, OPENING};
 
 /// The size at which a thread's buffer is written out if the file is free, and that at which the
 /// thread waits for it.
-const FULL: usize = 32 << 10;
-const BRIMMING: usize = 64 << 10;
-pub(crate) const OPENING: &[u8] = b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[";
-pub(crate) const CLOSING: &[u8] = b"\n]}\n";
+const FULL: usize = BLOCK;
+const BRIMMING: usize = 2 * BLOCK;
 /// Queues are tracks whose numbers no thread has.
 const FIRST_QUEUE: u64 = 10_000_000;
 /// An arrow's id has its process's above this many bits.
@@ -38,13 +38,6 @@ pub struct Trace {
     process: u32,
     file: Mutex<Output>,
     threads: PerThread<Biased<Lane>>,
-}
-
-struct Output {
-    /// `None` after a failure.
-    file: Option<File>,
-    /// Where the closing brackets are.
-    end: u64,
 }
 
 /// What a slice's text depends on: the addresses of its site, deed and name, its device and its track.
@@ -61,11 +54,6 @@ struct Lane {
     arrived: u64,
 }
 
-/// Leaves a trace with no events at `path`.
-pub fn write_empty_trace(path: &Path) -> io::Result<()> {
-    std::fs::write(path, [OPENING, CLOSING].concat())
-}
-
 /// When the events' clock was at zero, in microseconds since 1970. A thread may lose its core between
 /// reading one clock and the other, so this takes the closest of several pairs.
 fn clock_zero() -> u64 {
@@ -75,26 +63,6 @@ fn clock_zero() -> u64 {
         (after.saturating_sub(before), wall.saturating_sub(after / 1000))
     });
     pairs.min().map_or(0, |(_, zero)| zero)
-}
-
-impl Output {
-    fn append(&mut self, text: &mut Vec<u8>) {
-        let len = text.len() as u64;
-        text.extend_from_slice(CLOSING);
-        match self.file.as_ref().map(|file| file.write_all_at(text, self.end)) {
-            Some(Ok(())) => self.end += len,
-            Some(Err(error)) => {
-                // What was there before is still a whole trace.
-                self.file.take().inspect(|file| {
-                    let _ = file.write_all_at(CLOSING, self.end);
-                    let _ = file.set_len(self.end + CLOSING.len() as u64);
-                });
-                say(format_args!("warning: the trace ends here: {error}"));
-            }
-            None => {}
-        }
-        text.clear();
-    }
 }
 
 impl Lane {
@@ -131,10 +99,7 @@ impl Trace {
         let args = json!({"name": name, "rank": rank, "unix_time_us": clock_zero()});
         let first =
             json!({"ph": "M", "name": "process_name", "pid": process, "tid": 0, "args": args});
-        let (file, text) =
-            (File::create(path)?, [OPENING, format!("\n{first}").as_bytes()].concat());
-        file.write_all_at(&[&text, CLOSING].concat(), 0)?;
-        let file = Output { file: Some(file), end: text.len() as u64 }.into();
+        let file = Output::create(path, &first.to_string())?.into();
         Ok(Self { process, file, threads: PerThread::default() })
     }
 
@@ -235,8 +200,8 @@ impl Trace {
         match lane.text.len() {
             ..FULL => {}
             _ if !crate::is_running() => lane.text.clear(),
-            BRIMMING.. => lock(&self.file).append(&mut lane.text),
-            _ => self.file.try_lock().map_or((), |mut file| file.append(&mut lane.text)),
+            BRIMMING.. => lock(&self.file).append_blocks(&mut lane.text),
+            _ => self.file.try_lock().map_or((), |mut file| file.append_blocks(&mut lane.text)),
         }
     }
 }
