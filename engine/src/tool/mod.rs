@@ -5,6 +5,7 @@
 //! and its memory looked at. Tools are called on the thread that does the work, with no epoch guard
 //! held, and may use the device.
 
+mod clock;
 mod event;
 mod origin;
 mod ranges;
@@ -13,8 +14,9 @@ mod warden;
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicUsize};
-use std::sync::{Arc, LazyLock, Once, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 
+pub use clock::now;
 pub use event::{Change, Interval, Scene, Use, Work};
 pub(crate) use origin::Restore;
 pub use origin::{Origin, Site, Ticket, at};
@@ -60,18 +62,6 @@ pub trait Tool: Send + Sync {
 
     /// Something has changed, or is about to.
     fn note(&self, scene: &Scene<'_>, change: &Change<'_>) {}
-}
-
-/// Nanoseconds since this was first called, on the clock of every [`Interval`].
-#[inline]
-pub fn now() -> u64 {
-    static CLOCK: LazyLock<(quanta::Clock, u64)> = LazyLock::new(|| {
-        let clock = quanta::Clock::new();
-        let start = clock.raw();
-        (clock, start)
-    });
-    let (clock, start) = &*CLOCK;
-    clock.delta_as_nanos(*start, clock.raw())
 }
 
 pub(crate) static UNLOADS: AtomicUsize = AtomicUsize::new(0);
