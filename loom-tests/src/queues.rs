@@ -105,6 +105,17 @@ fn a_record_against_a_wait_and_a_destroy() {
 }
 
 #[test]
+fn a_device_tells_of_a_failure_once_whether_its_queue_is_busy_or_idle() {
+    model(3, |world| {
+        world.queue.call(|_| Err(Error::invalid("as the model intends")));
+        let device = world.queue.device();
+        assert!(device.synchronize().is_err());
+        assert_eq!(device.synchronize(), Ok(()));
+        assert!(world.queue.synchronize().is_err());
+    });
+}
+
+#[test]
 fn a_failure_is_reported_once() {
     model(2, |world| {
         world.queue.call(|_| Err(Error::invalid("as the model intends")));

@@ -86,15 +86,18 @@ impl Device {
             if queue.is_current() {
                 return Err(Error::invalid("a device's own work cannot wait for that device"));
             }
-            let event = Event::default();
-            queue.record_and(&event, |inbox| inbox.is_untold = false);
-            events.push((queue, event));
+            let (event, mut was_told) = (Event::default(), false);
+            queue.record_and(&event, |inbox| {
+                // A queue can stay busy for a while after a failure that the last call reported.
+                was_told = !std::mem::take(&mut inbox.is_untold) && inbox.error.is_some();
+            });
+            events.push((queue, event, was_told));
         }
-        let wait = |(queue, event): &(Queue, Event)| {
+        let wait = |(queue, event, was_told): &(Queue, Event, bool)| {
             let result = self.waiting(|| event.synchronize());
             // That lets it leave the busy queues, if its stream has landed.
             let _ = queue.query();
-            result
+            if *was_told { Ok(()) } else { result }
         };
         let waited: Vec<_> = events.iter().map(wait).collect();
         let earlier = std::mem::take(&mut *lock(&self.failed.0));
