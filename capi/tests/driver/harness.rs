@@ -133,6 +133,8 @@ pub fn build_with(compiler: &Path, source: &Path, name: &str, flags: &[&str]) ->
             "-I",
             TESTS,
         ]);
+        // The checker sees changes of value, so what it says would depend on what the stack held before.
+        clang.arg("-ftrivial-auto-var-init=pattern");
         clang.arg("-fopenmp-targets=x86_64-pc-linux-gnu").args(flags).arg(source);
         clang
     };

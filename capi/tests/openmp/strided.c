@@ -4,7 +4,7 @@
 #include <string.h>
 
 int main(int argc, char **argv) {
-  int a[12] = {0}, grid[4][6], three = argc + 2;
+  int a[12] = {0}, grid[4][6] = {0}, three = argc + 2;
   struct {
     long head;
     int v[12];
