@@ -18,6 +18,7 @@ pub type TaskEntry = unsafe extern "C" fn(i32, *mut Task) -> i32;
 davit_backends::libomp_table! {
     default_device = c"omp_get_default_device": extern "C" fn() -> i32;
     team_size = c"omp_get_num_threads": extern "C" fn() -> i32;
+    level = c"omp_get_level": extern "C" fn() -> i32;
     wall_time = c"omp_get_wtime": extern "C" fn() -> f64;
     in_final = c"omp_in_final": extern "C" fn() -> i32;
     pause = c"__kmpc_pause_resource": extern "C" fn(i32) -> i32;
@@ -28,6 +29,7 @@ davit_backends::libomp_table! {
         unsafe extern "C" fn(*const Ident, i32, i32, usize, usize, TaskEntry, i64) -> *mut Task;
     start_task = c"__kmpc_omp_task_with_deps":
         unsafe extern "C" fn(*const Ident, i32, *mut Task, i32, *mut Dependence, i32, *mut Dependence) -> i32;
+    wait_for_children = c"__kmpc_omp_taskwait": unsafe extern "C" fn(*const Ident, i32) -> i32;
     wait_for_dependences = c"__kmpc_omp_wait_deps":
         unsafe extern "C" fn(*const Ident, i32, i32, *mut Dependence, i32, *mut Dependence);
 }

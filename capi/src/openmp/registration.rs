@@ -208,6 +208,7 @@ versioned! {
         let unregister = || {
             if process::is_exiting() {
                 static LEFT: AtomicUsize = AtomicUsize::new(0);
+                super::tasks::finish_at_exit();
                 if LEFT.fetch_add(1, Relaxed) + 1 == objects().by_descriptor.len() {
                     super::ompt::finalize();
                     threads::note_exit();

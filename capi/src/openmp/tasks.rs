@@ -176,6 +176,14 @@ pub fn wait_for(dependences: &mut [Dependence]) {
     }
 }
 
+/// Lets the exiting thread's tasks finish. Outside a parallel region libomp waits for them too, but
+/// only once it has ended the threads that ask us about them, and so for ever.
+pub fn finish_at_exit() {
+    let Some(libomp) = libomp().filter(|libomp| (libomp.level)() == 0) else { return };
+    // SAFETY: any thread may make these calls.
+    unsafe { (libomp.wait_for_children)(null(), (libomp.thread_number)(null())) };
+}
+
 /// Has libomp run `work` as a target task with these dependences. By then its routine has
 /// returned, so a failure ends the program.
 pub fn spawn<F>(routine: &'static str, dependences: &mut [Dependence], work: F) -> Result<()>

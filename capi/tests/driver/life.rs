@@ -39,6 +39,7 @@ fn offloading_works(
 
 #[rstest]
 #[case::exit_while_offloading("exit", trials(100, 1000))]
+#[case::exit_with_tasks_in_flight("exit-tasks", trials(20, 1000))]
 #[case::threads_on_one_struct("struct", trials(20, 2000))]
 fn no_run_goes_wrong(#[case] scene: &str, #[case] runs: usize) {
     (0..runs).for_each(|_| drop(succeed(&mut life(scene, 1))));

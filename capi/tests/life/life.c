@@ -87,11 +87,18 @@ static void exit_while_offloading(void) {
   exit(0);
 }
 
+enum { STEPS = 100000 };
+static long sums[16], tasks;
+
+// libomp's destructor comes after this one, and can hang on a task that is still in flight.
+__attribute__((destructor)) static void check_the_tasks(void) {
+  for (int i = 0; i < tasks; i++) CHECK(sums[i] == STEPS);
+}
+
 static void exit_with_tasks_in_flight(void) {
-  static long sums[16];
-  for (int i = 0; i < 16; i++) {
+  for (int i = 0; i < 16; i++, tasks++) {
 #pragma omp target map(sums[i : 1]) nowait
-    for (int step = 0; step < 100000; step++) ((volatile long *)sums)[i]++;
+    for (int step = 0; step < STEPS; step++) ((volatile long *)sums)[i]++;
   }
   exit(0);
 }
