@@ -13,6 +13,7 @@ mod choose;
 mod coroutine;
 mod entry;
 mod fortran;
+mod masks;
 mod options;
 mod request;
 mod retarget;

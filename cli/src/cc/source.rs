@@ -14,13 +14,15 @@ use davit_backends::container;
 use tempfile::TempDir;
 
 use super::choose::{choose_entries, with_level};
+use super::masks::bypass_full_masks;
 use super::options::{Gpu, Options};
 use super::request::{Dialect, Kind, Request};
 use super::retarget::retarget;
 use super::{OPENMP_TARGET, coroutine, wait_for};
 
 /// The instruction sets that the CPU gets an image for. A device takes the first that it can run.
-const LEVELS: [&str; 3] = ["x86-64-v4", "x86-64-v3", "x86-64"];
+const LEVELS: [&str; 3] = ["x86-64-v4", AVX2, "x86-64"];
+const AVX2: &str = "x86-64-v3";
 
 /// An image's name, and its bytes.
 type Image = (String, Vec<u8>);
@@ -147,15 +149,20 @@ impl<'a> Source<'a> {
         };
         each(levels, |level| {
             let (text, image) = (self.file(&format!("{level}.ll")), self.file(level));
-            fs::write(&text, with_level(code, level))?;
+            let (machine, mut code) = (format!("-march={level}"), with_level(code, level));
             let mut back = Command::new(&self.options.compiler);
-            back.arg(effort).args([
-                &format!("-march={level}"),
-                "-w",
-                "-fPIC",
-                "-fno-plt",
-                "-shared",
-            ]);
+            if *level == AVX2 {
+                code = self.transform(&code, &[effort, &machine])?;
+                // It is optimised now, so only what is added needs any more than the code generator.
+                if let Some(changed) = bypass_full_masks(&code) {
+                    code = changed;
+                    back.args(["-fno-vectorize", "-fno-slp-vectorize", "-fno-unroll-loops"]);
+                } else {
+                    back.args(["-Xclang", "-disable-llvm-passes"]);
+                }
+            }
+            fs::write(&text, code)?;
+            back.args([effort, &machine, "-w", "-fPIC", "-fno-plt", "-shared"]);
             back.arg(text).args(["-Wl,-Bsymbolic,-z,defs,--as-needed", "-lm", "-o"]).arg(&image);
             match complaint(&mut back)? {
                 None => Ok((level.to_string(), fs::read(image)?)),
