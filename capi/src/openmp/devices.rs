@@ -90,7 +90,7 @@ pub fn for_construct(number: i64) -> Result<Option<&'static Arc<Device>>> {
         return without_devices(number).map(|()| None);
     }
     match number {
-        INITIAL_DEVICE => named(libomp().map_or(0, |libomp| (libomp.default_device)())),
+        INITIAL_DEVICE => named(super::default_device().unwrap_or(0)),
         number => named(number),
     }
 }
