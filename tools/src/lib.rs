@@ -121,12 +121,24 @@ pub enum Ending {
     Abrupt,
 }
 
-/// Writes out what could be lost, for a process that may or may not go on.
+/// Writes out what could be lost, for a process that may or may not go on. If it does, call [`resume`].
 fn salvage() {
     running().inspect(|Running { check, trace, .. }| {
-        trace.as_ref().inspect(|trace| trace.flush());
+        trace.as_ref().inspect(|trace| trace.flush_and_hold());
         check.inspect(|check| check.findings.print());
     });
+}
+
+fn resume() {
+    running().and_then(|running| running.trace.as_ref()).inspect(|trace| trace.release());
+}
+
+/// Whether a signal has come while its thread was recording, so that [`finish`] would wait for it.
+fn is_interrupted() -> bool {
+    running().is_some_and(|Running { profile, trace, .. }| {
+        trace.as_deref().is_some_and(Trace::is_interrupted)
+            || profile.as_deref().is_some_and(Profile::is_interrupted)
+    })
 }
 
 /// Completes the trace and prints the reports, once. Says whether the checker has found anything.
@@ -135,15 +147,15 @@ pub fn finish(ending: Ending) -> bool {
     let Some(Running { devices, check, profile, profile_file, trace }) = running() else {
         return false;
     };
-    trace.as_ref().inspect(|trace| trace.flush());
-    if !IS_FINISHED.swap(true, Relaxed) {
-        if let Some(summary) = profile.as_deref().map(Profile::summary) {
-            let files = trace.as_deref().into_iter().chain(profile_file);
-            files.for_each(|file| file.add_profile(&summary));
-            if profile_file.is_none() {
-                let rank = rank().map(|rank| format!(" of rank {rank}")).unwrap_or_default();
-                say(format_args!("profile{rank}: {}", summary.report()));
-            }
+    trace.as_ref().inspect(|trace| trace.flush_and_hold());
+    let is_first = !IS_FINISHED.swap(true, Relaxed);
+    let summary = profile.as_deref().filter(|_| is_first).map(Profile::summary);
+    let files = trace.as_deref().into_iter().chain(profile_file);
+    files.for_each(|file| file.close(summary.as_ref()));
+    if is_first {
+        if let Some(summary) = summary.filter(|_| profile_file.is_none()) {
+            let rank = rank().map(|rank| format!(" of rank {rank}")).unwrap_or_default();
+            say(format_args!("profile{rank}: {}", summary.report()));
         }
         check.inspect(|check| check.finish(devices, ending));
     }

@@ -30,6 +30,15 @@ pub fn subject(device: &Device, command: &Command, uses: &[Use]) -> &'static str
     }
 }
 
+/// Among commands of one [`deed`], those with the same key have the same [`subject`].
+#[inline]
+pub fn subject_key(command: &Command, uses: &[Use]) -> usize {
+    match *command {
+        Command::Launch { kernel, .. } => kernel.0,
+        _ => uses.first().map_or(0, |found| found.item.label.0),
+    }
+}
+
 /// What a command does.
 #[inline]
 pub fn deed(command: &Command) -> &'static str {

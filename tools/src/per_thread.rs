@@ -3,7 +3,7 @@
 
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::time::Duration;
 
 use davit_engine::tool::Biased;
@@ -18,6 +18,8 @@ pub struct PerThread<T: 'static> {
 #[repr(align(64))]
 struct Seat<T: 'static> {
     value: T,
+    /// The system's number for the thread that has it.
+    thread: AtomicU32,
     is_taken: AtomicBool,
     /// Null, or the one before. It does not change once the seat is in the list.
     earlier: AtomicPtr<Self>,
@@ -41,9 +43,25 @@ impl<T: Default + Sync> PerThread<T> {
     /// The calling thread's.
     #[inline]
     pub fn own(&self) -> &T {
+        self.own_with_id().0
+    }
+
+    /// The same, with the system's number for the thread.
+    #[inline]
+    pub fn own_with_id(&self) -> (&T, u32) {
+        let seat = self.seat().unwrap_or_else(|| self.take_seat());
+        (&seat.value, seat.thread.load(Relaxed))
+    }
+
+    /// The calling thread's, if it has asked for one.
+    pub fn taken(&self) -> Option<&T> {
+        self.seat().map(|seat| &seat.value)
+    }
+
+    #[inline]
+    fn seat(&self) -> Option<&Seat<T>> {
         // SAFETY: the key's values are seats.
-        let seat = unsafe { libc::pthread_getspecific(self.key).cast::<Seat<T>>().as_ref() };
-        &seat.unwrap_or_else(|| self.take_seat()).value
+        unsafe { libc::pthread_getspecific(self.key).cast::<Seat<T>>().as_ref() }
     }
 
     #[cold]
@@ -52,6 +70,7 @@ impl<T: Default + Sync> PerThread<T> {
             self.seats().find(|seat| !seat.is_taken.swap(true, Acquire)).unwrap_or_else(|| {
                 let new = Seat {
                     value: T::default(),
+                    thread: AtomicU32::default(),
                     is_taken: true.into(),
                     earlier: AtomicPtr::default(),
                 };
@@ -62,6 +81,7 @@ impl<T: Default + Sync> PerThread<T> {
                 });
                 new
             });
+        seat.thread.store(rustix::thread::gettid().as_raw_pid() as u32, Relaxed);
         // SAFETY: the key is valid.
         unsafe { libc::pthread_setspecific(self.key, std::ptr::from_ref(seat).cast()) };
         seat
@@ -87,7 +107,15 @@ impl<T: Default + Sync> PerThread<T> {
 #[inline(always)]
 pub unsafe fn as_owner<T>(value: &Biased<T>, mut body: impl FnMut(&mut T)) {
     // SAFETY: the caller's contract. A seat has one thread at a time.
-    while unsafe { value.try_own(&mut body) }.is_none() && crate::is_running() {
+    while unsafe {
+        value.try_own(
+            #[inline(always)]
+            |it| body(it),
+        )
+    }
+    .is_none()
+        && crate::is_running()
+    {
         std::thread::yield_now();
     }
 }
@@ -97,6 +125,11 @@ pub fn as_visitor<T, R>(value: &Biased<T>, mut body: impl FnMut(&mut T) -> R) ->
     let refused =
         |error: &_| crate::say(format_args!("warning: a thread's events are lost: {error}"));
     patiently(|| value.try_visit(&mut body).transpose())?.inspect_err(refused).ok()
+}
+
+/// Whether somebody is in the middle of changing the value.
+pub fn is_in_use<T>(value: &Biased<T>) -> bool {
+    matches!(value.try_visit(|_| ()), Ok(None))
 }
 
 /// Repeats an attempt to take a lock, but not for ever: a signal may have interrupted its holder.

@@ -1,6 +1,7 @@
 //! The profile, the trace, the log, OMPT, and the system's own tools.
 
 use std::collections::BTreeSet;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -109,6 +110,43 @@ fn a_trace_is_whole_however_the_program_ends(#[case] ending: &str, #[case] kerne
     assert!(events.iter().any(|it| {
         it["args"]["at"].as_str().is_some_and(|at| at.starts_with("a \"quoted\\\" é.c:"))
     }));
+}
+
+/// The end finds another thread in a write, or its own in the middle of an event, in a few runs of
+/// each hundred. So this takes many.
+#[rstest]
+#[case::exit("exit", 3, None)]
+#[case::abort("aborted", 3, Some(libc::SIGABRT))]
+#[case::program_s_handler("handled", 3, Some(libc::SIGSEGV))]
+#[case::handler_that_jumps("recovered", 3, None)]
+#[case::termination("terminated", 3, Some(libc::SIGTERM))]
+#[case::termination_of_one_thread("terminated", 1, Some(libc::SIGTERM))]
+fn an_end_in_the_thick_of_work_loses_nothing(
+    #[case] ending: &str,
+    #[case] threads: usize,
+    #[case] signal: Option<i32>,
+) {
+    static RESTLESS: LazyLock<PathBuf> = LazyLock::new(|| build("restless"));
+    let [path, counter] = ["json", "done"].map(|it| scratch(&format!("{ending}-{threads}.{it}")));
+    for _ in 0..30 {
+        let mut run = command(&*RESTLESS);
+        run.args([ending, &threads.to_string()]).arg(&counter);
+        let outcome = Outcome::of(run.env("DAVIT_TRACE", &path).env("DAVIT_PROFILE", "on"));
+        assert_eq!(outcome.status.signal(), signal, "{outcome:?}");
+        assert_eq!(outcome.stderr.contains("davit: profile: "), ending != "handled", "{outcome:?}");
+
+        let text = std::fs::read_to_string(&path).unwrap();
+        assert!(text.ends_with("\n]}\n"), "it ends with {:?}", text.lines().last());
+        let first: Value =
+            serde_json::from_str(text.lines().nth(1).unwrap().trim_end_matches([',', ' ']))
+                .unwrap();
+        let track = format!("\"tid\":{},", first["pid"]);
+        let kernels =
+            text.lines().filter(|it| it.contains("\"kernel ") && it.contains(&track)).count();
+        let done = usize::from_ne_bytes(std::fs::read(&counter).unwrap().try_into().unwrap());
+        assert!(kernels > done, "{kernels} of {done} kernels are there");
+    }
+    assert!(named(&events(&path), "kernel ").count() > 0);
 }
 
 #[test]

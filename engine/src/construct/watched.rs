@@ -3,15 +3,26 @@
 //! Entries are announced and filled item by item, and copied back in reverse. That is the order of
 //! LLVM's runtime, which tools were written against.
 
+use std::ops::Range;
+
 use super::Run;
 use super::claim::Purpose;
-use super::describe::{Arg, Item, MapFlags, Operation};
+use super::describe::{Arg, Construct, Item, MapFlags, Operation};
+use super::plan::Claim;
 use crate::addr::{DeviceAddr, HostAddr};
 use crate::command::Route;
 use crate::device::Device;
 use crate::error::Result;
 use crate::mapping::{Heap, Mapping, Storage};
 use crate::tool::{Change, Interests, Use};
+
+impl Claim {
+    #[inline(always)]
+    fn use_for(&self, item: &Item, is_argument: bool) -> Use {
+        let storage = self.user.state().storage();
+        Use { item: *item, mapping: *self.user, storage, is_new: self.created, is_argument }
+    }
+}
 
 impl Run<'_> {
     pub(super) fn watched(&mut self, operation: &Operation) -> Result<()> {
@@ -53,9 +64,7 @@ impl Run<'_> {
 
     #[inline(always)]
     fn use_of(&self, index: usize) -> Option<Use> {
-        let (claim, item) = (self.plan.claim_of(index)?, self.construct.items[index]);
-        let (mapping, storage) = (*claim.user, claim.user.state().storage());
-        Some(Use { item, mapping, storage, is_new: claim.created, is_argument: false })
+        Some(self.plan.claim_of(index)?.use_for(&self.construct.items[index], false))
     }
 
     /// That of a private buffer which has been allocated.
@@ -68,48 +77,60 @@ impl Run<'_> {
     #[cold]
     #[inline(never)]
     pub(super) fn copy_watched(&mut self, index: usize, route: Route) -> Result<()> {
-        let (Some(found), Some(claim)) = (self.use_of(index), self.plan.claim_of(index)) else {
-            return Ok(());
-        };
-        let range = found.item.range;
+        let Some(claim) = self.plan.claim_of(index) else { return Ok(()) };
+        let item = &self.construct.items[index];
         let is_whole = self.construct.sections.is_empty() && claim.user.attachments().is_empty();
         if is_whole
-            && found.storage != Storage::InPlace
-            && !range.is_empty()
-            && found.mapping.range.contains(range)
+            && claim.user.state().storage() != Storage::InPlace
+            && !item.range.is_empty()
+            && claim.user.range.contains(item.range)
             && self.plan.outbox.batch.commands.is_empty()
         {
-            let copy = super::steps::transfer(&found.mapping, range, route);
+            let copy = super::steps::transfer(&claim.user, item.range, route);
+            let found = claim.use_for(item, false);
             // SAFETY: as for any copy of an item.
             return unsafe { self.device.copy_observed(&mut self.plan.outbox, copy, &found) };
         }
+        let found = claim.use_for(item, false);
         self.plan.outbox.uses.splice(.., [found]);
         self.emit_copy::<true>(index, route)
     }
 
     fn describe_launch(&mut self) {
+        let (Construct { items, args, .. }, mut place) = (self.construct, 0);
         let mut uses = std::mem::take(&mut self.plan.outbox.uses);
         uses.clear();
-        let mut args = self.construct.args.iter().enumerate().peekable();
-        for (index, item) in self.construct.items.iter().enumerate() {
+        for (index, item) in items.iter().enumerate() {
             // Interfaces list arguments in the order of their items.
-            let (found, mut is_argument) = (self.use_of(index), false);
-            let is_due =
-                |(_, arg): &(_, &Arg)| !matches!(**arg, Arg::Mapped { item, .. } if item > index);
-            while let Some((place, arg)) = args.next_if(is_due) {
-                let &Arg::Mapped { base, .. } = arg else { continue };
-                is_argument = true;
-                if let (None, Some(warden)) = (found, self.device.config.warden)
-                    && let Some(addr) = warden.stand_in(&self.device.scene(), item, base)
-                {
-                    self.plan.outbox.batch.values[place] = crate::Value::Word(addr.0 as u64);
+            let (first, mut is_argument) = (place, false);
+            while let Some(arg) = args.get(place) {
+                match *arg {
+                    Arg::Mapped { item, .. } if item > index => break,
+                    Arg::Mapped { .. } => is_argument = true,
+                    _ => {}
                 }
+                place += 1;
             }
-            uses.extend(found.map(|found| Use { is_argument, ..found }));
+            match self.plan.claim_of(index) {
+                Some(claim) => uses.push(claim.use_for(item, is_argument)),
+                None => self.pass_stand_ins(item, first..place),
+            }
         }
         let buffers = self.plan.buffers.iter().enumerate();
         uses.extend(buffers.map(|(index, &(_, buffer))| self.private_use(index, buffer)));
         self.plan.outbox.uses = uses;
+    }
+
+    /// Lets the warden replace those of the arguments that point into an item with no entry.
+    fn pass_stand_ins(&mut self, item: &Item, places: Range<usize>) {
+        let Some(warden) = self.device.config.warden else { return };
+        for place in places {
+            if let Arg::Mapped { base, .. } = self.construct.args[place]
+                && let Some(addr) = warden.stand_in(&self.device.scene(), item, base)
+            {
+                self.plan.outbox.batch.values[place] = crate::Value::Word(addr.0 as u64);
+            }
+        }
     }
 
     #[cold]

@@ -201,10 +201,10 @@ impl Device {
         tally.count(&command);
         // SAFETY: the caller's contract.
         self.observe(&Work::Command(&command, &[], std::slice::from_ref(found)), || unsafe {
-            if self.backend.copy_now(&copy) {
+            if matches!(&command, Command::Copy(copy) if self.backend.copy_now(copy)) {
                 return Ok(());
             }
-            batch.commands.push(Command::Copy(copy));
+            batch.commands.push(command.clone());
             let result = self.backend.submit(batch, desk);
             batch.commands.clear();
             result.map_err(|error| self.blame(error))

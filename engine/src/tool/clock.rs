@@ -4,14 +4,25 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use super::Interval;
+
 /// How long the counter is compared with the system's clock. That gives its rate to some 20 in a million.
 const CALIBRATION: Duration = Duration::from_micros(500);
 
-/// Nanoseconds since this was first called, on the clock of every [`Interval`](super::Interval).
+static CLOCK: LazyLock<Clock> = LazyLock::new(|| Clock::new(counter::is_steady()));
+
+/// Nanoseconds since this was first called, on the clock of every [`Interval`].
 #[inline]
 pub fn now() -> u64 {
-    static CLOCK: LazyLock<Clock> = LazyLock::new(|| Clock::new(counter::is_steady()));
     CLOCK.read()
+}
+
+/// Calls `body`, and says when that was.
+#[inline(always)]
+pub(super) fn time<R>(body: impl FnOnce() -> R) -> (R, Interval) {
+    let clock = &*CLOCK;
+    let (began, result, ended) = (clock.read(), body(), clock.read());
+    (result, Interval { began, nanos: ended.saturating_sub(began) })
 }
 
 enum Clock {
@@ -41,9 +52,14 @@ impl Clock {
             Self::Counter { zero, rate } => {
                 ((u128::from(counter::read().saturating_sub(zero)) * u128::from(rate)) >> 32) as u64
             }
-            Self::System(start) => start.elapsed().as_nanos() as u64,
+            Self::System(ref start) => since(start),
         }
     }
+}
+
+#[cold]
+fn since(start: &Instant) -> u64 {
+    start.elapsed().as_nanos() as u64
 }
 
 /// The counter and the system's clock at one moment: the closest of several pairs, since a thread may

@@ -40,6 +40,8 @@ bitflags::bitflags! {
         const ITEMS = 1 << 1;
         /// [`Change::Map`] and [`Change::Unmap`], and the items of a launch.
         const ENTRIES = 1 << 2;
+        /// [`Tool::begin`].
+        const BEGINNINGS = 1 << 3;
     }
 }
 
@@ -116,7 +118,12 @@ impl Device {
     /// Sets the scene for an event, which is [`Change::Start`] if it is the device's first.
     #[inline]
     pub(crate) fn scene(&self) -> Scene<'_> {
-        let scene = Scene { device: self, origin: Origin::current(self.config.locate) };
+        self.scene_of(Origin::current(self.config.locate))
+    }
+
+    #[inline(always)]
+    fn scene_of(&self, origin: Origin) -> Scene<'_> {
+        let scene = Scene { device: self, origin };
         if !self.tools.started.is_completed() {
             scene.start();
         }
@@ -159,11 +166,12 @@ impl Device {
     /// Calls `body`, and shows that to the tools as `work`.
     #[inline]
     pub(crate) fn observe<R>(&self, work: &Work<'_>, body: impl FnOnce() -> R) -> R {
-        let scene = self.scene();
-        let _outer = scene.origin.enter();
-        self.tools.each().for_each(|tool| tool.begin(&scene, work));
-        let (began, result, ended) = (now(), body(), now());
-        let took = Interval { began, nanos: ended.saturating_sub(began) };
+        let (origin, _outer) = Origin::establish(self.config.locate);
+        let scene = self.scene_of(origin);
+        if self.has_interest(Interests::BEGINNINGS) {
+            self.tools.each().for_each(|tool| tool.begin(&scene, work));
+        }
+        let (result, took) = clock::time(body);
         self.tools.each().for_each(|tool| tool.end(&scene, work, took));
         result
     }

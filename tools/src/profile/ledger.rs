@@ -5,14 +5,14 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use davit_backends::lock;
-use davit_engine::command::{Command, Route};
+use davit_engine::command::{Command, Route, Transfer};
 use davit_engine::mapping::{Mapping, Storage};
 use davit_engine::tool::{Scene, Site, Use};
 use davit_engine::{HostAddr, bucket};
 use rustc_hash::FxHashMap;
 use twox_hash::XxHash3_64;
 
-use super::{Profile, Subject, Total};
+use super::{Profile, Rows, Subject, Total};
 
 const SHARDS: usize = 1024;
 /// The places that a shard knows. Past that it starts afresh, and may overlook some waste.
@@ -40,6 +40,34 @@ impl Waste {
         ("sent and never used", "drop it, or map it `alloc`"),
         ("mapped and unmapped in a loop", "put `target data` around the loop"),
     ];
+}
+
+/// A copy between the host and a device, or the first run of a strided one.
+pub(super) struct Crossing {
+    route: Route,
+    host: usize,
+    device: usize,
+    len: usize,
+    /// Of its bytes, unless it is strided.
+    hash: Option<u64>,
+}
+
+impl Crossing {
+    /// # Safety
+    /// The host's bytes that it copies are readable.
+    #[inline(always)]
+    pub unsafe fn of(command: &Command) -> Option<Self> {
+        let Transfer { route, to, from, len } = command.runs()?.0;
+        let (host, device) = match route {
+            Route::ToDevice => (from, to),
+            Route::ToHost => (to, from),
+            Route::OnDevice => return None,
+        };
+        // SAFETY: the caller's contract.
+        let bytes = || unsafe { std::slice::from_raw_parts(HostAddr(host).as_ptr(), len) };
+        let hash = matches!(command, Command::Copy(_)).then(|| XxHash3_64::oneshot(bytes()));
+        Some(Self { route, host, device, len, hash })
+    }
 }
 
 /// A device, and the host address of mapped bytes or the device address of others.
@@ -108,19 +136,20 @@ impl Ledger {
 impl Profile {
     /// Ends the wait for a place's data to be read.
     #[inline]
-    fn settle(&self, place: &mut Place) {
+    fn settle(&self, place: &mut Place, rows: &mut Rows) {
         if let Some(Unread { subject, total, time, .. }) = place.unread.take()
             && (place.is_sealed || !self.has_read_since(time))
         {
-            self.charge(Waste::Unused, subject, total);
+            rows.of(subject).waste[Waste::Unused as usize] += total;
         }
     }
 
-    pub(super) fn settle_all(&self) {
-        let shards = self.ledger.0.iter();
-        shards.for_each(|shard| {
-            lock(&shard.places).values_mut().for_each(|place| self.settle(place))
-        });
+    pub(super) fn settle_all(&self) -> Rows {
+        let mut rows = Rows::default();
+        for shard in &self.ledger.0 {
+            lock(&shard.places).values_mut().for_each(|place| self.settle(place, &mut rows));
+        }
+        rows
     }
 
     pub(super) fn mapped(&self, scene: &Scene<'_>, mapping: &Mapping, storage: Storage) {
@@ -133,9 +162,9 @@ impl Profile {
     }
 
     /// The memory at `addr` is unmapped or freed.
-    pub(super) fn ended(&self, scene: &Scene<'_>, addr: usize) {
+    pub(super) fn ended(&self, scene: &Scene<'_>, addr: usize, rows: &mut Rows) {
         self.ledger.with(scene, addr, |place| {
-            self.settle(place);
+            self.settle(place, rows);
             place.is_sealed = false;
         });
     }
@@ -149,24 +178,17 @@ impl Profile {
         }
     }
 
-    /// Takes in a command that is done, and says in which ways it was a waste.
-    #[inline]
+    /// Takes in a copy that is done, and says in which ways it was a waste.
+    #[inline(always)]
     pub(super) fn copied(
         &self,
         scene: &Scene<'_>,
-        (command, found): (&Command, Option<&Use>),
+        (&Crossing { route, host, device, len, hash }, found): (&Crossing, Option<&Use>),
         subject: Subject,
         (total, time): (Total, u64),
+        rows: &mut Rows,
     ) -> [Option<Waste>; 2] {
-        let (run, host, device) = match command.runs() {
-            Some((run, _)) if run.route == Route::ToDevice => (run, run.from, run.to),
-            Some((run, _)) if run.route == Route::ToHost => (run, run.to, run.from),
-            _ => return [None; 2],
-        };
-        // SAFETY: the copy has just used these bytes, and its caller has not yet been told.
-        let bytes = unsafe { std::slice::from_raw_parts(HostAddr(host).as_ptr(), run.len) };
-        let this = matches!(command, Command::Copy(_))
-            .then(|| (run.route, run.len, XxHash3_64::oneshot(bytes)));
+        let this = hash.map(|hash| (route, len, hash));
         let compare = |place: &mut Place| match (std::mem::replace(&mut place.last, this)?, this?) {
             ((_, len, hash), (_, new_len, new_hash)) if (len, hash) != (new_len, new_hash) => None,
             ((Route::ToDevice, ..), (Route::ToDevice, ..)) => Some(Waste::SentAgain),
@@ -177,8 +199,8 @@ impl Profile {
         let (own, whole) = found.map_or((device, device), |it| (host, it.mapping.range.begin().0));
         let of_part = (own != whole).then(|| self.ledger.with(scene, own, compare));
         self.ledger.with(scene, whole, |place| {
-            if run.route == Route::ToDevice {
-                let (mut bytes, mut total) = ((own, own + run.len), total);
+            if route == Route::ToDevice {
+                let (mut bytes, mut total) = ((own, own + len), total);
                 match &place.unread {
                     // What this copy leaves in place may yet be read.
                     Some(it)
@@ -188,7 +210,7 @@ impl Profile {
                         bytes = (bytes.0.min(it.bytes.0), bytes.1.max(it.bytes.1));
                         total += it.total
                     }
-                    _ => self.settle(place),
+                    _ => self.settle(place, rows),
                 }
                 place.unread = Some(Unread { subject, total, bytes, time });
             }

@@ -1,37 +1,38 @@
 //! A timeline in Chrome's JSON trace format.
 //!
-//! Each thread writes text into a buffer of its own. A full one goes to the file in a single write.
+//! Each thread notes slices in a lane of its own. Every so often it takes the file, if that is free, and
+//! spells them into the file's one buffer. A lane is always taken before the file.
 
 mod file;
+mod pen;
+mod slice;
 
-use std::cell::Cell;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Mutex;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use davit_backends::lock;
-use davit_engine::tool::{Biased, Change, Interests, Interval, Origin, Scene, Tool, Work, now};
-use rustc_hash::{FxHashMap, FxHashSet};
+use davit_engine::tool::{Biased, Change, Interests, Interval, Scene, Ticket, Tool, Work, now};
+use rustc_hash::FxHashSet;
 use serde_json::json;
 
-use self::file::{BLOCK, Output};
+use self::file::Output;
+use self::slice::{Arrow, Head, Slice, head};
 use crate::names;
-use crate::per_thread::{PerThread, as_owner, as_visitor, patiently};
+use crate::per_thread::{PerThread, as_owner, as_visitor, is_in_use, patiently};
 use crate::profile::Summary;
 
 pub use file::write_empty_trace;
 pub(crate) use file::{CLOSING, OPENING};
+pub(crate) use slice::ARROW_BITS;
 
-/// The size at which a thread's buffer is written out if the file is free, and that at which the
-/// thread waits for it.
-const FULL: usize = BLOCK;
-const BRIMMING: usize = 2 * BLOCK;
+/// The slices between two tries for the file, and those at which a thread waits for it.
+const BATCH: usize = 128;
+const BRIMMING: usize = 2048;
 /// Queues are tracks whose numbers no thread has.
 const FIRST_QUEUE: u64 = 10_000_000;
-/// An arrow's id has its process's above this many bits.
-pub(crate) const ARROW_BITS: u32 = 31;
-/// The most kinds of slice, and queues, that a thread remembers.
+/// The most queues that a thread remembers to have named.
 const REMEMBERED: usize = 4096;
 
 pub struct Trace {
@@ -40,15 +41,14 @@ pub struct Trace {
     threads: PerThread<Biased<Lane>>,
 }
 
-/// What a slice's text depends on: the addresses of its site, deed and name, its device and its track.
-type Kind = (usize, usize, usize, usize, u64);
-
 /// One thread's part. A later thread inherits it.
 #[derive(Default)]
 struct Lane {
-    text: Vec<u8>,
-    /// The constant part of each kind of slice.
-    heads: FxHashMap<Kind, String>,
+    slices: Vec<Slice>,
+    /// The last thread whose track has been named here.
+    named_thread: u32,
+    /// The events that name new tracks.
+    titles: Vec<u8>,
     named_queues: FxHashSet<u64>,
     /// The last submission whose arrow has ended here.
     arrived: u64,
@@ -65,31 +65,6 @@ fn clock_zero() -> u64 {
     pairs.min().map_or(0, |(_, zero)| zero)
 }
 
-impl Lane {
-    #[inline(always)]
-    fn number(&mut self, key: &str, value: u64) {
-        self.text.extend_from_slice(key.as_bytes());
-        match value {
-            ..10 => self.text.push(b'0' + value as u8),
-            _ => self.text.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
-        }
-    }
-
-    /// The format counts in microseconds.
-    #[inline(always)]
-    fn time(&mut self, key: &str, nanos: u64) {
-        self.number(key, nanos / 1000);
-        let digit = |unit: u32| b'0' + ((nanos % 1000) as u32 / unit % 10) as u8;
-        self.text.extend_from_slice(&[b'.', digit(100), digit(10), digit(1)]);
-    }
-
-    #[cold]
-    fn name_track(&mut self, process: u32, track: u64, name: &str) {
-        let event = json!({"ph": "M", "name": "thread_name", "pid": process, "tid": track, "args": {"name": name}});
-        let _ = write!(self.text, ",\n{event}");
-    }
-}
-
 impl Trace {
     pub fn create(path: &Path) -> io::Result<Self> {
         let (process, program) = (std::process::id(), std::env::current_exe().unwrap_or_default());
@@ -103,116 +78,147 @@ impl Trace {
         Ok(Self { process, file, threads: PerThread::default() })
     }
 
-    /// Writes out every thread's buffer. A signal's handler may call it.
-    pub fn flush(&self) {
+    /// Adds the process's profile, if there is one, for `davit merge`. Nothing is written after that.
+    pub fn close(&self, profile: Option<&Summary>) {
+        self.with_file(|file| {
+            if let Some(summary) = profile {
+                let event = json!({"ph": "M", "name": Summary::EVENT, "pid": self.process, "tid": 0, "args": summary});
+                file.add(|text| _ = write!(text, ",\n{event}"));
+            }
+            file.close();
+        });
+    }
+
+    /// Writes out every thread's slices, and holds the file for a thread that may end the process. A
+    /// signal's handler may call it.
+    pub fn flush_and_hold(&self) {
         for lane in self.threads.all() {
-            if as_visitor(lane, |lane| self.write(&mut lane.text)) == Some(false) {
+            let drain = |lane: &mut Lane| self.with_file(|file| self.drain(lane, file));
+            if as_visitor(lane, drain) == Some(false) {
                 return;
             }
         }
+        self.with_file(Output::hold);
+    }
+
+    /// The process goes on.
+    pub fn release(&self) {
+        self.with_file(Output::release);
+    }
+
+    /// Whether a signal's handler has interrupted what [`Self::flush_and_hold`] would wait for.
+    pub fn is_interrupted(&self) -> bool {
+        self.threads.taken().is_some_and(is_in_use)
     }
 
     /// Fails if the file stays taken.
-    fn write(&self, text: &mut Vec<u8>) -> bool {
-        text.is_empty()
-            || patiently(|| self.file.try_lock().ok()).map(|mut it| it.append(text)).is_some()
+    fn with_file(&self, body: impl FnOnce(&mut Output)) -> bool {
+        patiently(|| self.file.try_lock().ok()).map(|mut file| body(&mut file)).is_some()
     }
 
-    /// Adds the process's profile, for `davit merge`.
-    pub fn add_profile(&self, summary: &Summary) {
-        let event = json!({"ph": "M", "name": Summary::EVENT, "pid": self.process, "tid": 0, "args": summary});
-        self.write(&mut format!(",\n{event}").into());
-    }
-
-    /// The track of the queue that the work came through, or else the thread's.
-    #[inline]
-    fn track(&self, lane: &mut Lane, scene: &Scene<'_>, queue: Option<u64>) -> u64 {
-        thread_local!(static THREAD: Cell<u64> = const { Cell::new(0) });
-        if let Some(queue) = queue {
-            if lane.named_queues.len() >= REMEMBERED {
-                lane.named_queues.clear();
-            }
-            if lane.named_queues.insert(queue) {
-                let name = format!("queue {queue} of device {}", scene.device.number());
-                lane.name_track(self.process, FIRST_QUEUE + queue, &name);
-            }
-            return FIRST_QUEUE + queue;
+    #[inline(never)]
+    fn drain(&self, lane: &mut Lane, file: &mut Output) {
+        if file.is_held() {
+            return;
         }
-        if THREAD.get() == 0 {
-            THREAD.set(rustix::thread::gettid().as_raw_pid() as u64);
-            lane.text.reserve(BRIMMING + FULL);
-            let name = rustix::thread::name().unwrap_or_default();
-            lane.name_track(self.process, THREAD.get(), &name.to_string_lossy());
+        file.add(|text| text.append(&mut lane.titles));
+        for slice in &lane.slices {
+            file.add(|text| slice.spell(self.process, text));
         }
-        THREAD.get()
+        lane.slices.clear();
     }
 
-    #[inline]
-    fn add(&self, scene: &Scene<'_>, slice: &Slice) {
-        // SAFETY: adding causes no event.
-        unsafe { as_owner(self.threads.own(), |lane| self.add_to(lane, scene, slice)) };
+    #[cold]
+    fn name_track(&self, lane: &mut Lane, track: u64, name: &str) {
+        let event = json!({"ph": "M", "name": "thread_name", "pid": self.process, "tid": track, "args": {"name": name}});
+        let _ = write!(lane.titles, ",\n{event}");
+    }
+
+    #[cold]
+    fn name_thread(&self, lane: &mut Lane, thread: u32) {
+        lane.named_thread = thread;
+        let name = rustix::thread::name().unwrap_or_default();
+        self.name_track(lane, thread.into(), &name.to_string_lossy());
+    }
+
+    /// Queued work is on its queue's track, and a submission's first slice has the tip of the arrow.
+    #[inline(never)]
+    fn place_in_queue(&self, lane: &mut Lane, scene: &Scene<'_>, ticket: Ticket) -> (u64, Arrow) {
+        let Ticket { queue, number } = ticket;
+        if lane.named_queues.len() >= REMEMBERED {
+            lane.named_queues.clear();
+        }
+        if lane.named_queues.insert(queue) {
+            let name = format!("queue {queue} of device {}", scene.device.number());
+            self.name_track(lane, FIRST_QUEUE + queue, &name);
+        }
+        let is_first = std::mem::replace(&mut lane.arrived, number) != number;
+        (
+            FIRST_QUEUE + queue,
+            if is_first { Arrow::Tip(Arrow::number(ticket)) } else { Arrow::None },
+        )
     }
 
     #[inline(always)]
-    fn add_to(&self, lane: &mut Lane, scene: &Scene<'_>, slice: &Slice) {
-        let (Origin { site, ticket }, device) = (scene.origin, scene.device.number());
-        let queue = ticket.filter(|_| !slice.is_submit).map(|ticket| ticket.queue);
-        let track = self.track(lane, scene, queue);
-
-        let Slice { deed, name, bytes, took, .. } = *slice;
-        let kind = (
-            std::ptr::from_ref(site).addr(),
-            deed.as_ptr().addr(),
-            name.as_ptr().addr(),
-            device,
-            track,
-        );
-        if lane.heads.len() >= REMEMBERED {
-            lane.heads.clear();
-        }
-        let head = lane.heads.entry(kind).or_insert_with(|| {
-            let name = json!(format!("{deed} {name}").trim_end());
-            let (line, process) = (json!(site.to_string().rsplit('/').next()), self.process);
-            format!(",\n{{\"ph\":\"X\",\"name\":{name},\"pid\":{process},\"tid\":{track},\"args\":{{\"at\":{line},\"device\":{device}")
-        });
-        lane.text.extend_from_slice(head.as_bytes());
-        if bytes > 0 {
-            lane.number(",\"bytes\":", bytes as u64);
-        }
-        lane.time("},\"ts\":", took.began);
-        lane.time(",\"dur\":", took.nanos);
-        lane.text.push(b'}');
-
-        if let Some(ticket) = ticket.filter(|it| queue.is_none() || it.number != lane.arrived) {
-            let start = match queue {
-                None => ",\n{\"ph\":\"s\",\"id\":",
-                Some(_) => ",\n{\"ph\":\"f\",\"bp\":\"e\",\"id\":",
-            };
-            lane.arrived = queue.map_or(lane.arrived, |_| ticket.number);
-            // Unique among the ranks of a job too, and exact as a double.
-            let id = (u64::from(self.process) << ARROW_BITS) + ticket.number % (1 << ARROW_BITS);
-            lane.number(start, id);
-            lane.number(",\"name\":\"submit\",\"cat\":\"queue\",\"pid\":", self.process.into());
-            lane.number(",\"tid\":", track);
-            lane.time(",\"ts\":", took.began);
-            lane.text.push(b'}');
-        }
-        match lane.text.len() {
-            ..FULL => {}
-            _ if !crate::is_running() => lane.text.clear(),
-            BRIMMING.. => lock(&self.file).append_blocks(&mut lane.text),
-            _ => self.file.try_lock().map_or((), |mut file| file.append_blocks(&mut lane.text)),
+    fn add(
+        &self,
+        scene: &Scene<'_>,
+        head: &'static Head,
+        bytes: usize,
+        took: Interval,
+        is_submit: bool,
+    ) {
+        let ((lane, thread), mut len) = (self.threads.own_with_id(), 0);
+        // SAFETY: adding causes no event.
+        unsafe {
+            as_owner(
+                lane,
+                #[inline(always)]
+                |lane| {
+                    let (track, arrow) = match scene.origin.ticket {
+                        Some(ticket) if !is_submit => self.place_in_queue(lane, scene, ticket),
+                        ticket => {
+                            if lane.named_thread != thread {
+                                self.name_thread(lane, thread);
+                            }
+                            (
+                                thread.into(),
+                                ticket.map_or(Arrow::None, |it| Arrow::Tail(Arrow::number(it))),
+                            )
+                        }
+                    };
+                    lane.slices.push(Slice { head, track, bytes, took, arrow });
+                    len = lane.slices.len();
+                },
+            )
+        };
+        if len.is_multiple_of(BATCH) {
+            self.relieve();
         }
     }
-}
 
-struct Slice {
-    deed: &'static str,
-    name: &'static str,
-    bytes: usize,
-    took: Interval,
-    /// It is where an arrow starts, on the thread's track.
-    is_submit: bool,
+    /// Drains the thread's lane if the file is to be had, or else before the lane overflows.
+    #[cold]
+    fn relieve(&self) {
+        let mut is_brimming = false;
+        loop {
+            // SAFETY: draining causes no event.
+            unsafe {
+                as_owner(self.threads.own(), |lane| {
+                    match lane.slices.len() {
+                        _ if !crate::is_running() => (lane.slices.clear(), lane.titles.clear()).0,
+                        BRIMMING.. => self.drain(lane, &mut lock(&self.file)),
+                        _ => self.file.try_lock().map_or((), |mut it| self.drain(lane, &mut it)),
+                    }
+                    is_brimming = lane.slices.len() >= BRIMMING;
+                })
+            };
+            if !is_brimming {
+                return;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
 }
 
 impl Tool for Trace {
@@ -221,14 +227,14 @@ impl Tool for Trace {
     }
 
     fn end(&self, scene: &Scene<'_>, work: &Work<'_>, took: Interval) {
-        let (deed, name, bytes) = match *work {
-            Work::Construct(operation, _) => (names::operation(operation), "", 0),
+        let (deed, subject, bytes) = match *work {
+            Work::Construct(operation, _) => (names::operation(operation), 0, 0),
             Work::Command(command, _, uses) => {
-                (names::deed(command), names::subject(scene.device, command, uses), command.bytes())
+                (names::deed(command), names::subject_key(command, uses), command.bytes())
             }
-            _ => ("wait", "", 0),
+            _ => ("wait", 0, 0),
         };
-        self.add(scene, &Slice { deed, name, bytes, took, is_submit: false });
+        self.add(scene, head(scene, deed, subject, Some(work)), bytes, took, false);
     }
 
     fn note(&self, scene: &Scene<'_>, change: &Change<'_>) {
@@ -240,8 +246,7 @@ impl Tool for Trace {
             _ => return,
         };
         // An arrow needs a slice to start from.
-        let (took, is_submit) =
-            (Interval { began: now(), nanos: 1 }, matches!(change, Change::Submit));
-        self.add(scene, &Slice { deed, name: "", bytes, took, is_submit });
+        let took = Interval { began: now(), nanos: 1 };
+        self.add(scene, head(scene, deed, 0, None), bytes, took, matches!(change, Change::Submit));
     }
 }

@@ -1,6 +1,8 @@
 //! The signals that end a process, and those that the checker's traps raise. The program's own
 //! handlers still get every signal that is not a trap's.
 
+mod postpone;
+
 use std::ffi::c_void;
 use std::mem::{transmute, zeroed};
 use std::ptr::{null, null_mut};
@@ -22,13 +24,21 @@ const PATIENCE: u32 = 5;
 /// By signal, the action that ours has replaced. Each is leaked.
 static REPLACED: [AtomicPtr<sigaction>; 32] = [const { AtomicPtr::new(null_mut()) }; _];
 
+fn action_of(signal: i32) -> sigaction {
+    // SAFETY: zeros are an action, and the call only writes to it.
+    unsafe {
+        let mut action = zeroed();
+        sigaction(signal, null(), &mut action);
+        action
+    }
+}
+
 /// Puts our handler in front, unless it is there or `yields_to` what is.
 fn catch(signal: i32, yields_to: impl Fn(usize) -> bool) {
     let handler = on_signal as *const () as usize;
-    // SAFETY: zeros are an action, and the handler takes the arguments that the flags promise.
+    // SAFETY: the handler takes the arguments that the flags promise.
     unsafe {
-        let mut old: sigaction = zeroed();
-        sigaction(signal, null(), &mut old);
+        let old = action_of(signal);
         if old.sa_sigaction != handler && !yields_to(old.sa_sigaction) {
             REPLACED[signal as usize].store(Box::leak(Box::new(old)), Release);
             let sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | (old.sa_flags & libc::SA_ONSTACK);
@@ -39,6 +49,7 @@ fn catch(signal: i32, yields_to: impl Fn(usize) -> bool) {
 
 /// Has the tools finish before a signal ends the process.
 pub fn catch_endings() {
+    postpone::prepare();
     FAULTS.iter().for_each(|&signal| catch(signal, |old| old == SIG_IGN));
     REQUESTS.iter().for_each(|&signal| catch(signal, |old| old != SIG_DFL));
 }
@@ -76,7 +87,15 @@ unsafe fn pass_on(old: &sigaction, signal: i32, info: *mut siginfo_t, context: *
             }
             let outer = PASSING.replace(depth);
             transmute::<usize, Handler>(old.sa_sigaction)(signal, info, context);
-            return PASSING.set(outer);
+            PASSING.set(outer);
+            // A handler that has stepped aside expects the signal to come again, and to be the last.
+            if action_of(signal).sa_sigaction != SIG_DFL {
+                crate::resume();
+            }
+            return;
+        }
+        if REQUESTS.contains(&signal) && postpone::postpone(&*info, &*context.cast()) {
+            return;
         }
         libc::signal(signal, SIG_DFL);
         libc::signal(libc::SIGALRM, SIG_DFL);
