@@ -58,9 +58,15 @@ impl Drop for OwnPresence {
 /// call that does not use the thread's [`Context`](crate::Context).
 #[inline]
 pub fn enrol() {
-    if OWN.get() == 0 {
+    if !is_enrolled() {
         crate::Context::with(|_| ());
     }
+}
+
+/// Whether the calling thread is counted, as it is from its first use of a context.
+#[inline(always)]
+pub fn is_enrolled() -> bool {
+    OWN.get() != 0
 }
 
 /// Call it first thing in a forked child, as from `pthread_atfork`.

@@ -2,14 +2,14 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::ptr;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use davit_backends::Settings;
-use davit_engine::{Cause, Device, Error, Result};
+use davit_engine::{Cause, Device, Error, Result, threads};
 
 use super::libomp::libomp;
 use super::{or_die_lightly, or_report, registration};
-use crate::process::{die, runtime, say};
+use crate::process::{die, lock, runtime, say};
 
 /// `omp_initial_device`. In a construct the same number means "the default device".
 const INITIAL_DEVICE: i64 = -1;
@@ -89,9 +89,28 @@ pub fn for_construct(number: i64) -> Result<Option<&'static Arc<Device>>> {
     if visible()?.is_empty() {
         return without_devices(number).map(|()| None);
     }
+    // Asked of every construct, because it then shares its thread-local access with the context's.
+    if !threads::is_enrolled() {
+        introduce(number);
+    }
     match number {
-        INITIAL_DEVICE => named(super::default_device().unwrap_or(0)),
+        INITIAL_DEVICE => named(libomp().map_or(0, |libomp| (libomp.default_device)())),
         number => named(number),
+    }
+}
+
+/// libomp registers a thread at its first call, under a ticket lock whose waiters spin and yield. With
+/// more threads than cores, each turn of that lock waits for a round of the scheduler. So new threads
+/// that need the default device ask one at a time, and the others sleep.
+#[cold]
+#[inline(never)]
+fn introduce(number: i64) {
+    static DOOR: Mutex<()> = Mutex::new(());
+    if number == INITIAL_DEVICE
+        && let Some(libomp) = libomp()
+    {
+        let _alone = lock(&DOOR);
+        (libomp.default_device)();
     }
 }
 

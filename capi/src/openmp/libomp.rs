@@ -1,8 +1,6 @@
 //! The interface's calls into the host OpenMP runtime.
 
-use std::cell::Cell;
 use std::ffi::c_void;
-use std::sync::Mutex;
 
 pub use davit_backends::libomp::find;
 
@@ -41,27 +39,4 @@ davit_backends::libomp_table! {
 pub fn libomp() -> Option<&'static Libomp> {
     davit_engine::threads::yield_to_exit();
     Libomp::get()
-}
-
-/// The calling task's default device, if the process has libomp.
-///
-/// A thread's first call makes libomp register it, under a ticket lock whose waiters spin and yield. With
-/// more threads than cores, each turn of that lock waits for a round of the scheduler. So newcomers go
-/// one at a time, and the others sleep.
-#[inline(always)]
-pub fn default_device() -> Option<i32> {
-    thread_local!(static IS_KNOWN: Cell<bool> = const { Cell::new(false) });
-    #[cold]
-    fn introduce(libomp: &Libomp) {
-        static DOOR: Mutex<()> = Mutex::new(());
-        IS_KNOWN.set(true);
-        let _alone = crate::process::lock(&DOOR);
-        (libomp.default_device)();
-    }
-    let is_known = IS_KNOWN.get();
-    let libomp = libomp()?;
-    if !is_known {
-        introduce(libomp);
-    }
-    Some((libomp.default_device)())
 }

@@ -18,12 +18,16 @@ mod rows;
 mod sections;
 mod tasks;
 
-pub use libomp::default_device;
 pub use names::{describe_label, spell_label};
 
 use davit_engine::{Result, threads};
 
 use crate::process::{die, guarded_lightly, or_report};
+
+/// OpenMP's default device, if the process has libomp.
+pub fn default_device() -> Option<i32> {
+    libomp::libomp().map(|libomp| (libomp.default_device)())
+}
 
 /// The boundary of a call that cannot report failure, and that the program cannot go on without.
 ///
