@@ -103,7 +103,7 @@ fn the_examples_give_what_the_manual_says() {
 #[test]
 fn it_lives_with_the_program_s_own_handlers_children_and_status() {
     let program = build(format!("{TESTS}/tools/habits.c").as_ref(), "habits", "-O2");
-    let run = |habit: &str| Outcome::of(checked(&program, "cpu").arg(habit));
+    let run = |habit: &str| Outcome::of(checked(&program, "cpu:2").arg(habit));
     let stale = "which the host has changed since it was last sent (3 times)";
     for (habit, status) in [("handler", 1), ("fork", 1), ("status", 7), ("fatal", 1)] {
         let outcome = run(habit);
@@ -113,5 +113,6 @@ fn it_lives_with_the_program_s_own_handlers_children_and_status() {
     let crashed = run("crash");
     assert!(crashed.stderr.contains(stale) && !crashed.status.success(), "{crashed:?}");
     run("intended").expect(0, &["note: a copy back brings", "note: a kernel is given 'spare'"]);
+    run("rivals").expect(0, &["note: a copy back overwrites byte 0 of 'result'"]);
     run("correct").expect(0, &[]);
 }

@@ -1,4 +1,4 @@
-// What programs do around the checker. All habits but the last two make one mistake three times.
+// What programs do around the checker. All habits but the last three make one mistake three times.
 #include "../check.h"
 #include <omp.h>
 #include <setjmp.h>
@@ -33,6 +33,20 @@ static void intended(void) {
 #pragma omp target map(from : part)
   part[0] = uses_spare ? *spare : 1;
   CHECK(part[0] == 1);
+}
+
+// Each device's results replace the last one's, which the host has had its chance to read.
+static void rivals(void) {
+  int result = 0;
+  for (int device = 0; device < 2; device++) {
+#pragma omp target enter data map(to : result) device(device)
+#pragma omp target map(result) device(device)
+    result = device + 1;
+  }
+  for (int device = 0; device < 2; device++) {
+#pragma omp target exit data map(from : result) device(device)
+    CHECK(result == device + 1);
+  }
 }
 
 // Each of these touches bytes that are stale, unfilled or outside, or leaves them behind.
@@ -72,6 +86,7 @@ static void correct(void) {
 int main(int argc, char **argv) {
 #pragma omp target enter data map(to : a)
   if (!strcmp(argv[1], "intended")) return intended(), 0;
+  if (!strcmp(argv[1], "rivals")) return rivals(), 0;
   if (!strcmp(argv[1], "correct")) return correct(), 0;
   if (!strcmp(argv[1], "handler")) signal(SIGSEGV, recover);
   mistake();

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use davit_backends::lock;
-use davit_engine::{HostAddr, HostRange};
+use davit_engine::HostAddr;
 use object::LittleEndian as Le;
 use object::elf::{self, Rela64, Sym64};
 
@@ -36,24 +36,11 @@ unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
 
 impl Check {
     fn host_freed(&self, block: *mut c_void, len: usize) {
-        let Some(running) = crate::running() else { return };
-        let (started, end) = (self.started.load(Relaxed), block.addr() + len);
-        for device in running.devices.iter().filter(|it| started >> (it.number() % 64) & 1 != 0) {
-            let first_from = |at: usize| {
-                device.mapping_in(HostRange::new(
-                    HostAddr(at),
-                    end.checked_sub(at).filter(|&len| len > 0)?,
-                )?)
-            };
-            let all = std::iter::successors(first_from(block.addr()), |last| {
-                first_from(last.range.end().0)
-            });
-            for record in all.filter_map(|mapping| self.record_of(&mapping)) {
-                if !record.is_freed.swap(true, Relaxed) {
-                    lock(&record.state).freed = Some(sites::caller());
-                }
+        self.each_record_over(block.addr()..block.addr() + len, None, |record| {
+            if !record.is_freed.swap(true, Relaxed) {
+                lock(&record.state).freed = Some(sites::caller());
             }
-        }
+        });
     }
 }
 

@@ -23,6 +23,7 @@ mod verdict;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, LazyLock, Mutex};
@@ -31,7 +32,7 @@ use davit_backends::lock;
 use davit_engine::command::Command;
 use davit_engine::mapping::{Mapping, Storage};
 use davit_engine::tool::{Change, Interval, Scene, Site, Tool, Use, Work};
-use davit_engine::{Device, MapFlags, Operation};
+use davit_engine::{Device, HostAddr, HostRange, MapFlags, Operation};
 use object::read::elf::ElfFile64;
 use object::{Object, ObjectSection};
 
@@ -114,6 +115,29 @@ impl Check {
     fn record_of(&self, mapping: &Mapping) -> Option<Arc<Record>> {
         let record = self.records.get(mapping.device.0)?;
         (record.mapping.get()?.0.range == mapping.range).then_some(record)
+    }
+
+    /// Shows `visit` the record of each entry that overlaps these host bytes, on any device but `except`.
+    fn each_record_over(
+        &self,
+        host: Range<usize>,
+        except: Option<usize>,
+        mut visit: impl FnMut(&Record),
+    ) {
+        let (Some(running), started) = (crate::running(), self.started.load(Relaxed)) else {
+            return;
+        };
+        let is_due = |number: usize| started >> (number % 64) & 1 != 0 && Some(number) != except;
+        for device in running.devices.iter().filter(|it| is_due(it.number())) {
+            let first_from = |at: usize| {
+                let len = host.end.checked_sub(at).filter(|&len| len > 0)?;
+                device.mapping_in(HostRange::new(HostAddr(at), len)?)
+            };
+            let all = std::iter::successors(first_from(host.start), |last| {
+                first_from(last.range.end().0)
+            });
+            all.filter_map(|mapping| self.record_of(&mapping)).for_each(|record| visit(&record));
+        }
     }
 
     fn expose(&self, record: &Arc<Record>) {

@@ -64,6 +64,8 @@ pub struct State {
     pub idle_map: Option<(&'static Site, &'static str)>,
     pub debt: Option<Debt>,
     pub is_sent: bool,
+    /// Another device has copied back to its host bytes, since all of them were last copied.
+    pub has_rival: bool,
     /// It may differ from its shadow in bytes that no kernel has written.
     pub has_diverged: bool,
     /// If so, and it has a debt, the hash of its bytes before the last launch.

@@ -218,13 +218,14 @@ impl Check {
         range: Range<usize>,
     ) -> Option<Mistake> {
         let is_asked_for = CONSTRUCT.get().is_none_or(|(it, _)| matches!(it, Operation::Update));
+        let may_be_meant = is_asked_for || lock(&record.state).has_rival;
         let mut doubt = None;
         let lost = record.changed_pages(device, range.clone())?.into_iter().find_map(|page| {
             record.each_word(device, page, |addr, Pair { host, shadow }, there| {
                 let is_lost = host != shadow && host != there;
                 let is_written = there != shadow && !is_poison(addr, there);
                 if is_lost && is_written && !record.is_exposed.load(Relaxed) {
-                    let both = Mistake::Overwrites { addr, is_sure: !is_asked_for };
+                    let both = Mistake::Overwrites { addr, is_sure: !may_be_meant };
                     doubt = doubt.or(Some(both));
                 }
                 (is_lost && !is_written).then_some(Mistake::Overwrites { addr, is_sure: true })
@@ -258,10 +259,14 @@ impl Check {
             if is_write && range == record.bytes {
                 record.may_be_unfilled.store(false, Relaxed);
             }
-            let state = &mut *lock(&record.state);
             let is_own = record.maps(host, range.start);
+            if let Some(host) = host.filter(|_| is_own && !is_write) {
+                let rival = |other: &Record| lock(&other.state).has_rival = true;
+                self.each_record_over(host..host + range.len(), Some(record.device), rival);
+            }
+            let state = &mut *lock(&record.state);
             if is_own && range == record.bytes {
-                (state.has_diverged, state.baseline) = (false, None);
+                (state.has_diverged, state.has_rival, state.baseline) = (false, false, None);
             }
             state.has_diverged |= is_write && !is_own && !matches!(command, Command::Attach { .. });
             if is_write || is_own {
