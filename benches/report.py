@@ -104,8 +104,10 @@ class Report:
     def applications(self) -> Table:
         yield ["Program", "Measure", "LLVM", "Davit", "Ratio"]
         walkers, triad = [build("walkers"), "128", "40"], [build("triad")]
+        crowd = [walkers[0], "1024", "20"]
         runs: list[tuple[str, str, Command, Callable[[Command, Env], float]]] = [
             ("`walkers`, 128 threads", "whole process", walkers, wall_ns),
+            ("`walkers`, 1,024 threads", "whole process", crowd, wall_ns),
             ("`triad`", "whole process", triad, wall_ns),
             ("`triad`", "one kernel", triad, first),
         ]
@@ -124,14 +126,16 @@ class Report:
             trace.unlink(missing_ok=True)
             return wall_ns(command, env)
 
-        for name, command in [("walkers", [walkers, "128", "40"]), ("triad", [triad])]:
+        # A small difference of two drifting times takes many rounds.
+        runs = [("walkers", [walkers, "128", "40"], 5), ("triad", [triad], 2)]
+        for name, command, repeats in runs:
             afresh(command, {**self.davit, "DAVIT_TRACE": str(trace)})
             events = trace.read_bytes().count(b'"ph":"X"')
             for option, value in options.items():
                 envs = [self.davit, {**self.davit, f"DAVIT_{option.upper()}": value}]
                 base, ours = (partial(afresh, command, env) for env in envs)
-                pair = alternate(base, ours, self.rounds)
-                added = duration((pair.ours - pair.base) / events) if name == "walkers" else ""
+                pair = alternate(base, ours, repeats * self.rounds)
+                added = duration(pair.added / events) if name == "walkers" else ""
                 times = [duration(pair.base), duration(pair.ours), f"{1 / pair.ratio:.2f}"]
                 yield [f"`{name}`", f"`--{option}`", *times, added]
 

@@ -61,11 +61,12 @@ def wall_ns(command: Command, env: Env) -> float:
 
 @dataclass
 class Pair:
-    """Median times, and the median of their ratio round by round."""
+    """Median times, and the medians of their ratio and difference round by round."""
 
     base: float
     ours: float
     ratio: float
+    added: float
 
 
 def alternate(base: Callable[[], float], ours: Callable[[], float], rounds: int) -> Pair:
@@ -75,4 +76,5 @@ def alternate(base: Callable[[], float], ours: Callable[[], float], rounds: int)
         statistics.median(b for b, _ in times),
         statistics.median(o for _, o in times),
         statistics.median(b / o for b, o in times),
+        statistics.median(o - b for b, o in times),
     )
