@@ -18,7 +18,8 @@ pub mod sites;
 mod trace;
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
 
 use davit_backends::cpu::Keeping;
@@ -143,21 +144,25 @@ fn is_interrupted() -> bool {
 
 /// Completes the trace and prints the reports, once. Says whether the checker has found anything.
 pub fn finish(ending: Ending) -> bool {
-    static IS_FINISHED: AtomicBool = AtomicBool::new(false);
+    static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
     let Some(Running { devices, check, profile, profile_file, trace }) = running() else {
         return false;
     };
-    trace.as_ref().inspect(|trace| trace.flush_and_hold());
-    let is_first = !IS_FINISHED.swap(true, Relaxed);
-    let summary = profile.as_deref().filter(|_| is_first).map(Profile::summary);
-    let files = trace.as_deref().into_iter().chain(profile_file);
-    files.for_each(|file| file.close(summary.as_ref()));
-    if is_first {
+    if HAS_BEGUN.swap(true, Relaxed) {
+        // Threads often fail together, and the caller is about to end the process.
+        per_thread::patiently(|| IS_DONE.load(Acquire).then_some(()));
+    } else {
+        trace.as_ref().inspect(|trace| trace.flush_and_hold());
+        let summary = profile.as_deref().map(Profile::summary);
+        let files = trace.as_deref().into_iter().chain(profile_file);
+        files.for_each(|file| file.close(summary.as_ref()));
         if let Some(summary) = summary.filter(|_| profile_file.is_none()) {
             let rank = rank().map(|rank| format!(" of rank {rank}")).unwrap_or_default();
             say(format_args!("profile{rank}: {}", summary.report()));
         }
         check.inspect(|check| check.finish(devices, ending));
+        IS_DONE.store(true, Release);
     }
     check.is_some_and(|check| check.findings.count() > 0)
 }

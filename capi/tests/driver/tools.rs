@@ -116,6 +116,7 @@ fn a_trace_is_whole_however_the_program_ends(#[case] ending: &str, #[case] kerne
 /// each hundred. So this takes many.
 #[rstest]
 #[case::exit("exit", 3, None)]
+#[case::fatal_errors("failed", 3, None)]
 #[case::abort("aborted", 3, Some(libc::SIGABRT))]
 #[case::program_s_handler("handled", 3, Some(libc::SIGSEGV))]
 #[case::handler_that_jumps("recovered", 3, None)]
@@ -128,7 +129,7 @@ fn an_end_in_the_thick_of_work_loses_nothing(
 ) {
     static RESTLESS: LazyLock<PathBuf> = LazyLock::new(|| build("restless"));
     let [path, counter] = ["json", "done"].map(|it| scratch(&format!("{ending}-{threads}.{it}")));
-    for _ in 0..30 {
+    for _ in 0..trials(30, 1000) {
         let mut run = command(&*RESTLESS);
         run.args([ending, &threads.to_string()]).arg(&counter);
         let outcome = Outcome::of(run.env("DAVIT_TRACE", &path).env("DAVIT_PROFILE", "on"));

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 static sigjmp_buf recovery;
+static _Atomic int all_fail;
 
 static void step(void) {
   int x = 0;
@@ -19,8 +20,14 @@ static void step(void) {
   x++;
 }
 
+static void fail(void) {
+  int absent;
+#pragma omp target update to(present : absent)
+}
+
 static void *keep_stepping(void *unused) {
-  for (;;) step();
+  while (!all_fail) step();
+  return fail(), NULL;
 }
 
 // As MPI libraries and Fortran runtimes do, once they have printed a backtrace.
@@ -47,6 +54,7 @@ int main(int argc, char **argv) {
     // Another thread may take the signal, and the work done from then on is in no trace.
     for (int is_alone = atoi(argv[2]) == 1;;) step(), *done += is_alone;
   }
+  if (!strcmp(ending, "failed")) all_fail = 1, fail();
   if (!strcmp(ending, "aborted")) abort();
   if (!strcmp(ending, "handled")) raise(SIGSEGV);
 }

@@ -36,7 +36,7 @@ use crate::device::Device;
 use crate::error::{Result, Subject};
 use crate::mapping::{Heap, Phase};
 use crate::pool::Caches;
-use crate::tool::{Interests, Work};
+use crate::tool::{Interests, Origin, Work};
 use claim::Purpose;
 
 /// One construct in progress on one thread.
@@ -121,7 +121,7 @@ impl Device {
         if self.has_interest(Interests::CONSTRUCTS) {
             return self.observe(&Work::Construct(operation, construct), run);
         }
-        let _outer = self.scene().origin.enter();
+        let _outer = Origin::known().is_none().then(|| self.scene().origin.enter());
         run()
     }
 

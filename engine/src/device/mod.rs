@@ -200,15 +200,19 @@ impl Device {
         let Post { tally, desk } = self.posts.own(posts);
         tally.count(&command);
         // SAFETY: the caller's contract.
-        self.observe(&Work::Command(&command, &[], std::slice::from_ref(found)), || unsafe {
-            if matches!(&command, Command::Copy(copy) if self.backend.copy_now(copy)) {
-                return Ok(());
-            }
-            batch.commands.push(command.clone());
-            let result = self.backend.submit(batch, desk);
-            batch.commands.clear();
-            result.map_err(|error| self.blame(error))
-        })
+        self.observe(
+            &Work::Command(&command, &[], std::slice::from_ref(found)),
+            #[inline(always)]
+            || unsafe {
+                if matches!(&command, Command::Copy(copy) if self.backend.copy_now(copy)) {
+                    return Ok(());
+                }
+                batch.commands.push(command.clone());
+                let result = self.backend.submit(batch, desk);
+                batch.commands.clear();
+                result.map_err(|error| self.blame(error))
+            },
+        )
     }
 
     /// For a caller that has just seen that there are no tools.

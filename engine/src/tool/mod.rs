@@ -40,13 +40,13 @@ bitflags::bitflags! {
         const ITEMS = 1 << 1;
         /// [`Change::Map`] and [`Change::Unmap`], and the items of a launch.
         const ENTRIES = 1 << 2;
-        /// [`Tool::begin`].
-        const BEGINNINGS = 1 << 3;
     }
 }
 
 /// Set beside the interests of a device that has a tool.
 const WATCHED: u8 = 1 << 7;
+/// Set there if one needs [`Tool::begin`].
+const BEGINNINGS: u8 = 1 << 6;
 
 /// Something that watches devices.
 #[allow(unused_variables, reason = "the defaults ignore their arguments")]
@@ -54,6 +54,11 @@ pub trait Tool: Send + Sync {
     /// What it needs. It may be told more.
     fn interests(&self) -> Interests {
         Interests::all()
+    }
+
+    /// Whether it needs [`Self::begin`]. It may be called anyway.
+    fn needs_beginnings(&self) -> bool {
+        true
     }
 
     /// Work is about to begin.
@@ -77,7 +82,7 @@ pub fn unloads() -> usize {
 
 /// One device's tools. None is ever taken away.
 pub(crate) struct Tools {
-    /// [`WATCHED`] and [`Interests`]. Work that is under way may miss a change.
+    /// [`WATCHED`], [`BEGINNINGS`] and [`Interests`]. Work that is under way may miss a change.
     interests: AtomicU8,
     all: [OnceLock<Arc<dyn Tool>>; MOST],
     started: Once,
@@ -99,7 +104,8 @@ impl Device {
     /// Shows `tool` all that the device does from now on.
     pub fn watch(&self, tool: Arc<dyn Tool>) -> Result<()> {
         let has_room = self.tools.all.iter().any(|slot| slot.set(Arc::clone(&tool)).is_ok());
-        self.tools.interests.fetch_or(WATCHED | tool.interests().bits(), Relaxed);
+        let beginnings = if tool.needs_beginnings() { BEGINNINGS } else { 0 };
+        self.tools.interests.fetch_or(WATCHED | beginnings | tool.interests().bits(), Relaxed);
         let refusal = || Error::invalid(format!("a device takes at most {MOST} tools"));
         has_room.then_some(()).ok_or_else(refusal)
     }
@@ -164,20 +170,38 @@ impl Device {
     }
 
     /// Calls `body`, and shows that to the tools as `work`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn observe<R>(&self, work: &Work<'_>, body: impl FnOnce() -> R) -> R {
-        let (origin, _outer) = Origin::establish(self.config.locate);
-        let scene = self.scene_of(origin);
-        if self.has_interest(Interests::BEGINNINGS) {
-            self.tools.each().for_each(|tool| tool.begin(&scene, work));
+        match Origin::known() {
+            Some(origin) => self.scene_of(origin).observe(work, body),
+            None => self.observe_from_outside(work, body),
         }
-        let (result, took) = clock::time(body);
-        self.tools.each().for_each(|tool| tool.end(&scene, work, took));
-        result
+    }
+
+    #[inline(never)]
+    fn observe_from_outside<R>(&self, work: &Work<'_>, body: impl FnOnce() -> R) -> R {
+        let scene = self.scene();
+        let _outer = scene.origin.enter();
+        scene.observe(work, body)
     }
 }
 
 impl Scene<'_> {
+    #[inline(always)]
+    fn observe<R>(&self, work: &Work<'_>, body: impl FnOnce() -> R) -> R {
+        let tools = &self.device.tools;
+        if tools.interests.load(Relaxed) & BEGINNINGS != 0 {
+            for tool in tools.each() {
+                tool.begin(self, work);
+            }
+        }
+        let (result, took) = clock::time(body);
+        for tool in tools.each() {
+            tool.end(self, work, took);
+        }
+        result
+    }
+
     #[inline]
     pub(crate) fn tell(&self, change: &Change<'_>) {
         self.device.tools.each().for_each(|tool| tool.note(self, change));

@@ -77,16 +77,10 @@ impl Origin {
         CURRENT.get().unwrap_or_else(|| Self { site: locate(), ticket: None })
     }
 
-    /// As [`Self::current`]. If the thread had none, it has this one until the other result is dropped.
+    /// The thread's, if it is inside a call that has one.
     #[inline(always)]
-    pub(crate) fn establish(locate: fn() -> &'static Site) -> (Self, Option<Restore>) {
-        match CURRENT.get() {
-            Some(origin) => (origin, None),
-            None => {
-                let origin = Self { site: locate(), ticket: None };
-                (origin, Some(origin.enter()))
-            }
-        }
+    pub(crate) fn known() -> Option<Self> {
+        CURRENT.get()
     }
 
     /// Makes it the thread's, until the result or an older one is dropped.

@@ -14,9 +14,9 @@ use twox_hash::XxHash3_64;
 
 use super::{Profile, Rows, Subject, Total};
 
-const SHARDS: usize = 1024;
+const SHARDS: usize = 4096;
 /// The places that a shard knows. Past that it starts afresh, and may overlook some waste.
-const PLACES: usize = 256;
+const PLACES: usize = 64;
 /// A range is mapped in a loop from this time on.
 const LOOP: u32 = 3;
 
@@ -86,7 +86,7 @@ struct Place {
 }
 
 struct Unread {
-    subject: Subject,
+    subject: &'static Subject,
     total: Total,
     /// Where the copies begin and end, and when the last was made.
     bytes: (usize, usize),
@@ -94,11 +94,36 @@ struct Unread {
 }
 
 #[derive(Default)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 struct Shard {
-    places: Mutex<FxHashMap<Key, Place>>,
     /// How many are sealed. Written under the mutex.
     sealed: AtomicUsize,
+    places: Mutex<Places>,
+}
+
+/// Few shards have more than one place in use, so the latest is kept beside the lock.
+#[derive(Default)]
+#[repr(C)]
+struct Places {
+    key: Key,
+    latest: Place,
+    others: FxHashMap<Key, Place>,
+}
+
+impl Places {
+    #[cold]
+    fn turn_to(&mut self, key: Key, sealed: &AtomicUsize) {
+        let place = self.others.remove(&key).unwrap_or_default();
+        let old =
+            (std::mem::replace(&mut self.key, key), std::mem::replace(&mut self.latest, place));
+        if old.0 != Key::default() {
+            self.others.insert(old.0, old.1);
+        }
+        if self.others.len() >= PLACES {
+            self.others.clear();
+            sealed.store(self.latest.is_sealed.into(), Relaxed);
+        }
+    }
 }
 
 pub(super) struct Ledger(Box<[Shard]>);
@@ -118,12 +143,11 @@ impl Ledger {
     #[inline(always)]
     fn with<R>(&self, scene: &Scene<'_>, addr: usize, body: impl FnOnce(&mut Place) -> R) -> R {
         let Shard { places, sealed } = self.shard(addr);
-        let places = &mut *lock(places);
-        if places.len() >= PLACES {
-            places.clear();
-            sealed.store(0, Relaxed);
+        let (places, key) = (&mut *lock(places), (scene.device.number(), addr));
+        if places.key != key {
+            places.turn_to(key, sealed);
         }
-        let place = places.entry((scene.device.number(), addr)).or_default();
+        let place = &mut places.latest;
         let (was_sealed, result) = (place.is_sealed, body(place));
         sealed.store(
             sealed.load(Relaxed) + usize::from(place.is_sealed) - usize::from(was_sealed),
@@ -147,7 +171,8 @@ impl Profile {
     pub(super) fn settle_all(&self) -> Rows {
         let mut rows = Rows::default();
         for shard in &self.ledger.0 {
-            lock(&shard.places).values_mut().for_each(|place| self.settle(place, &mut rows));
+            let Places { latest, others, .. } = &mut *lock(&shard.places);
+            others.values_mut().chain([latest]).for_each(|place| self.settle(place, &mut rows));
         }
         rows
     }
@@ -170,7 +195,7 @@ impl Profile {
     }
 
     /// A kernel is given the entry's address, or any kernel might be.
-    #[inline]
+    #[inline(always)]
     pub(super) fn exposed(&self, scene: &Scene<'_>, mapping: &Mapping) {
         let addr = mapping.range.begin().0;
         if self.ledger.shard(addr).sealed.load(Relaxed) > 0 {
@@ -184,7 +209,7 @@ impl Profile {
         &self,
         scene: &Scene<'_>,
         (&Crossing { route, host, device, len, hash }, found): (&Crossing, Option<&Use>),
-        subject: Subject,
+        subject: &'static Subject,
         (total, time): (Total, u64),
         rows: &mut Rows,
     ) -> [Option<Waste>; 2] {
@@ -217,5 +242,25 @@ impl Profile {
             let is_in_loop = place.mapped.1 >= LOOP && found.is_some_and(|it| it.is_new);
             [of_part.unwrap_or_else(|| compare(place)), is_in_loop.then_some(Waste::Remapped)]
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shard_keeps_the_places_that_it_turns_from_until_it_is_full() {
+        let (mut places, sealed) = (Places::default(), AtomicUsize::new(PLACES));
+        for addr in 1..=PLACES {
+            places.turn_to((0, addr), &sealed);
+            (places.latest.mapped.0, places.latest.is_sealed) = (addr, true);
+        }
+        for addr in 1..=PLACES {
+            places.turn_to((0, addr), &sealed);
+            assert_eq!((places.latest.mapped.0, sealed.load(Relaxed)), (addr, PLACES));
+        }
+        places.turn_to((1, 1), &sealed);
+        assert_eq!((places.latest.mapped.0, places.others.len(), sealed.load(Relaxed)), (0, 0, 0));
     }
 }

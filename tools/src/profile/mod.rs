@@ -4,17 +4,16 @@ mod ledger;
 mod report;
 mod summary;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use davit_engine::command::{Command, Route};
-use davit_engine::tool::{Biased, Change, Interests, Interval, Scene, Site, Tool, Work};
-use rustc_hash::FxHashMap;
+use davit_engine::tool::{Biased, Change, Interests, Interval, Scene, Site, Tool, Use, Work};
 
 use self::ledger::{Crossing, Ledger, Waste};
 pub use self::summary::Summary;
 use self::summary::{Row, Total};
-use crate::names;
 use crate::per_thread::{PerThread, as_owner, as_visitor, is_in_use};
+use crate::{Memo, names};
 
 #[derive(Default)]
 pub struct Profile {
@@ -31,21 +30,38 @@ struct Own {
 }
 
 /// A line of the program, and a kernel or variable there.
-#[derive(Clone, Copy)]
 struct Subject {
     site: &'static Site,
     name: &'static str,
+    /// They count from zero.
+    number: usize,
 }
 
-/// By the addresses of a subject's parts.
+impl Subject {
+    #[inline(always)]
+    fn of(scene: &Scene<'_>, command: &Command, uses: &[Use]) -> &'static Self {
+        static ALL: Memo<Subject, (usize, bool, usize)> = Memo::new();
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let (site, is_launch) = (scene.origin.site, matches!(command, Command::Launch { .. }));
+        let key = (std::ptr::from_ref(site).addr(), is_launch, names::subject_key(command, uses));
+        ALL.get(key, move || {
+            let name = names::subject(scene.device, command, uses);
+            Self { site, name, number: COUNT.fetch_add(1, Relaxed) }
+        })
+    }
+}
+
+/// By their subjects' numbers.
 #[derive(Clone, Default)]
-struct Rows(FxHashMap<(usize, usize), (Subject, Row)>);
+struct Rows(Vec<Option<Box<(&'static Subject, Row)>>>);
 
 impl Rows {
     #[inline(always)]
-    fn of(&mut self, subject: Subject) -> &mut Row {
-        let key = (std::ptr::from_ref(subject.site).addr(), subject.name.as_ptr().addr());
-        &mut self.0.entry(key).or_insert_with(|| (subject, Row::default())).1
+    fn of(&mut self, subject: &'static Subject) -> &mut Row {
+        if subject.number >= self.0.len() {
+            self.0.resize(subject.number + 1, None);
+        }
+        &mut self.0[subject.number].get_or_insert_with(|| (subject, Row::default()).into()).1
     }
 }
 
@@ -69,10 +85,8 @@ impl Profile {
         let unsettled = self.settle_all();
         let rows = self.threads.all().filter_map(|own| as_visitor(&own.rows, |rows| rows.clone()));
         let mut summary = Summary::default();
-        for (Subject { site, name }, row) in
-            rows.chain([unsettled]).flat_map(|it| it.0.into_values())
-        {
-            summary.add(&site.to_string(), name, &row);
+        for (subject, row) in rows.chain([unsettled]).flat_map(|it| it.0).flatten().map(|it| *it) {
+            summary.add(&subject.site.to_string(), subject.name, &row);
         }
         summary
     }
@@ -91,22 +105,26 @@ impl Profile {
 
 impl Tool for Profile {
     fn interests(&self) -> Interests {
-        Interests::ENTRIES | Interests::BEGINNINGS
+        Interests::ENTRIES
     }
 
     fn begin(&self, scene: &Scene<'_>, work: &Work<'_>) {
         let Work::Command(Command::Launch { .. }, _, uses) = *work else { return };
-        self.record(|own, _| {
-            // It may read at any time until it ends.
-            own.last_reading.store(u64::MAX, Relaxed);
-            uses.iter().filter(|it| it.is_argument).for_each(|it| self.exposed(scene, &it.mapping));
-        });
+        self.record(
+            #[inline(always)]
+            |own, _| {
+                // It may read at any time until it ends.
+                own.last_reading.store(u64::MAX, Relaxed);
+                uses.iter()
+                    .filter(|it| it.is_argument)
+                    .for_each(|it| self.exposed(scene, &it.mapping));
+            },
+        );
     }
 
     fn end(&self, scene: &Scene<'_>, work: &Work<'_>, took: Interval) {
         let Work::Command(command, _, uses) = *work else { return };
-        let subject =
-            Subject { site: scene.origin.site, name: names::subject(scene.device, command, uses) };
+        let subject = Subject::of(scene, command, uses);
         let total = Total { count: 1, bytes: command.bytes() as u64, nanos: took.nanos };
         let route = command.runs().map(|it| it.0.route);
         let is_launch = matches!(command, Command::Launch { .. });
@@ -132,12 +150,17 @@ impl Tool for Profile {
     }
 
     fn note(&self, scene: &Scene<'_>, change: &Change<'_>) {
-        self.record(|_, rows| match *change {
-            Change::Map(mapping, storage) => self.mapped(scene, mapping, storage),
-            Change::Unmap(mapping, _) => self.ended(scene, mapping.range.begin().0, rows),
-            Change::Free(addr) => self.ended(scene, addr.0, rows),
-            Change::Attach(_, mapping) | Change::Expose(mapping) => self.exposed(scene, mapping),
-            _ => {}
-        });
+        self.record(
+            #[inline(always)]
+            |_, rows| match *change {
+                Change::Map(mapping, storage) => self.mapped(scene, mapping, storage),
+                Change::Unmap(mapping, _) => self.ended(scene, mapping.range.begin().0, rows),
+                Change::Free(addr) => self.ended(scene, addr.0, rows),
+                Change::Attach(_, mapping) | Change::Expose(mapping) => {
+                    self.exposed(scene, mapping)
+                }
+                _ => {}
+            },
+        );
     }
 }

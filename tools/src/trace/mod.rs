@@ -10,6 +10,7 @@ mod slice;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use davit_backends::lock;
@@ -28,7 +29,7 @@ pub(crate) use file::{CLOSING, OPENING};
 pub(crate) use slice::ARROW_BITS;
 
 /// The slices between two tries for the file, and those at which a thread waits for it.
-const BATCH: usize = 128;
+const BATCH: usize = 512;
 const BRIMMING: usize = 2048;
 /// Queues are tracks whose numbers no thread has.
 const FIRST_QUEUE: u64 = 10_000_000;
@@ -39,6 +40,8 @@ pub struct Trace {
     process: u32,
     file: Mutex<Output>,
     threads: PerThread<Biased<Lane>>,
+    /// How many threads are flushing. The others leave the file to them, or they might never get it.
+    flushing: AtomicUsize,
 }
 
 /// One thread's part. A later thread inherits it.
@@ -75,7 +78,7 @@ impl Trace {
         let first =
             json!({"ph": "M", "name": "process_name", "pid": process, "tid": 0, "args": args});
         let file = Output::create(path, &first.to_string())?.into();
-        Ok(Self { process, file, threads: PerThread::default() })
+        Ok(Self { process, file, threads: PerThread::default(), flushing: 0.into() })
     }
 
     /// Adds the process's profile, if there is one, for `davit merge`. Nothing is written after that.
@@ -92,13 +95,12 @@ impl Trace {
     /// Writes out every thread's slices, and holds the file for a thread that may end the process. A
     /// signal's handler may call it.
     pub fn flush_and_hold(&self) {
-        for lane in self.threads.all() {
-            let drain = |lane: &mut Lane| self.with_file(|file| self.drain(lane, file));
-            if as_visitor(lane, drain) == Some(false) {
-                return;
-            }
+        self.flushing.fetch_add(1, Relaxed);
+        let drain = |lane: &mut Lane| self.with_file(|file| self.drain(lane, file));
+        if self.threads.all().all(|lane| as_visitor(lane, drain) != Some(false)) {
+            self.with_file(Output::hold);
         }
-        self.with_file(Output::hold);
+        self.flushing.fetch_sub(1, Relaxed);
     }
 
     /// The process goes on.
@@ -207,6 +209,7 @@ impl Trace {
                 as_owner(self.threads.own(), |lane| {
                     match lane.slices.len() {
                         _ if !crate::is_running() => (lane.slices.clear(), lane.titles.clear()).0,
+                        _ if self.flushing.load(Relaxed) > 0 => {}
                         BRIMMING.. => self.drain(lane, &mut lock(&self.file)),
                         _ => self.file.try_lock().map_or((), |mut it| self.drain(lane, &mut it)),
                     }
@@ -224,6 +227,10 @@ impl Trace {
 impl Tool for Trace {
     fn interests(&self) -> Interests {
         Interests::CONSTRUCTS
+    }
+
+    fn needs_beginnings(&self) -> bool {
+        false
     }
 
     fn end(&self, scene: &Scene<'_>, work: &Work<'_>, took: Interval) {
