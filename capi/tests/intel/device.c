@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "shared.h"
@@ -60,11 +61,13 @@ ENTRY(speak, ENTER(); puts("from the device"))
 static void gather(struct facts *it) {
   cpu_set_t cores;
   pthread_attr_t thread;
+  struct rusage usage;
   it->device = _Offload_get_device_number(), it->physical = _Offload_get_physical_device_number();
   it->process = getpid(), it->main_has_run = main_has_run;
   sched_getaffinity(0, sizeof cores, &cores);
   it->cores = CPU_COUNT(&cores), it->core = sched_getcpu();
   pthread_getattr_np(pthread_self(), &thread), pthread_attr_getstacksize(&thread, &it->stack);
+  getrusage(RUSAGE_THREAD, &usage), it->sleeps = usage.ru_nvcsw;
   const char *names[] = {"A", "B", "C", "LD_LIBRARY_PATH"};
   for (int i = 0; i < 4; i++) snprintf(it->variables[i], 16, "%s", getenv(names[i]) ?: "-");
   if (!getcwd(it->folder, sizeof it->folder)) *it->folder = 0;

@@ -67,7 +67,8 @@ int main(int argc, char **argv) {
     struct rusage usage;
     for (int i = 0; i < 1000; i++) look(0);
     getrusage(RUSAGE_THREAD, &usage);
-    printf("slept %d\n", usage.ru_nvcsw > 500);
+    // The side that is woken may take the other's core, and answer before that one has to wait.
+    printf("slept %d\n", usage.ru_nvcsw + look(0).sleeps > 500);
   } else if (!strcmp(name, "default")) {
     struct facts it;
     __offload_offload1(__offload_target_acquire1(NULL, "a.c", 1), "look", 0, VARS(S(OUT, it)), NULL,

@@ -1,7 +1,7 @@
 // What entries report about their device.
 struct facts {
   int device, physical, process, main_has_run, cores, core;
-  size_t stack;
+  size_t stack, sleeps;
   char variables[4][16], folder[64];
 };
 
