@@ -162,4 +162,16 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn a_mask_of_either_sort_is_seen() {
+        for (code, is_masked) in [
+            (&[0xc5, 0xfc, 0x11, 0x07][..], false),  // vmovups [rdi], ymm0
+            (&[0xc4, 0xe2, 0x75, 0x2e, 0x07], true), // vmaskmovps [rdi], ymm1, ymm0
+            (&[0x62, 0xf1, 0x7c, 0x29, 0x11, 0x07], true), // vmovups [rdi]{k1}, ymm0
+        ] {
+            let access = Access::decode(code, 0, 0x1002, true, |_| 0x1000);
+            assert_eq!((access.range, access.is_masked), (0x1000..0x1020, is_masked), "{code:x?}");
+        }
+    }
 }
