@@ -8,7 +8,7 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use davit_engine::arena::Handle;
-use davit_engine::{Construct, Context, Device, Error, Operation, Queue, Result, tool};
+use davit_engine::{Construct, Context, Device, Error, Operation, Queue, Result, Workers, tool};
 
 use super::abi::{self, Dependence};
 use super::constructs::Call;
@@ -19,6 +19,9 @@ use crate::process::{die, guarded, runtime};
 /// Where the calling thread's task keeps its handle, if it may outlive its routine.
 fn handle_slot() -> Option<&'static mut *mut c_void> {
     let libomp = libomp()?;
+    // When any thread that has called libomp exits, libomp ends its hidden helper threads, and the
+    // next target task crashes. A worker may have called it for a kernel.
+    Workers::keep_all_threads();
     // SAFETY: any thread may make these calls. The slot is the running task's own, and callers
     // are done with it before they return to libomp.
     unsafe {

@@ -27,6 +27,9 @@ const STALL: Duration = Duration::from_millis(1);
 /// How long a thread sleeps without work before it exits.
 const RETIREMENT: Duration = Duration::from_secs(10);
 
+/// See [`Workers::keep_all_threads`].
+static KEEPS_THREADS: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+
 thread_local! {
     /// The pool that this thread works for.
     static EMPLOYER: std::cell::Cell<*const Shared> = const { std::cell::Cell::new(std::ptr::null()) };
@@ -106,8 +109,19 @@ impl Workers {
         self.0.queued.load(Relaxed) > 0
     }
 
+    /// From now on no worker of any pool exits, for a library that does not survive the exit of a
+    /// thread that has called it.
+    pub fn keep_all_threads() {
+        if !KEEPS_THREADS.load(Relaxed) {
+            KEEPS_THREADS.store(true, Relaxed);
+        }
+    }
+
     /// Waits until the workers have finished their jobs and ended. A new job calls that off.
     pub fn stop(&self) {
+        if KEEPS_THREADS.load(Relaxed) {
+            return;
+        }
         let mut state = self.0.close();
         while state.closed && !self.is_current() {
             if state.live == 0 && state.watcher == Watcher::Absent {
@@ -232,6 +246,9 @@ impl Shared {
                 let place =
                     |state: &State| state.sleepers.iter().rposition(|b| Arc::ptr_eq(b, &bell));
                 state = nap(&bell, state, RETIREMENT, |state| place(state).is_none());
+                while KEEPS_THREADS.load(Relaxed) && place(&state).is_some() {
+                    state = bell.wait(state).unwrap_or_else(PoisonError::into_inner);
+                }
                 if let Some(place) = place(&state) {
                     state.sleepers.remove(place);
                     state.live -= 1;
