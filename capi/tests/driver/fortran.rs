@@ -30,7 +30,7 @@ fn passes(#[values("data", "loops", "routines")] name: &str, #[values("-O0", "-O
 
 #[rstest]
 fn loops_keep_their_results(
-    #[values("nests", "bodies")] name: &str,
+    #[values("nests", "bodies", "teams")] name: &str,
     #[values("-O0", "-O1", "-O2 -g", "-O3 -march=native -ffast-math")] flags: &str,
 ) {
     let program = build(name, flags);
