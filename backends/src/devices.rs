@@ -209,11 +209,13 @@ impl DeviceList {
             let (place, cores) = wish.of(backends.len()).unwrap_or((next_place, &[]));
             let own = Group { places: cores.to_vec(), ..*group };
             next_place += 1;
+            let cores = if cores.is_empty() { group } else { &own }.cores()?;
             let options = cpu::Options {
                 index: backends.len(),
                 offload_number: place,
                 stack: None,
-                cores: if cores.is_empty() { group } else { &own }.cores()?,
+                cores,
+                is_confined: cores != host::cores(),
                 libomptarget: settings.libomptarget,
                 images: settings.images.clone(),
                 why_no_gpu: why_no_gpu.clone(),

@@ -5,8 +5,10 @@ use std::ptr;
 
 use davit_engine::command::Transfer;
 use davit_engine::{HostAddr, Placement, Workers};
-use rustix::process::{Resource, getpid, getrlimit};
-use rustix::thread::{CpuSet, sched_getaffinity};
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::CpuSet;
+
+pub(crate) use crate::affinity::cores;
 
 /// What one thread takes of a large copy at a time.
 const PART: usize = 1 << 20;
@@ -14,16 +16,6 @@ const PART: usize = 1 << 20;
 pub(crate) const LARGE: usize = 8 * PART;
 /// A copy of this size would push itself out of the cache anyway.
 const BEYOND_CACHE: usize = 32 << 20;
-
-/// The cores that the process may use: its first thread's.
-pub(crate) fn cores() -> CpuSet {
-    sched_getaffinity(Some(getpid())).unwrap_or_else(|_| {
-        // The kernel's mask is wider than a `CpuSet`; it ignores the cores that it lacks.
-        let mut all = CpuSet::new();
-        (0..CpuSet::MAX_CPU).for_each(|core| all.set(core));
-        all
-    })
-}
 
 /// The stack for a thread that runs kernels. Code that fits the main thread's fits this.
 pub(crate) fn stack_size() -> usize {

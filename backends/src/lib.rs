@@ -26,6 +26,7 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("Davit runs on x86-64 Linux");
 
+mod affinity;
 pub mod container;
 pub mod cpu;
 pub mod cuda;

@@ -36,6 +36,12 @@ pub(crate) fn parse_bytes(text: &str) -> Result<usize, String> {
     bytes.map(|bytes| bytes as usize).map_err(|_| "it must be a size such as 512M or 2 GiB".into())
 }
 
+/// The same, but a bare number is of KiB.
+pub(crate) fn parse_kib(text: &str) -> Result<usize, String> {
+    let unit = if text.ends_with(|c: char| c.is_ascii_digit()) { "K" } else { "" };
+    parse_bytes(&format!("{text}{unit}"))
+}
+
 fn parse_count(text: &str) -> Result<Option<u32>, String> {
     let count = text.parse().map_err(|_| "it must be a whole number")?;
     Ok(Some(count).filter(|&count| count > 0))

@@ -62,6 +62,9 @@ pub enum Value {
     F64(f64),
     /// The hidden first argument of an OpenMP kernel, which is the device's to supply.
     Environment,
+    /// The address of a [`TeamInfo`], as a first argument. A device that runs plain functions then
+    /// calls the kernel once for each team of its [`Geometry`]; any other refuses it.
+    Team,
     /// Eight more bytes of arguments that are laid out already, as the members of a C struct.
     /// Either all of a launch's values are of this kind, or none.
     Packed(u64),
@@ -75,7 +78,7 @@ impl Value {
             Self::Word(bits) | Self::Packed(bits) => bits,
             Self::F32(value) => value.to_bits().into(),
             Self::F64(value) => value.to_bits(),
-            Self::Environment => 0,
+            Self::Environment | Self::Team => 0,
         }
     }
 
@@ -108,6 +111,22 @@ pub struct Geometry {
     pub shared_bytes: u32,
     /// Iterations of the kernel's outer loop.
     pub trip_count: u64,
+}
+
+/// What tells a call of a kernel with a [`Value::Team`] which team it is.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct TeamInfo {
+    /// The size of this struct.
+    pub struct_size: usize,
+    /// The team's place along each axis.
+    pub index: [u32; 3],
+    /// The teams along each axis.
+    pub count: [u32; 3],
+    /// The launch's [`Geometry::threads`], which the function is left to loop over.
+    pub threads: [u32; 3],
+    /// The team's [`Geometry::shared_bytes`] of memory, aligned to 64 bytes and not initialised.
+    pub shared: *mut std::ffi::c_void,
 }
 
 /// One step of a [`Batch`].

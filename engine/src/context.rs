@@ -45,14 +45,19 @@ thread_local! {
     static FREE: Cell<*mut Frame> = const { Cell::new(null_mut()) };
 }
 
+/// Drops what the calling thread keeps, as its exit would.
+pub(crate) fn release() {
+    while let Some(frame) = NonNull::new(FREE.get()) {
+        // SAFETY: it came from a `Box`, and is not in use.
+        let frame = unsafe { Box::from_raw(frame.as_ptr()) };
+        FREE.set(frame.next);
+    }
+}
+
 #[cold]
 fn new_frame() -> NonNull<Frame> {
     extern "C" fn at_thread_exit(_: *mut c_void) {
-        while let Some(frame) = NonNull::new(FREE.get()) {
-            // SAFETY: it came from a `Box`, and is not in use.
-            let frame = unsafe { Box::from_raw(frame.as_ptr()) };
-            FREE.set(frame.next);
-        }
+        release();
     }
     let _meanwhile = OwnPresence::default();
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();

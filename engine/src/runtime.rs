@@ -9,7 +9,6 @@ use crate::context::Context;
 use crate::device::Device;
 use crate::error::{Cause, Result};
 use crate::interop::Interop;
-use crate::pending::Pending;
 use crate::program::{Program, Registry};
 use crate::queue::{Busy, Event, Queue};
 use crate::tool::{Site, Warden};
@@ -52,7 +51,6 @@ pub struct Runtime {
     queues: Arc<Arena<Queue>>,
     events: Arc<Arena<Event>>,
     interops: Arc<Arena<Interop>>,
-    pending: Pending,
 }
 
 impl Runtime {
@@ -78,7 +76,6 @@ impl Runtime {
             ))
         };
         Self {
-            pending: Pending::new(backends.len()),
             devices: backends.into_iter().enumerate().map(device).collect(),
             registry,
             queues: Arena::new("queue"),
@@ -116,12 +113,6 @@ impl Runtime {
     #[inline]
     pub fn interops(&self) -> &Arc<Arena<Interop>> {
         &self.interops
-    }
-
-    /// The operations that are being polled.
-    #[inline]
-    pub fn pending(&self) -> &Pending {
-        &self.pending
     }
 
     /// The calling thread's own queue on `device`, which ends with the thread. After the first

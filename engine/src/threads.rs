@@ -2,7 +2,7 @@
 //!
 //! A fork leaves one thread. Whatever the others held, a lock or an entry or a queue, would be held
 //! for good. So a thread is counted before it can hold anything, until it ends, and a child whose
-//! parent had counted any other is *stranded*: it must not use a runtime.
+//! parent had counted any other is *stranded*: it must not use a runtime. Idle workers are excused.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -22,36 +22,49 @@ static IS_STRANDED: AtomicBool = AtomicBool::new(false);
 
 thread_local!(static OWN: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
 
-/// Counts a thread while it lives. One that is made for a new thread goes with that thread.
-pub(crate) struct Presence(());
-
-impl Presence {
-    pub fn new() -> Self {
-        COUNTED.fetch_add(1, SeqCst);
-        Self(())
-    }
-}
-
-impl Drop for Presence {
-    fn drop(&mut self) {
-        COUNTED.fetch_sub(1, SeqCst);
-    }
-}
-
-/// A [`Presence`] of the calling thread, which therefore does not strand its own children.
-pub(crate) struct OwnPresence(#[allow(dead_code, reason = "it is here to be dropped")] Presence);
+/// Counts the calling thread while it lives. A thread does not strand its own children.
+pub(crate) struct OwnPresence(());
 
 impl Default for OwnPresence {
     fn default() -> Self {
         OWN.set(OWN.get() + 1);
-        Self(Presence::new())
+        COUNTED.fetch_add(1, SeqCst);
+        Self(())
     }
 }
 
 impl Drop for OwnPresence {
     fn drop(&mut self) {
         OWN.set(OWN.get() - 1);
+        COUNTED.fetch_sub(1, SeqCst);
     }
+}
+
+/// How often the calling thread is counted.
+pub(crate) fn own() -> usize {
+    OWN.get()
+}
+
+/// How often other threads are.
+pub(crate) fn others() -> usize {
+    COUNTED.load(SeqCst) - OWN.get()
+}
+
+/// Stops counting idle workers, for the time of a fork.
+#[cfg(not(loom))]
+pub(crate) fn excuse(presences: usize) {
+    COUNTED.fetch_sub(presences, SeqCst);
+}
+
+/// Undoes [`excuse`].
+#[cfg(not(loom))]
+pub(crate) fn recount(presences: usize) {
+    COUNTED.fetch_add(presences, SeqCst);
+}
+
+/// Says that this child must not use a runtime.
+pub(crate) fn strand() {
+    IS_STRANDED.store(true, Relaxed);
 }
 
 /// Counts the calling thread. An interface calls it before it takes a lock of its own, or makes a
@@ -71,8 +84,8 @@ pub fn is_enrolled() -> bool {
 
 /// Call it first thing in a forked child, as from `pthread_atfork`.
 pub extern "C" fn note_fork() {
-    if COUNTED.load(SeqCst) > OWN.get() {
-        IS_STRANDED.store(true, Relaxed);
+    if others() > 0 {
+        strand();
     }
 }
 
@@ -86,14 +99,14 @@ pub fn is_stranded() -> bool {
 #[cold]
 pub fn stranded() -> Error {
     let message = "this process was forked while other threads were using Davit, so it cannot. Fork \
-        before they start, or after they have ended and `davit_device_shutdown` has ended the \
-        workers, or start the child with exec";
+        before they start, or after they have ended and the queues' work is done, or \
+        start the child with exec";
     Cause::Unsupported(message.into()).into()
 }
 
 /// Says that the calling thread is ending the process, and is about to run libraries' destructors.
 pub fn note_exit() {
-    if EXITING.swap(thread_token(), SeqCst) == 0 && COUNTED.load(SeqCst) > OWN.get() {
+    if EXITING.swap(thread_token(), SeqCst) == 0 && others() > 0 {
         // For those that have just passed `yield_to_exit`.
         std::thread::sleep(Duration::from_millis(1));
     }

@@ -15,7 +15,7 @@ pub(super) unsafe fn call(entry: HostAddr, args: &[Value]) {
     for (index, arg) in args.iter().enumerate() {
         match (w.get_mut(index), arg) {
             (Some(word), Value::Word(value)) => *word = *value,
-            (Some(_), Value::Environment) => {}
+            (Some(_), Value::Environment | Value::Team) => {}
             // SAFETY: the caller's contract.
             _ => return unsafe { call_any(entry, args) },
         }
@@ -38,7 +38,7 @@ unsafe fn call_any(entry: HostAddr, args: &[Value]) {
         .iter()
         .map(|arg| match arg {
             Value::Word(value) | Value::Packed(value) => (Type::u64(), Arg::new(value)),
-            Value::Environment => (Type::u64(), Arg::new(&0u64)),
+            Value::Environment | Value::Team => (Type::u64(), Arg::new(&0u64)),
             Value::F32(value) => (Type::f32(), Arg::new(value)),
             Value::F64(value) => (Type::f64(), Arg::new(value)),
         })

@@ -2,7 +2,7 @@
 
 use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64, Sym64};
-use object::read::elf::{Dyn, FileHeader, SectionHeader, Sym};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{U16, U64};
 
 /// A section that names the level of x86-64 that an image needs, such as `x86-64-v3`.
@@ -66,6 +66,9 @@ pub(super) struct Linkage {
     pub libraries: Vec<Named>,
     pub imports: Vec<Named>,
     pub definitions: Vec<Definition>,
+    /// Where its instructions are, before it is moved.
+    pub text: std::ops::Range<usize>,
+    pub has_thread_locals: bool,
 }
 
 impl Linkage {
@@ -78,6 +81,13 @@ impl Linkage {
         let text = |name| String::from_utf8_lossy(name).into_owned();
         let mut linkage = Self::default();
 
+        for segment in header.program_headers(Le, image)? {
+            linkage.has_thread_locals |= segment.p_type(Le) == elf::PT_TLS;
+            if segment.p_type(Le) == elf::PT_LOAD && segment.p_flags(Le).contains(elf::PF_X) {
+                let begin = segment.p_vaddr(Le) as usize;
+                linkage.text = begin..begin.saturating_add(segment.p_memsz(Le) as usize);
+            }
+        }
         for section in sections.iter() {
             let Some((entries, link)) = section.dynamic(Le, image)? else { continue };
             let strings = sections.strings(Le, image, link)?;

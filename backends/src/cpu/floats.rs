@@ -1,16 +1,22 @@
-//! Keeping an image's changes to rounding, flushing and trapping from the thread that it runs on.
+//! Rounding, flushing and trapping. A kernel starts with those of the thread that launched it,
+//! whichever threads it runs on, and its changes stay with it.
 
 use std::arch::asm;
 
 /// The bits of MXCSR that are not flags.
 const CONTROLS: u32 = !0x3f;
 
-/// Puts the thread's floating-point controls back when it is dropped.
-pub(super) struct Controls(u32, u16);
+/// A thread's floating-point controls.
+#[derive(Clone, Copy)]
+pub struct Controls(u32, u16);
+
+/// Puts them back when it is dropped.
+pub struct Restore(Controls);
 
 impl Controls {
+    /// The calling thread's.
     #[inline]
-    pub fn now() -> Self {
+    pub fn current() -> Self {
         let (mut vector, mut x87) = (0, 0);
         // SAFETY: they store to these two variables.
         unsafe {
@@ -18,18 +24,30 @@ impl Controls {
         };
         Self(vector, x87)
     }
-}
 
-impl Drop for Controls {
+    /// Keeps the calling thread's, until the result is dropped.
     #[inline]
-    fn drop(&mut self) {
-        let now = std::mem::ManuallyDrop::new(Self::now());
+    pub fn preserve() -> Restore {
+        Restore(Self::current())
+    }
+
+    /// Gives them to the calling thread.
+    #[inline]
+    pub fn apply(self) {
+        let now = Self::current();
         if (now.0 ^ self.0) & CONTROLS != 0 || now.1 != self.1 {
-            // SAFETY: they are the values that the thread had.
+            // SAFETY: they are values that a thread has had.
             unsafe {
                 asm!("ldmxcsr [{}]", "fldcw [{}]", in(reg) &self.0, in(reg) &self.1, options(nostack))
             };
         }
+    }
+}
+
+impl Drop for Restore {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.apply();
     }
 }
 

@@ -4,39 +4,18 @@ use std::ffi::CStr;
 use std::fs::File;
 use std::sync::Arc;
 
-use davit_engine::backend::{Export, Module, Signature};
-use davit_engine::{
-    Cause, DeviceAddr, Error, Geometry, HostAddr, KernelId, Result, Value, Workers,
-};
+use davit_engine::backend::{Export, Module};
+use davit_engine::{Cause, DeviceAddr, Error, HostAddr, KernelId, Result};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use rustc_hash::FxHashMap;
 
-use super::elf::{self, Linkage};
+use super::elf::{self, Linkage, Named};
 use super::floats::{self, Controls};
-use super::handover::{Policy, Teams};
+use super::host_runtime::HostRuntime;
+use super::kernel::{Code, Kernel, Shared};
+use super::openmp::{self, Survey, flang};
 use super::tables::Tables;
-use super::teams::{Choices, Routines};
-use super::{Keeping, Options, flang, grid, store, thunks};
-
-/// Libraries that never call an OpenMP runtime on a kernel's behalf.
-const PLAIN_LIBRARIES: [&str; 15] = [
-    "ld-linux-x86-64",
-    "libatomic",
-    "libc",
-    "libc++",
-    "libc++abi",
-    "libdavit",
-    "libdl",
-    "libgcc_s",
-    "libm",
-    "libmvec",
-    "libomptarget",
-    "libpthread",
-    "librt",
-    "libstdc++",
-    "libunwind",
-];
-const OPENMP_RUNTIMES: [&str; 3] = ["libomp", "libiomp5", "libgomp"];
+use super::{Keeping, Options, grid, scheduler, store, thunks};
 
 pub(super) struct Image {
     kernels: FxHashMap<String, Kernel>,
@@ -45,88 +24,41 @@ pub(super) struct Image {
     _file: Option<File>,
 }
 
-/// A [`KernelId`] is the address of one of these, in an image's map, which never changes.
-pub(super) struct Kernel {
-    pub symbol: String,
-    code: Code,
-    policy: Policy,
-    /// See [`floats::may_change`].
-    changes_floats: bool,
-    /// Those of its OpenMP runtime.
-    routines: Option<Arc<Routines>>,
+/// Whose OpenMP runtime an image's own code calls.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OpenMp {
+    Unused,
+    Device,
+    Host,
 }
 
-enum Code {
-    /// It is called once.
-    Function(HostAddr),
-    /// It is called once for each team.
-    League(HostAddr, flang::Environment),
-    Grid(Box<grid::Kernel>),
-}
-
-impl Kernel {
-    /// # Safety
-    /// The id is from an image that stays loaded while the result is used.
-    #[inline]
-    pub unsafe fn from_id<'a>(id: KernelId) -> &'a Self {
-        // SAFETY: the caller's contract, and the type's description.
-        unsafe { &*HostAddr(id.0).as_ptr() }
-    }
-
-    pub fn signature(&self) -> Option<&Signature> {
-        match &self.code {
-            Code::Function(_) | Code::League(..) => None,
-            Code::Grid(kernel) => Some(&kernel.signature),
-        }
-    }
-
-    /// Whether it is a target region with a limit on its threads. One with teams sets that itself.
-    #[inline]
-    fn is_limited(&self, Geometry { teams, threads, .. }: &Geometry) -> bool {
-        (threads[0] > 0 && teams[0] == 1)
-            && (self.routines.is_some() && self.symbol.starts_with("__omp_offloading_"))
-    }
-
-    /// # Safety
-    /// The kernel is sound to run in that shape with `args`.
-    #[inline]
-    pub unsafe fn run(
-        &self,
-        geometry: &Geometry,
-        args: &[Value],
-        workers: &Workers,
-        teams: &Choices,
-    ) -> Result<()> {
-        let (mut result, routines) = (Ok(()), self.routines.as_ref().filter(|_| teams.has_any()));
-        let policy = if routines.is_some() { Policy::OnWorker } else { self.policy };
-        let _callers = self.changes_floats.then(Controls::now);
-        policy.run(workers, || {
-            let _own = self.changes_floats.then(Controls::now);
-            routines.inspect(|routines| teams.apply(routines));
-            // SAFETY: the caller's contract.
-            unsafe {
-                match &self.code {
-                    Code::Function(entry) if self.is_limited(geometry) => {
-                        let kernel = || super::call::call(*entry, args);
-                        super::libomp::with_thread_limit(geometry.threads[0], kernel);
-                    }
-                    Code::Function(entry) => super::call::call(*entry, args),
-                    Code::League(entry, environment) => environment.run(*entry, geometry, args),
-                    Code::Grid(kernel) => result = kernel.run(geometry, args, workers),
-                }
-            }
-        })?;
-        result
-    }
-}
-
-fn stem(library: &str) -> &str {
+pub(super) fn stem(library: &str) -> &str {
     library.split_once(".so").map_or(library, |(stem, _)| stem)
 }
 
-/// Whether flang compiled any of an image's kernels.
-fn is_flang_s(linkage: &Linkage) -> bool {
-    linkage.imports.iter().any(|import| import.name == "__kmpc_target_init")
+fn names(all: &[Named]) -> impl Iterator<Item = &str> + Clone {
+    all.iter().map(|it| &*it.name)
+}
+
+impl OpenMp {
+    fn of(linkage: &Linkage) -> Self {
+        let mut imports = names(&linkage.imports);
+        // Outside a target region, OpenMP has `threadprivate`, which needs system threads.
+        let may_have_threadprivate = linkage.has_thread_locals
+            && !linkage
+                .definitions
+                .iter()
+                .any(|it| it.symbol.name.starts_with("__omp_offloading_"));
+        let is_served = |name: &str| {
+            ["omp", "__kmpc_"].iter().any(|it| name.starts_with(it))
+                && openmp::find_routine(name).is_some()
+        };
+        match (imports.clone().any(openmp::is_unknown_entry), imports.any(is_served)) {
+            (false, false) => Self::Unused,
+            (false, true) if !may_have_threadprivate => Self::Device,
+            _ => Self::Host,
+        }
+    }
 }
 
 pub(super) fn find(library: &Library, name: &str) -> Option<HostAddr> {
@@ -146,57 +78,49 @@ impl Image {
         {
             options.libomptarget.inspect(|name| elf::rename(&mut image, library, name));
         }
-        // SAFETY: the caller's contract.
-        let (policy, routines) = unsafe { redirect_openmp(&mut image, &linkage, number, options) }?;
+        let openmp = OpenMp::of(&linkage);
+        redirect(&mut image, &linkage, openmp, [number, options.offload_number]);
 
         let (file, path) = store(&image, &options.images)
             .map_err(|error| Error::system("store the image", error))?;
         // One that was linked with `-ffast-math` has a constructor that changes them.
-        let _controls = Controls::now();
+        let _controls = Controls::preserve();
         // SAFETY: the caller's contract.
         let library = unsafe { open(&path) }?;
-        let loaded = Self::index(library, linkage, &image, policy, routines)?;
+        let loaded = Self::index(library, linkage, &image, openmp)?;
         Ok(Self { _file: (options.images == Keeping::Open).then_some(file), ..loaded })
     }
 
     /// The process's own executable, whose file is `image`.
     pub fn of_executable(image: &[u8]) -> Result<Self> {
         let linkage = Linkage::read(image).map_err(|error| Cause::BadImage(error.to_string()))?;
-        let library = Library::this();
-        // SAFETY: what an executable needs is never unloaded.
-        let routines = unsafe { Routines::new(|name| find(&library, name)) };
-        Self::index(library, linkage, image, Policy::OnCaller, routines)
+        let openmp =
+            if OpenMp::of(&linkage) == OpenMp::Unused { OpenMp::Unused } else { OpenMp::Host };
+        Self::index(Library::this(), linkage, image, openmp)
     }
 
     /// Finds what a library that has been loaded offers.
-    fn index(
-        library: Library,
-        linkage: Linkage,
-        image: &[u8],
-        policy: Policy,
-        routines: Option<Routines>,
-    ) -> Result<Self> {
+    fn index(library: Library, linkage: Linkage, image: &[u8], openmp: OpenMp) -> Result<Self> {
         let (mut kernels, mut globals) = (FxHashMap::default(), FxHashMap::default());
-        let (routines, tables) = (routines.map(Arc::new), Tables::read(image));
-        let changes_floats = floats::may_change(image, linkage.imports.iter().map(|it| &*it.name));
+        let (library, base) = with_base(library);
+        // SAFETY: the kernels are dropped before the library.
+        let shared = Arc::new(unsafe { describe(&library, base, &linkage, image, openmp) });
         let mut add = |symbol: String, code| {
-            kernels.insert(
-                symbol.clone(),
-                Kernel { symbol, code, policy, changes_floats, routines: routines.clone() },
-            );
+            kernels.insert(symbol.clone(), Kernel::new(symbol, code, &shared));
         };
-        let is_flang_s = is_flang_s(&linkage);
+        let is_flang_s = names(&linkage.imports).any(|name| name == "__kmpc_target_init");
         for definition in linkage.definitions {
             let name = definition.symbol.name;
             let Some(addr) = find(&library, &name) else { continue };
             match (definition.size, name.strip_suffix(grid::DESCRIPTOR_SUFFIX)) {
-                (None, _) if is_flang_s => {
-                    let found = find(&library, &format!("{name}{}", flang::ENVIRONMENT_SUFFIX));
+                (None, _) => {
+                    let environment =
+                        || find(&library, &format!("{name}{}", flang::ENVIRONMENT_SUFFIX));
                     // SAFETY: that is what flang gives this name.
-                    let league = |it: HostAddr| Code::League(addr, unsafe { *it.as_ptr() });
-                    add(name, found.map_or(Code::Function(addr), league));
+                    let flang =
+                        is_flang_s.then(environment).flatten().map(|it| unsafe { *it.as_ptr() });
+                    add(name, Code::Function(addr, flang));
                 }
-                (None, _) => add(name, Code::Function(addr)),
                 (Some(size), Some(name)) => {
                     // SAFETY: that is the object's size, and the library is dropped last.
                     let code = Code::Grid(unsafe { grid::Kernel::new(name, addr, size) }?.into());
@@ -205,27 +129,25 @@ impl Image {
                 (Some(size), None) => drop(globals.insert(name, (DeviceAddr(addr.0), size))),
             }
         }
-        let (handle, mut record) = (library.into_raw(), std::ptr::null::<usize>());
-        // SAFETY: the handle is live, and the loader's record of it starts with how far it was moved.
-        // A table's entries have terminated names, but for the 0 and -1 that mark its ends.
+        let tables = Tables::read(image);
+        // SAFETY: a table's entries have terminated names, but for the 0 and -1 that mark its ends.
         unsafe {
-            libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut record).cast());
             for &(place, count, has_variables) in &tables.places {
                 let entries = std::slice::from_raw_parts(
-                    HostAddr(*record + place).as_ptr::<[usize; 2]>(),
+                    HostAddr(base + place).as_ptr::<[usize; 2]>(),
                     count,
                 );
                 for &[name, addr] in entries.iter().filter(|[name, _]| name.wrapping_add(1) > 1) {
                     let name = CStr::from_ptr(HostAddr(name).as_ptr()).to_string_lossy().into();
-                    let size = tables.sizes.get(&addr.wrapping_sub(*record)).copied().unwrap_or(0);
+                    let size = tables.sizes.get(&addr.wrapping_sub(base)).copied().unwrap_or(0);
                     match has_variables {
                         true => drop(globals.insert(name, (DeviceAddr(addr), size))),
-                        false => add(name, Code::Function(HostAddr(addr))),
+                        false => add(name, Code::Function(HostAddr(addr), None)),
                     }
                 }
             }
-            Ok(Self { kernels, globals, _library: Library::from_raw(handle), _file: None })
         }
+        Ok(Self { kernels, globals, _library: library, _file: None })
     }
 }
 
@@ -240,68 +162,69 @@ unsafe fn open(path: &std::path::Path) -> Result<Library> {
     })
 }
 
-/// Makes the image's device queries answer for the device, and puts a gate in front of its
-/// other calls to the OpenMP runtime. Returns how its kernels have to be started, and how to
-/// change their settings.
-///
-/// # Safety
-/// Loading the OpenMP runtime that the image needs must be sound.
-unsafe fn redirect_openmp(
+/// A library, and how far the loader has moved it.
+fn with_base(library: Library) -> (Library, usize) {
+    let (handle, mut record) = (library.into_raw(), std::ptr::null::<usize>());
+    // SAFETY: the handle is live, and the loader's record of it starts with that distance.
+    unsafe {
+        libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut record).cast());
+        (Library::from_raw(handle), *record)
+    }
+}
+
+/// Binds the image's imports to the device's OpenMP runtime, and makes its device queries answer with
+/// these numbers: OpenMP's, and that of Intel's API.
+fn redirect(
     image: &mut [u8],
     linkage: &Linkage,
-    number: usize,
-    options: &Options,
-) -> Result<(Policy, Option<Routines>)> {
-    let stems = || linkage.libraries.iter().map(|library| stem(&library.name));
-    let mut sees_every_call =
-        stems().all(|stem| PLAIN_LIBRARIES.contains(&stem) || OPENMP_RUNTIMES.contains(&stem));
-    let mut scopes = vec![Library::this()];
-    if let Some(runtime) =
-        linkage.libraries.iter().find(|library| OPENMP_RUNTIMES.contains(&stem(&library.name)))
-    {
-        // SAFETY: the caller's contract.
-        match unsafe { open(runtime.name.as_ref()) } {
-            Ok(library) => scopes.push(library),
-            // Only the image's own run path finds it.
-            Err(_) => sees_every_call = false,
-        }
-    }
-    let resolve = |name: &str| scopes.iter().find_map(|scope| find(scope, name));
-
-    let is_flang_s = is_flang_s(linkage);
-    let mut calls_openmp = is_flang_s;
+    openmp: OpenMp,
+    [number, offload_number]: [usize; 2],
+) {
     for import in &linkage.imports {
         let target = match import.name.trim_end_matches('_') {
             "omp_get_device_num" | "_Offload_get_physical_device_number" => {
                 thunks::constant(number)
             }
-            "_Offload_get_device_number" => thunks::constant(options.offload_number),
+            "_Offload_get_device_number" => thunks::constant(offload_number),
             "omp_is_initial_device" => thunks::constant(0),
-            name if super::handover::can_tell_its_team(name) => {
-                calls_openmp = true;
-                resolve(&import.name).and_then(thunks::gate)
+            _ if openmp == OpenMp::Device => {
+                openmp::find_routine(&import.name).map(|it| HostAddr(it.0))
             }
-            name => match flang::replacement(name) {
-                Some(replacement) if is_flang_s => Some(replacement),
-                _ => continue,
-            },
+            _ => None,
         };
-        match target {
-            Some(addr) => elf::bind(image, import, addr.0),
-            None => sees_every_call = false,
-        }
+        target.inspect(|addr| elf::bind(image, import, addr.0));
     }
-    // SAFETY: these are OpenMP's routines of those names.
-    let (teams, routines) = unsafe { (Teams::new(resolve), Routines::new(resolve)) };
-    // The gates and `teams` point into the runtime for good.
-    scopes.into_iter().for_each(|scope| _ = scope.into_raw());
-    let policy = match teams {
-        _ if options.cores != crate::host::cores() => Policy::OnWorker,
-        Some(teams) if !sees_every_call => Policy::HandOverAtStart(teams),
-        Some(teams) if calls_openmp => Policy::HandOverAtGate(teams),
-        _ => Policy::OnCaller,
+}
+
+/// # Safety
+/// The library is the image, loaded at `base`, and outlives the result.
+unsafe fn describe(
+    library: &Library,
+    base: usize,
+    linkage: &Linkage,
+    image: &[u8],
+    openmp: OpenMp,
+) -> Shared {
+    let imports = names(&linkage.imports);
+    let catches = imports.clone().any(|name| name == "__cxa_begin_catch");
+    let exceptions = catches.then(|| find(library, "__cxa_get_globals")).flatten();
+    let code = scheduler::Code {
+        text: base + linkage.text.start..base + linkage.text.end,
+        changes_floats: floats::may_change(image, imports.clone()),
+        // SAFETY: that is the function's type in the C++ ABI.
+        exceptions: exceptions.map(|it| unsafe {
+            std::mem::transmute::<*mut (), scheduler::Exceptions>(it.as_ptr())
+        }),
     };
-    Ok((policy, routines.filter(|_| calls_openmp || !sees_every_call)))
+    let host_runtime = match openmp {
+        OpenMp::Host => HostRuntime::of(library).or_else(|| HostRuntime::of(&Library::this())),
+        _ => HostRuntime::behind(library, names(&linkage.libraries), imports.clone()),
+    };
+    let uses_openmp = openmp == OpenMp::Device;
+    // SAFETY: the caller's contract.
+    let survey = uses_openmp
+        .then(|| unsafe { Survey::new(image, base, imports.filter_map(openmp::find_routine)) });
+    Shared { code, uses_openmp, survey: survey.unwrap_or_default(), host_runtime }
 }
 
 impl Module for Image {
@@ -315,8 +238,8 @@ impl Module for Image {
 
     fn function_address(&self, name: &str) -> Option<DeviceAddr> {
         match self.kernels.get(name)?.code {
-            Code::Function(addr) => Some(DeviceAddr(addr.0)),
-            Code::League(..) | Code::Grid(_) => None,
+            Code::Function(addr, None) => Some(DeviceAddr(addr.0)),
+            Code::Function(..) | Code::Grid(_) => None,
         }
     }
 

@@ -3,31 +3,37 @@
 mod call;
 mod elf;
 mod files;
-pub mod flang;
 mod floats;
 pub mod grid;
-mod handover;
+mod host_runtime;
 mod image;
-mod libomp;
+mod kernel;
 mod memory;
+#[doc(hidden)]
+pub mod openmp;
+mod scheduler;
 mod tables;
-mod teams;
 mod thunks;
 
 use std::alloc::Layout;
 use std::ffi::CStr;
+use std::sync::OnceLock;
 
 use davit_engine::backend::{Desk, Module, Signature, Surroundings, TeamSetting, TeamSettings};
 use davit_engine::command::{Batch, Command, Transfer};
 use davit_engine::{
-    Backend, DeviceAddr, HostRange, KernelId, MemoryKind, Placement, Properties, Result, Workers,
+    Backend, DeviceAddr, HostRange, KernelId, MemoryKind, Properties, Result, Workers,
 };
 use rustix::thread::CpuSet;
 
 pub use self::elf::LEVEL_SECTION;
 pub(crate) use self::files::store;
 pub use self::files::{Keeping, is_image};
+#[doc(hidden)]
+pub use self::floats::Controls;
+use self::kernel::Kernel;
 pub(crate) use self::memory::apply;
+use self::scheduler::{Scheduler, StackSizes};
 pub use self::tables::{ENTRY_TABLE, FUNCTION_TABLE, VARIABLE_TABLE, is_executable, length_of};
 use crate::{cuda, host};
 
@@ -40,8 +46,10 @@ pub struct Options {
     pub offload_number: usize,
     /// The stack of a thread that runs its kernels, if not the usual.
     pub stack: Option<usize>,
-    /// The cores that its workers run on. If the process has others, kernels run only there.
+    /// The cores that its workers run on.
     pub cores: CpuSet,
+    /// Whether the process has others, so that kernels have to run on the workers.
+    pub is_confined: bool,
     /// See [`Settings::libomptarget`](crate::Settings::libomptarget).
     pub libomptarget: Option<&'static CStr>,
     /// What becomes of its images' files.
@@ -53,19 +61,29 @@ pub struct Options {
 /// A `cpu` device.
 pub struct Cpu {
     options: Options,
-    workers: Workers,
-    teams: teams::Choices,
+    scheduler: Scheduler,
+    /// Read at the first use, since most programs have devices that they never use.
+    settings: OnceLock<openmp::Settings>,
 }
 
 impl Cpu {
     /// A device that has no thread and no memory yet.
     pub fn new(options: Options) -> Self {
-        let (cores, stack) = (options.cores, options.stack.unwrap_or_else(host::stack_size));
+        let usual = options.stack.unwrap_or_else(host::stack_size);
+        let stacks = StackSizes::new(openmp::Environment::stack_size(options.index), usual);
         Self {
-            workers: Workers::new(Placement { cores, stack }),
+            scheduler: Scheduler::new(options.cores, stacks),
             options,
-            teams: Default::default(),
+            settings: OnceLock::new(),
         }
+    }
+
+    #[inline]
+    fn settings(&self) -> &openmp::Settings {
+        self.settings.get_or_init(|| {
+            let environment = openmp::Environment::read(self.options.index);
+            openmp::Settings::new(environment, self.scheduler.workers.cores())
+        })
     }
 
     /// Makes a module of this process's own executable, whose file is `image`.
@@ -92,7 +110,7 @@ unsafe impl Backend for Cpu {
     }
 
     fn workers(&self) -> &Workers {
-        &self.workers
+        &self.scheduler.workers
     }
 
     fn allocate(&self, _: MemoryKind, layout: Layout) -> Result<Option<DeviceAddr>> {
@@ -133,21 +151,25 @@ unsafe impl Backend for Cpu {
 
     unsafe fn symbol(&self, kernel: KernelId) -> &str {
         // SAFETY: the caller's contract.
-        &unsafe { image::Kernel::from_id(kernel) }.symbol
+        &unsafe { Kernel::from_id(kernel) }.symbol
     }
 
     unsafe fn signature(&self, kernel: KernelId) -> Option<&Signature> {
         // SAFETY: the caller's contract.
-        unsafe { image::Kernel::from_id(kernel) }.signature()
+        unsafe { Kernel::from_id(kernel) }.signature()
     }
 
     fn team_settings(&self, change: Option<TeamSetting>) -> Result<TeamSettings> {
-        self.teams.change(change, &self.workers)
+        Ok(self.settings().change(change))
+    }
+
+    fn shut_down(&self) {
+        self.scheduler.trim();
     }
 
     unsafe fn copy_now(&self, copy: &Transfer) -> bool {
         // SAFETY: the caller says that the memory is valid.
-        unsafe { host::copy_with_help(*copy, &self.workers) };
+        unsafe { host::copy_with_help(*copy, self.workers()) };
         true
     }
 
@@ -158,14 +180,9 @@ unsafe impl Backend for Cpu {
             unsafe {
                 if let Command::Launch { kernel, geometry, args } = command {
                     let args = &batch.values[args.clone()];
-                    image::Kernel::from_id(*kernel).run(
-                        geometry,
-                        args,
-                        &self.workers,
-                        &self.teams,
-                    )?;
+                    Kernel::from_id(*kernel).run(geometry, args, self)?;
                 } else {
-                    apply(command, &self.workers);
+                    apply(command, self.workers());
                 }
             }
         }

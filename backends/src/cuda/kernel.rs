@@ -130,6 +130,9 @@ impl Kernel {
         let mut scratch = lock(&lane.scratch);
         let words = args.iter().map(|arg| match *arg {
             Value::Environment => self.environment(driver, lane, &mut scratch),
+            Value::Team => Err(self.refuse(format_args!(
+                "a GPU's kernel is called for each thread, and takes no team"
+            ))),
             other => Ok(other.bits()),
         });
         let words = words.collect::<Result<SmallVec<[u64; 32]>>>()?;

@@ -21,7 +21,8 @@ use cudarc::driver::sys::{CUlimit, CUmemorytype, CUpointer_attribute, CUresult};
 use davit_engine::backend::{Desk, Foreign, Module, Signature, Stream, Surroundings};
 use davit_engine::command::Batch;
 use davit_engine::{
-    Backend, DeviceAddr, Error, HostRange, KernelId, MemoryKind, Properties, Result, Workers,
+    Backend, DeviceAddr, Error, Executor, HostRange, KernelId, MemoryKind, Properties, Result,
+    Workers,
 };
 pub(crate) use format::FATBIN;
 pub use format::is_for_nvidia;
@@ -105,7 +106,9 @@ impl Cuda {
             ));
         }
         let gpu = Gpu::new(Driver::get()?, ordinal, options)?;
-        Ok(Self { gpu, relay: Relay::new(host::workers(host::cores())), allocations, peers })
+        let workers = host::workers(host::cores());
+        workers.set_executor(Executor::Accelerator);
+        Ok(Self { gpu, relay: Relay::new(workers), allocations, peers })
     }
 
     /// The value of a `CUdevice_attribute`.

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use davit_engine::{Error, Result};
 
-use crate::settings::{parse_bytes, parse_switch};
+use crate::settings::{parse_kib, parse_switch};
 use crate::{SettingError, Settings, host};
 
 #[derive(Clone)]
@@ -20,14 +20,6 @@ pub struct Environment {
     /// Whether each side polls for a moment before it sleeps.
     pub polls: bool,
     has_output: bool,
-}
-
-/// A bare number is of KiB.
-fn parse_size(text: &str) -> Result<usize, String> {
-    parse_bytes(&format!(
-        "{text}{}",
-        if text.ends_with(|c: char| c.is_ascii_digit()) { "K" } else { "" }
-    ))
 }
 
 fn set(name: &str) -> Option<OsString> {
@@ -64,12 +56,12 @@ impl Environment {
         let stack = host::stack_size().max(12 << 20);
         let mut it = Self { stack, huge_from: usize::MAX, ready: 0, polls: true, has_output: true };
         let mut read = || -> Result<(), SettingError> {
-            Settings::read("MIC_STACKSIZE", &mut it.stack, |text| match parse_size(text)? {
+            Settings::read("MIC_STACKSIZE", &mut it.stack, |text| match parse_kib(text)? {
                 bytes @ 0x4000..=0x4000_0000 if bytes % 4096 == 0 => Ok(bytes),
                 _ => Err("it must be from 16K to 1G, and a multiple of 4K".into()),
             })?;
-            Settings::read("MIC_USE_2MB_BUFFERS", &mut it.huge_from, parse_size)?;
-            Settings::read("MIC_BUFFERSIZE", &mut it.ready, parse_size)?;
+            Settings::read("MIC_USE_2MB_BUFFERS", &mut it.huge_from, parse_kib)?;
+            Settings::read("MIC_BUFFERSIZE", &mut it.ready, parse_kib)?;
             Settings::read("OFFLOAD_ACTIVE_WAIT", &mut it.polls, parse_switch)?;
             Settings::read("MIC_PROXY_IO", &mut it.has_output, parse_switch)
         };

@@ -23,7 +23,8 @@ use std::sync::{Arc, OnceLock};
 use davit_engine::backend::{Desk, Module, Signature, Surroundings, TeamSetting, TeamSettings};
 use davit_engine::command::{Batch, Command, Transfer};
 use davit_engine::{
-    Backend, DeviceAddr, Error, HostRange, KernelId, MemoryKind, Properties, Result, Workers,
+    Backend, DeviceAddr, Error, Executor, HostRange, KernelId, MemoryKind, Properties, Result,
+    Workers,
 };
 
 use self::environment::Environment;
@@ -89,7 +90,9 @@ impl Isolated {
 
     fn quarters(&self) -> Result<&Arc<Quarters>> {
         self.quarters
-            .get_or_init(|| Quarters::new(Environment::read()?).map(Arc::new))
+            .get_or_init(|| {
+                Quarters::new(Environment::read()?, self.workers().cores()).map(Arc::new)
+            })
             .as_ref()
             .map_err(Clone::clone)
     }
@@ -103,7 +106,12 @@ impl Isolated {
                 self.executable.get().map(|it| &it[..]),
             )
         };
-        self.process.get_or_init(|| start().map(Arc::new)).as_ref().map_err(Clone::clone)
+        let watch =
+            |process: &Process| self.workers().set_executor(Executor::Process(process.number));
+        self.process
+            .get_or_init(|| start().inspect(watch).map(Arc::new))
+            .as_ref()
+            .map_err(Clone::clone)
     }
 
     fn check_alive(&self) -> Result<()> {

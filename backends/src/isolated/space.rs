@@ -211,11 +211,11 @@ impl Space {
 }
 
 impl Quarters {
-    pub fn new(environment: Environment) -> Result<Self> {
+    pub fn new(environment: Environment, cores: usize) -> Result<Self> {
         let (file, control) = (&Space::get()?.file, Extent::take(size_of::<Control>())?);
         control.map(file, true).map_err(failed)?;
         // Threads' stacks and heaps take many addresses, and little memory.
-        let private = Extent::take(2 * memory_size() + (256 << 30))?;
+        let private = Extent::take(2 * memory_size() + (256 << 30) + cores * (16 << 30))?;
         let Environment { huge_from, ready, .. } = environment;
         let memory = Area { huge_from, ready, ..Area::new(file, false)? };
         if ready > memory_size() {

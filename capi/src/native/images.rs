@@ -50,6 +50,27 @@ pub const DAVIT_ARG_FLOAT: davit_arg_kind = 4;
 /// A `double`, from `real`.
 pub const DAVIT_ARG_DOUBLE: davit_arg_kind = 5;
 
+/// The address of a `davit_team`, as the first argument. The kernel is then called once for each
+/// team of its shape, across the cores of a `cpu` or `isolated` device.
+pub const DAVIT_ARG_TEAM: davit_arg_kind = 6;
+
+/// What tells a call of a kernel with a `DAVIT_ARG_TEAM` which team it is.
+#[repr(C)]
+pub struct davit_team {
+    /// The size of this struct in the library's release.
+    pub struct_size: usize,
+    /// The team's place along each axis.
+    pub index: [u32; 3],
+    /// The teams along each axis: the shape's, or one for each core if that names none.
+    pub count: [u32; 3],
+    /// The shape's threads, which the kernel is left to loop over.
+    pub threads: [u32; 3],
+    /// The shape's `shared_bytes` of memory for this team, aligned to 64 bytes and not initialised.
+    pub shared: *mut c_void,
+}
+
+const _: () = assert!(size_of::<davit_team>() == size_of::<davit_engine::command::TeamInfo>());
+
 /// The value of a kernel argument.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -72,7 +93,7 @@ pub struct davit_arg {
 }
 
 /// The shape of a launch. Zero leaves a choice to the device. A `cpu` device ignores it, and calls
-/// the kernel once.
+/// the kernel once, unless the first argument is a `DAVIT_ARG_TEAM`.
 #[repr(C)]
 pub struct davit_shape {
     /// Set this to `sizeof(davit_shape)`.
@@ -265,6 +286,12 @@ pub unsafe extern "C" fn davit_launch(
                     }
                     DAVIT_ARG_FLOAT => Arg::Value(Value::F32(value.real as f32)),
                     DAVIT_ARG_DOUBLE => Arg::Value(Value::F64(value.real)),
+                    DAVIT_ARG_TEAM if index == 0 => Arg::Value(Value::Team),
+                    DAVIT_ARG_TEAM => {
+                        return Err(Error::invalid(format!(
+                            "argument {index} is the team, which has to come first"
+                        )));
+                    }
                     DAVIT_ARG_MAPPED => {
                         construct.items.push(Item::new(
                             range(value.pointer, 0, "a mapped argument")?,

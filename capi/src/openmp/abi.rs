@@ -2,6 +2,8 @@
 
 use std::ffi::{c_char, c_void};
 
+pub use davit_backends::cpu::openmp::dependences::Dependence;
+
 /// Where a construct is in the source.
 #[repr(C)]
 pub struct Ident {
@@ -110,7 +112,6 @@ pub struct KernelArgs {
 impl KernelArgs {
     /// The newest version, and the first whose kernels take a hidden first argument.
     pub const VERSION: u32 = 3;
-    pub const NOWAIT: u64 = 1;
     pub const PACKED: u64 = 2;
 }
 
@@ -121,21 +122,6 @@ pub struct Dimension {
     pub offset: usize,
     pub count: usize,
     pub stride: usize,
-}
-
-/// A task dependence, as libomp takes it. An `omp_depend_t` points to one.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Dependence {
-    _address: usize,
-    _len: usize,
-    _flags: u8,
-}
-
-impl Dependence {
-    pub fn inout(address: usize) -> Self {
-        Self { _address: address, _len: 1, _flags: 3 }
-    }
 }
 
 /// The `depend` clauses of an `interop` construct.
@@ -172,7 +158,7 @@ impl InteropContext {
 }
 
 const _: () = assert!(size_of::<Entry>() == 56 && size_of::<OldEntry>() == 32);
-const _: () = assert!(size_of::<KernelArgs>() == 104 && size_of::<Dependence>() == 24);
+const _: () = assert!(size_of::<KernelArgs>() == 104);
 
 /// `count` values at `first`, which may be null if there are none.
 ///

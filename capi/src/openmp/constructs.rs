@@ -3,11 +3,13 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use davit_engine::{Arg, Cause, Context, Device, Geometry, HostAddr, Operation, Result, Value};
+use davit_engine::{
+    Arg, Cause, Construct, Context, Device, Geometry, HostAddr, Operation, Result, Value, tool,
+};
 
 use super::abi::{Columns, Ident, KernelArgs, Mapper, map};
 use super::rows::{Directive, Rows};
-use super::{devices, or_die_lightly, tasks};
+use super::{devices, names, or_die_lightly};
 
 /// What `__tgt_target_kernel` returns to have the program run its host version of the region.
 const RUN_ON_HOST: i32 = -1;
@@ -17,10 +19,46 @@ const RUN_ON_HOST: i32 = -1;
 pub struct Call {
     pub location: *const Ident,
     pub device: i64,
-    pub nowait: bool,
 }
 
 impl Call {
+    /// # Safety
+    /// As for [`Device::run`], and the location is the compiler's.
+    #[inline(always)]
+    unsafe fn run(
+        self,
+        device: &Device,
+        operation: &Operation,
+        construct: &Construct,
+        context: &mut Context,
+    ) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe {
+            match device.is_watched() {
+                false => device.run(operation, construct, context),
+                true => self.run_watched(device, operation, construct, context),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::run`].
+    #[cold]
+    unsafe fn run_watched(
+        self,
+        device: &Device,
+        operation: &Operation,
+        construct: &Construct,
+        context: &mut Context,
+    ) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe {
+            tool::at(names::site(self.location, operation), || {
+                device.run(operation, construct, context)
+            })
+        }
+    }
+
     /// # Safety
     /// The location and the rows are the compiler's, so the memory is the program's to map.
     #[inline(always)]
@@ -29,7 +67,7 @@ impl Call {
         let operation = directive.data_operation();
         // SAFETY: the caller's contract.
         unsafe {
-            if let Some((item, pointer)) = rows.only_item().filter(|_| !self.nowait)
+            if let Some((item, pointer)) = rows.only_item()
                 && Context::with(
                     #[inline(always)]
                     |context| device.try_single(&operation, &item, pointer, context),
@@ -56,11 +94,8 @@ impl Call {
             |construct, context| {
                 let returns_addresses =
                     rows.translate(directive, construct)? && directive == Directive::Enter;
-                let call = Self { nowait: self.nowait && !returns_addresses, ..self };
                 // SAFETY: the caller's contract.
-                unsafe {
-                    tasks::run(call, device, &directive.data_operation(), construct, context)?
-                };
+                unsafe { self.run(device, &directive.data_operation(), construct, context)? };
                 if returns_addresses {
                     for (index, row) in
                         rows.iter().enumerate().filter(|(_, row)| row.has(map::RETURN_PARAM))
@@ -97,7 +132,7 @@ impl Call {
                 }
                 rows.translate(Directive::Target, construct)?;
                 // SAFETY: the caller's contract.
-                unsafe { tasks::run(self, device, &operation, construct, context) }.map(|()| 0)
+                unsafe { self.run(device, &operation, construct, context) }.map(|()| 0)
             },
         )
     }
@@ -113,7 +148,7 @@ pub fn flat_geometry(teams: i32, threads: i32) -> Geometry {
 /// The arguments are the compiler's.
 #[inline(always)]
 pub unsafe fn kernel(
-    mut call: Call,
+    call: Call,
     mut geometry: Geometry,
     key: *const c_void,
     args: *const KernelArgs,
@@ -137,7 +172,6 @@ pub unsafe fn kernel(
                         Cause::Unsupported("CUDA-style launches are not supported".into()).into()
                     );
                 }
-                call.nowait |= flags & KernelArgs::NOWAIT != 0;
                 let teams = if teams[0] == u32::MAX { geometry.teams } else { teams };
                 geometry = Geometry { teams, threads, shared_bytes, ..geometry };
             }
@@ -146,10 +180,10 @@ pub unsafe fn kernel(
     }
 }
 
-/// The dependences that follow a `nowait` call's arguments are always empty: the compiler has
-/// put the call in a task that has them.
+/// A `nowait` call blocks like any other, since the compiler has put it in a task. That has its
+/// dependences, so those that follow the call's arguments are always empty.
 macro_rules! data_calls {
-    ($($name:ident: $directive:ident, $nowait:literal;)*) => {versioned! {$(
+    ($($name:ident: $directive:ident;)*) => {versioned! {$(
         fn $name(
             location: *const Ident,
             device: i64,
@@ -163,23 +197,23 @@ macro_rules! data_calls {
         ) {
             let columns = Columns { bases, begins, sizes, types, names, mappers };
             // SAFETY: the compiler emits this call.
-            unsafe { or_die_lightly(location, || Call { location, device, nowait: $nowait }.data(Directive::$directive, Rows::new(columns, count))) }
+            unsafe { or_die_lightly(location, || Call { location, device }.data(Directive::$directive, Rows::new(columns, count))) }
         }
     )*}};
 }
 
 data_calls! {
-    __tgt_target_data_begin_mapper: Enter, false;
-    __tgt_target_data_end_mapper: Exit, false;
-    __tgt_target_data_update_mapper: Update, false;
-    __tgt_target_data_begin_nowait_mapper: Enter, true;
-    __tgt_target_data_end_nowait_mapper: Exit, true;
-    __tgt_target_data_update_nowait_mapper: Update, true;
+    __tgt_target_data_begin_mapper: Enter;
+    __tgt_target_data_end_mapper: Exit;
+    __tgt_target_data_update_mapper: Update;
+    __tgt_target_data_begin_nowait_mapper: Enter;
+    __tgt_target_data_end_nowait_mapper: Exit;
+    __tgt_target_data_update_nowait_mapper: Update;
 }
 
 versioned! {
     fn __tgt_target_kernel(location: *const Ident, device: i64, teams: i32, threads: i32, key: *const c_void, args: *const KernelArgs) -> i32 {
         // SAFETY: the compiler emits this call.
-        unsafe { kernel(Call { location, device, nowait: false }, flat_geometry(teams, threads), key, args) }
+        unsafe { kernel(Call { location, device }, flat_geometry(teams, threads), key, args) }
     }
 }

@@ -8,7 +8,7 @@ use davit_backends::Settings;
 use davit_engine::{Cause, Device, Error, Result, threads};
 
 use super::libomp::libomp;
-use super::{or_die_lightly, or_report, registration};
+use super::{or_die_lightly, or_report, registration, tasks};
 use crate::process::{die, lock, runtime, say};
 
 /// `omp_initial_device`. In a construct the same number means "the default device".
@@ -89,6 +89,9 @@ pub fn for_construct(number: i64) -> Result<Option<&'static Arc<Device>>> {
     if visible()?.is_empty() {
         return without_devices(number).map(|()| None);
     }
+    if let (INITIAL_DEVICE, Some(default)) = (number, tasks::default_device_of_task()) {
+        return named(default);
+    }
     // Asked of every construct, because it then shares its thread-local access with the context's.
     if !threads::is_enrolled() {
         introduce(number);
@@ -97,6 +100,17 @@ pub fn for_construct(number: i64) -> Result<Option<&'static Arc<Device>>> {
         INITIAL_DEVICE => named(libomp().map_or(0, |libomp| (libomp.default_device)())),
         number => named(number),
     }
+}
+
+/// The device whose workers run a target task for that device, if there are any. A number that is
+/// wrong is left for the task's construct to report.
+pub fn for_task(number: i64) -> Option<&'static Device> {
+    let devices = visible().ok()?;
+    usize::try_from(number)
+        .ok()
+        .and_then(|index| devices.get(index))
+        .or(devices.first())
+        .map(|it| &**it)
 }
 
 /// libomp registers a thread at its first call, under a ticket lock whose waiters spin and yield. With

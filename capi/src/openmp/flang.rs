@@ -1,50 +1,46 @@
-//! The device runtime's calls, which flang's kernels make on a CPU too. Their images link to us.
+//! The device runtime's calls, which flang's kernels make on a CPU too. A device binds an image's
+//! imports itself, but the linker has to find them here.
 
 use std::ffi::c_void;
 
-use davit_backends::cpu::flang::{Body, Location, parallel, share_loop};
-use davit_engine::HostAddr;
-
-use super::abi::slice;
+use davit_backends::cpu::openmp::Location;
+use davit_backends::cpu::openmp::flang::{self, Body};
 
 versioned! {
-    /// No thread is kept waiting for parallel regions, so each caller goes on to the kernel's body.
-    fn __kmpc_target_init(_: *const c_void, _: *const c_void) -> i32 {
-        -1
+    fn __kmpc_target_init(kernel: *const c_void, launch: *const c_void) -> i32 {
+        flang::target_init(kernel, launch)
     }
 
     fn __kmpc_target_deinit() {}
 
     fn __kmpc_parallel_60(
         location: Location, thread: i32, condition: i32, threads: i32, binding: i32,
-        body: usize, _: usize, args: *const u64, count: i64, _: i32,
+        body: usize, wrapper: usize, args: *const u64, count: usize, _: i32,
     ) {
-        let threads = if condition == 0 { 1 } else { threads };
         // SAFETY: the compiler emits this call.
-        unsafe { parallel((location, thread), (threads, binding), HostAddr(body), slice(args, count)) }
+        unsafe { flang::parallel(location, thread, condition, threads, binding, body, wrapper, args, count) }
     }
 }
 
-/// flang counts from zero without a sign, so it needs no others. The number of threads that follows
-/// the trip count is libomp's own.
+/// flang counts from zero without a sign, so it needs no others.
 macro_rules! loops {
     ($($count:ty: $threads:ident, $teams:ident, $both:ident;)*) => {versioned! {$(
-        fn $threads(_: Location, body: Body<$count>, data: *mut c_void, trips: $count, _: $count, chunk: $count) {
+        fn $threads(at: Location, body: Body<$count>, data: *mut c_void, trips: $count, size: $count, chunk: $count) {
             // SAFETY: the compiler emits this call.
-            unsafe { share_loop((body, data), trips, None, Some(chunk)) }
+            unsafe { flang::for_loop(at, body, data, trips, size, chunk) }
         }
 
-        fn $teams(_: Location, body: Body<$count>, data: *mut c_void, trips: $count, chunk: $count) {
+        fn $teams(at: Location, body: Body<$count>, data: *mut c_void, trips: $count, chunk: $count) {
             // SAFETY: the compiler emits this call.
-            unsafe { share_loop((body, data), trips, Some(chunk), None) }
+            unsafe { flang::distribute_loop(at, body, data, trips, chunk) }
         }
 
         fn $both(
-            _: Location, body: Body<$count>, data: *mut c_void, trips: $count, _: $count,
+            at: Location, body: Body<$count>, data: *mut c_void, trips: $count, size: $count,
             team_chunk: $count, thread_chunk: $count,
         ) {
             // SAFETY: the compiler emits this call.
-            unsafe { share_loop((body, data), trips, Some(team_chunk), Some(thread_chunk)) }
+            unsafe { flang::composite_loop(at, body, data, trips, size, team_chunk, thread_chunk) }
         }
     )*}};
 }

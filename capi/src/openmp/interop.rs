@@ -22,7 +22,6 @@ static HAS_IMPLICIT: AtomicBool = AtomicBool::new(false);
 
 /// What a construct says besides its object.
 struct Clauses {
-    location: *const Ident,
     nowait: bool,
     dependences: Vec<Dependence>,
 }
@@ -37,14 +36,8 @@ enum Action {
 impl Clauses {
     /// # Safety
     /// The list is the compiler's.
-    unsafe fn old(
-        location: *const Ident,
-        count: i32,
-        list: *const Dependence,
-        nowait: i32,
-    ) -> Self {
+    unsafe fn old(count: i32, list: *const Dependence, nowait: i32) -> Self {
         Self {
-            location,
             nowait: nowait != 0,
             // SAFETY: the caller's contract.
             dependences: unsafe { abi::slice(list, count) }.to_vec(),
@@ -53,11 +46,7 @@ impl Clauses {
 
     /// # Safety
     /// The pointers are null or the compiler's.
-    unsafe fn new(
-        location: *const Ident,
-        context: *const InteropContext,
-        pack: *const Dependences,
-    ) -> Self {
+    unsafe fn new(context: *const InteropContext, pack: *const Dependences) -> Self {
         // SAFETY: the caller's contract.
         unsafe {
             let nowait =
@@ -69,7 +58,7 @@ impl Clauses {
                 ]
                 .concat()
             };
-            Self { location, nowait, dependences: pack.as_ref().map(lists).unwrap_or_default() }
+            Self { nowait, dependences: pack.as_ref().map(lists).unwrap_or_default() }
         }
     }
 
@@ -85,16 +74,11 @@ impl Clauses {
             if action == Action::Destroy { runtime.release_interop(object) } else { Ok(()) }
         };
         if self.nowait && libomp().is_some() {
-            let (fence, device, location) =
-                (interop.fence(), interop.device().clone(), self.location.expose_provenance());
-            return tasks::spawn("interop", &mut self.dependences, move || {
-                tasks::finish_on_queue(&device, location, |queue| {
-                    queue.wait_for(&fence.reached);
-                    queue.call(move |_| {
-                        drop(fence);
-                        finish()
-                    });
-                })
+            let (fence, device) = (interop.fence(), interop.device().number());
+            return tasks::spawn("interop", &[device as i32], &mut self.dependences, move || {
+                let reached = fence.reached.synchronize();
+                drop(fence);
+                reached.and(finish())
             });
         }
         tasks::wait_for(&mut self.dependences);
@@ -143,26 +127,26 @@ versioned! {
     fn __tgt_interop_init(location: *const Ident, _thread: i32, object: *mut *mut c_void, _type: i32, device: i32, count: i32, list: *const Dependence, nowait: i32) {
         let request = Request { has_queue: true, preferences: &[] };
         // SAFETY: the compiler emits this call.
-        unsafe { *object = or_die(location, || Clauses::old(location, count, list, nowait).init(device.into(), request, None)) }
+        unsafe { *object = or_die(location, || Clauses::old(count, list, nowait).init(device.into(), request, None)) }
     }
 
     fn __tgt_interop_use(location: *const Ident, _thread: i32, object: *mut *mut c_void, _device: i32, count: i32, list: *const Dependence, nowait: i32) {
         // SAFETY: the compiler emits this call.
-        unsafe { or_die(location, || Clauses::old(location, count, list, nowait).act(*object, Action::Use)) }
+        unsafe { or_die(location, || Clauses::old(count, list, nowait).act(*object, Action::Use)) }
     }
 
     fn __tgt_interop_destroy(location: *const Ident, _thread: i32, object: *mut *mut c_void, _device: i32, count: i32, list: *const Dependence, nowait: i32) {
         // SAFETY: the compiler emits this call.
         unsafe {
-            or_die(location, || Clauses::old(location, count, list, nowait).act(*object, Action::Destroy));
+            or_die(location, || Clauses::old(count, list, nowait).act(*object, Action::Destroy));
             *object = null_mut();
         }
     }
 
     /// The type is 0 for `target` and 1 for `targetsync`. A failure gives `omp_interop_none`.
-    fn __tgt_interop_get(location: *const Ident, kind: i32, device: i64, count: i32, specs: *const InteropSpec, context: *const InteropContext, pack: *const Dependences) -> *mut c_void {
+    fn __tgt_interop_get(_: *const Ident, kind: i32, device: i64, count: i32, specs: *const InteropSpec, context: *const InteropContext, pack: *const Dependences) -> *mut c_void {
         // SAFETY: the compiler emits this call.
-        let (specs, clauses, context) = unsafe { (abi::slice(specs, count), Clauses::new(location, context, pack), context.as_ref()) };
+        let (specs, clauses, context) = unsafe { (abi::slice(specs, count), Clauses::new(context, pack), context.as_ref()) };
         or_report("__tgt_interop_get", null_mut(), || {
             if !matches!(kind, 0 | 1) {
                 return Err(Error::invalid(format!("there is no interop type numbered {kind}")));
@@ -174,14 +158,14 @@ versioned! {
         })
     }
 
-    fn __tgt_interop_use60(location: *const Ident, object: *mut c_void, context: *const InteropContext, pack: *const Dependences) -> i32 {
+    fn __tgt_interop_use60(_: *const Ident, object: *mut c_void, context: *const InteropContext, pack: *const Dependences) -> i32 {
         // SAFETY: the compiler emits this call.
-        unsafe { Clauses::new(location, context, pack) }.act_or_report("__tgt_interop_use60", object, Action::Use)
+        unsafe { Clauses::new(context, pack) }.act_or_report("__tgt_interop_use60", object, Action::Use)
     }
 
-    fn __tgt_interop_release(location: *const Ident, object: *mut c_void, context: *const InteropContext, pack: *const Dependences) -> i32 {
+    fn __tgt_interop_release(_: *const Ident, object: *mut c_void, context: *const InteropContext, pack: *const Dependences) -> i32 {
         // SAFETY: the compiler emits this call.
-        unsafe { Clauses::new(location, context, pack) }.act_or_report("__tgt_interop_release", object, Action::Destroy)
+        unsafe { Clauses::new(context, pack) }.act_or_report("__tgt_interop_release", object, Action::Destroy)
     }
 
     /// libomp 22 calls this wherever a thread waits for its tasks.

@@ -30,10 +30,8 @@ unsafe fn target(
     columns: Columns,
     shape: Geometry,
 ) -> i32 {
-    let (call, geometry) = (
-        Call { location, device, nowait: false },
-        Geometry { trip_count: TRIP_COUNT.take(), ..shape },
-    );
+    let (call, geometry) =
+        (Call { location, device }, Geometry { trip_count: TRIP_COUNT.take(), ..shape });
     // SAFETY: the caller's contract.
     unsafe {
         or_die_lightly(location, || call.target(key, Rows::new(columns, count), geometry, false))
@@ -45,11 +43,7 @@ unsafe fn target(
 #[inline(never)]
 unsafe fn data(device: i64, directive: Directive, rows: Rows) {
     // SAFETY: the caller's contract.
-    unsafe {
-        or_die_lightly(null(), || {
-            Call { location: null(), device, nowait: false }.data(directive, rows)
-        })
-    }
+    unsafe { or_die_lightly(null(), || Call { location: null(), device }.data(directive, rows)) }
 }
 
 macro_rules! data_calls {
@@ -103,7 +97,7 @@ target_calls! {
 versioned! {
     fn __tgt_target_kernel_nowait(location: *const Ident, device: i64, teams: i32, threads: i32, key: *const c_void, args: *const KernelArgs) -> i32 {
         // SAFETY: a compiler emits this call.
-        unsafe { kernel(Call { location, device, nowait: false }, flat_geometry(teams, threads), key, args) }
+        unsafe { kernel(Call { location, device }, flat_geometry(teams, threads), key, args) }
     }
 
     fn __kmpc_push_target_tripcount(_device: i64, trip_count: u64) {

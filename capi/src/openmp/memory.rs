@@ -279,7 +279,7 @@ versioned! {
         or_report(ROUTINE, FAILURE, || {
             let copy = Copy::flat((to, to_offset, to_device), (from, from_offset, from_device), len)?;
             // SAFETY: the program names its own memory, and keeps it until the task is done.
-            unsafe { tasks::spawn(ROUTINE, &mut tasks::depend_objects(dependences, count)?, move || copy.map_or(Ok(()), |copy| copy.run())) }.map(|()| 0)
+            unsafe { tasks::spawn(ROUTINE, &[to_device, from_device], &mut tasks::depend_objects(dependences, count)?, move || copy.map_or(Ok(()), |copy| copy.run())) }.map(|()| 0)
         })
     }
 
@@ -312,7 +312,7 @@ versioned! {
         // SAFETY: the program names its own arrays, and memory that it keeps until the task is done.
         or_report(ROUTINE, FAILURE, || unsafe {
             let copy = Copy::rect(to, from, element, rank, volume)?;
-            tasks::spawn(ROUTINE, &mut tasks::depend_objects(dependences, count)?, move || copy.run()).map(|()| 0)
+            tasks::spawn(ROUTINE, &[to_device, from_device], &mut tasks::depend_objects(dependences, count)?, move || copy.run()).map(|()| 0)
         })
     }
 
@@ -331,7 +331,7 @@ versioned! {
         or_report(ROUTINE, null_mut(), || {
             let to = (len > 0).then(|| place(pointer, 0, device)).transpose()?;
             // SAFETY: the program names its own memory, and keeps it until the task is done.
-            unsafe { tasks::spawn(ROUTINE, &mut tasks::depend_objects(dependences, count)?, move || to.map_or(Ok(()), |to| fill(to, value, len)))? };
+            unsafe { tasks::spawn(ROUTINE, &[device], &mut tasks::depend_objects(dependences, count)?, move || to.map_or(Ok(()), |to| fill(to, value, len)))? };
             Ok(pointer)
         })
     }

@@ -192,6 +192,7 @@ unsafe fn register(descriptor: &Descriptor) -> Result<()> {
     objects.changed();
     drop(objects);
     super::ompt::connect();
+    super::tasks::prepare(ptr::from_ref(descriptor).cast());
     Ok(())
 }
 

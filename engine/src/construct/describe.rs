@@ -194,12 +194,6 @@ impl Construct {
         Some(())
     }
 
-    /// No less than the bytes that it copies each way.
-    pub(crate) fn bytes(&self) -> usize {
-        let items = self.items.iter().chain(self.privates.iter().map(|private| &private.item));
-        items.fold(0, |sum, item| sum.saturating_add(item.range.len()))
-    }
-
     /// Whether it has nothing but arguments that are passed as they are.
     #[inline]
     pub(crate) fn is_bare(&self) -> bool {

@@ -52,7 +52,7 @@ impl Legacy {
     pub fn blocking_queue(self: &Arc<Self>) -> Queue {
         let (device, (followed, is_listed)) = (self.queue.device(), Default::default());
         let turns = Turns { legacy: Arc::clone(self), followed, is_listed };
-        Queue::with(device, device.properties().has_streams, Some(turns))
+        Queue::with(device, Some(turns))
     }
 
     /// Lets `submit` add work, after that of the blocking queues and before their next.

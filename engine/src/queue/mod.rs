@@ -242,15 +242,11 @@ impl Drop for Queue {
 impl Queue {
     /// A new queue. It has no thread of its own, and costs only memory while it is idle.
     pub fn new(device: &Arc<Device>) -> Self {
-        Self::with(device, device.properties().has_streams, None)
+        Self::with(device, None)
     }
 
-    /// A queue for whole constructs, which would gain nothing from a stream.
-    pub fn on_workers(device: &Arc<Device>) -> Self {
-        Self::with(device, false, None)
-    }
-
-    fn with(device: &Arc<Device>, streams: bool, turns: Option<legacy::Turns>) -> Self {
+    fn with(device: &Arc<Device>, turns: Option<legacy::Turns>) -> Self {
+        let streams = device.properties().has_streams;
         let (flow, clones, inbox, has_mail, is_awaited, drain) = Default::default();
         let device = Arc::clone(device);
         Self::of(Arc::new(Shared {

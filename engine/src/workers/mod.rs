@@ -1,29 +1,38 @@
 //! The host threads that work for one device.
 //!
-//! No thread exists until there is a job. Up to one for each core starts as soon as a job finds
-//! none free. Beyond that a job waits its turn, and a watcher adds a thread whenever the backlog
-//! has not moved for a moment, so that a job that blocks starves nobody. A thread without work
-//! polls briefly, then sleeps, and in the end exits.
+//! No thread exists until there is work: a job, or an offer to help another thread ([`helpers`]). Up
+//! to one for each core starts as soon as work finds none free. Beyond that the work waits its turn,
+//! and the [`watcher`] adds threads for those that are blocked. A thread without work polls briefly,
+//! then sleeps, and in the end exits.
 //!
-//! Everything is decided under one mutex. The invariant: each job in the backlog has a
-//! searching worker to take it, or else the watcher is awake.
+//! Everything is decided under one mutex. The invariant: each job in the backlog, and each place
+//! in an offer, has a searching worker to take it, or else the watcher is awake.
 
 mod borrowed;
+#[cfg(not(loom))]
+mod fork;
+mod helpers;
 mod mask;
+mod parts;
+mod watcher;
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
-use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::thread::{CpuSet, Pid, gettid, sched_setaffinity};
+use smallvec::SmallVec;
 
+pub use self::helpers::Helpers;
+use self::helpers::Offer;
+pub use self::parts::{Cursor, Parts};
+pub use self::watcher::Executor;
+use self::watcher::Watcher;
 use crate::error::{Error, Result};
-use crate::sync::{self, Condvar, Mutex, MutexGuard, lock, thread};
-use crate::threads::Presence;
+use crate::sync::{self, Condvar, Mutex, MutexGuard, Padded, lock, thread};
+use crate::{context, threads};
 
-/// How long the backlog may stand still before another thread is added.
-const STALL: Duration = Duration::from_millis(1);
 /// How long a thread sleeps without work before it exits.
 const RETIREMENT: Duration = Duration::from_secs(10);
 
@@ -36,7 +45,8 @@ thread_local! {
 }
 
 /// Something for a worker to do. It must not panic.
-pub(crate) trait Job: Send + Sync {
+pub trait Job: Send + Sync {
+    /// Does it.
     fn run(self: Arc<Self>);
 }
 
@@ -54,9 +64,11 @@ pub struct Workers(Arc<Shared>);
 
 struct Shared {
     placement: Placement,
+    /// How many cores that has.
+    cores: usize,
     state: Mutex<State>,
-    /// The length of the backlog, for polling without the mutex. Only a hint.
-    queued: std::sync::atomic::AtomicUsize,
+    /// [`State::demand`], for polling without the mutex. Only a hint.
+    queued: Padded<std::sync::atomic::AtomicUsize>,
     watcher: Condvar,
     /// Notified when a thread exits, or a stop is called off.
     stopped: Condvar,
@@ -65,12 +77,22 @@ struct Shared {
 #[derive(Default)]
 struct State {
     backlog: VecDeque<Arc<dyn Job>>,
-    /// Jobs ever taken from the backlog.
+    offers: VecDeque<Arc<Offer>>,
+    /// The places that those have left.
+    places: usize,
+    /// Jobs and places ever taken.
     taken: u64,
     live: usize,
+    /// The system's numbers for those, the oldest first.
+    ids: Vec<Pid>,
+    /// Threads that are working or ending, and so may hold locks.
+    running: usize,
+    /// How often the others are counted in [`threads`].
+    idle_presences: usize,
+    executor: Executor,
     /// Workers that will look at the backlog before they sleep.
     searching: usize,
-    /// The last to fall asleep is woken first, as its caches and its OpenMP team are warm.
+    /// The last to fall asleep is woken first, as its caches are warm.
     sleepers: Vec<Arc<Condvar>>,
     watcher: Watcher,
     /// Those that have been started, and had not finished when the last was.
@@ -79,19 +101,33 @@ struct State {
     closed: bool,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Watcher {
-    #[default]
-    Absent,
-    Asleep,
-    Awake,
+impl State {
+    /// The workers that there is work for.
+    fn demand(&self) -> usize {
+        self.backlog.len() + self.places
+    }
 }
 
 impl Workers {
     /// A pool that has no thread yet.
     pub fn new(placement: Placement) -> Self {
         let (state, queued, watcher, stopped) = Default::default();
-        Self(Arc::new(Shared { placement, state, queued, watcher, stopped }))
+        let cores = (placement.cores.count() as usize).max(1);
+        let pool = Arc::new(Shared { placement, cores, state, queued, watcher, stopped });
+        #[cfg(not(loom))]
+        fork::register(&pool);
+        Self(pool)
+    }
+
+    /// How many cores the workers have.
+    #[inline]
+    pub fn cores(&self) -> usize {
+        self.0.cores
+    }
+
+    /// Says where kernels compute, so that the pool can tell which workers are only waiting.
+    pub fn set_executor(&self, executor: Executor) {
+        lock(&self.0.state).executor = executor;
     }
 
     /// Where and how the workers run.
@@ -106,7 +142,7 @@ impl Workers {
 
     /// Whether a job is waiting for a worker. Only a hint.
     pub(crate) fn is_wanted(&self) -> bool {
-        self.0.queued.load(Relaxed) > 0
+        self.0.queued.0.load(Relaxed) > 0
     }
 
     /// From now on no worker of any pool exits, for a library that does not survive the exit of a
@@ -135,26 +171,48 @@ impl Workers {
     }
 
     /// Has a worker run `job`. Fails only if there is none and none can be started.
-    pub(crate) fn dispatch(&self, job: Arc<dyn Job>) -> Result<()> {
+    pub fn dispatch(&self, job: Arc<dyn Job>) -> Result<()> {
+        self.0.post(1, |state| state.backlog.push_back(job))
+    }
+
+    /// The same, for a job that a running worker is expected to come free for. It wakes no other,
+    /// unless it is still waiting after a moment.
+    pub fn dispatch_soon(&self, job: Arc<dyn Job>) -> Result<()> {
         let mut state = lock(&self.0.state);
-        if std::mem::take(&mut state.closed) {
-            self.0.stopped.notify_all();
-        }
-        let mut sleeper = None;
-        if state.backlog.len() >= state.searching {
-            sleeper = self.0.recruit(&mut state)?;
+        if state.closed || state.demand() >= state.searching && !self.0.wake_watcher(&mut state) {
+            drop(state);
+            return self.dispatch(job);
         }
         state.backlog.push_back(job);
-        self.0.queued.store(state.backlog.len(), Relaxed);
-        drop(state);
-        if let Some(sleeper) = sleeper {
-            sleeper.notify_one();
-        }
+        self.0.publish_demand(&state);
         Ok(())
     }
 }
 
 impl Shared {
+    /// Finds workers for what `add` puts in the state, which is work for `count` of them.
+    fn post(self: &Arc<Self>, count: usize, add: impl FnOnce(&mut State)) -> Result<()> {
+        let mut state = lock(&self.state);
+        if std::mem::take(&mut state.closed) {
+            self.stopped.notify_all();
+        }
+        let mut sleepers = SmallVec::<[_; 4]>::new();
+        for _ in 0..(state.demand() + count).saturating_sub(state.searching).min(count) {
+            sleepers.extend(self.recruit(&mut state)?);
+        }
+        add(&mut state);
+        self.publish_demand(&state);
+        drop(state);
+        for sleeper in sleepers {
+            sleeper.notify_one();
+        }
+        Ok(())
+    }
+
+    fn publish_demand(&self, state: &State) {
+        self.queued.0.store(state.demand(), Relaxed);
+    }
+
     fn close(&self) -> MutexGuard<'_, State> {
         let mut state = lock(&self.state);
         state.closed = true;
@@ -170,28 +228,34 @@ impl Shared {
             state.searching += 1;
             return Ok(Some(sleeper));
         }
-        if state.live < (self.placement.cores.count() as usize).max(1) {
+        if state.live < self.cores {
             match self.add_worker(state) {
                 Ok(()) => return Ok(None),
                 Err(error) if state.live == 0 => return Err(error),
                 Err(_) => {}
             }
         }
+        // Without a watcher the job still runs, when one of the workers comes free.
+        self.wake_watcher(state);
+        Ok(None)
+    }
+
+    /// Says whether it is awake now.
+    fn wake_watcher(self: &Arc<Self>, state: &mut State) -> bool {
         // Loom has room for few threads, so only a model with one core gets a watcher.
-        if cfg!(loom) && self.placement.cores.count() > 1 {
-            return Ok(None);
+        if cfg!(loom) && self.cores > 1 {
+            return false;
         }
         let watcher = state.watcher;
         match watcher {
-            // Without a watcher the job still runs, when one of the workers comes free.
             Watcher::Absent if self.spawn("davit-watcher", Self::watch, state).is_err() => {
-                return Ok(None);
+                return false;
             }
             Watcher::Asleep => self.watcher.notify_one(),
             Watcher::Absent | Watcher::Awake => {}
         }
         state.watcher = Watcher::Awake;
-        Ok(None)
+        true
     }
 
     fn add_worker(self: &Arc<Self>, state: &mut State) -> Result<()> {
@@ -205,9 +269,8 @@ impl Shared {
         let shared = Arc::clone(self);
         let builder = thread::Builder::new().name(name.into());
         let builder = if cfg!(loom) { builder } else { builder.stack_size(self.placement.stack) };
-        let (presence, _mask) = (Presence::new(), mask::Blocked::new());
+        let _mask = mask::Blocked::new();
         let spawned = builder.spawn(move || {
-            let _presence = presence;
             if !cfg!(loom) {
                 EMPLOYER.set(Arc::as_ptr(&shared));
                 // If those cores have been taken from the process, the inherited ones will do.
@@ -223,22 +286,21 @@ impl Shared {
     }
 
     fn work(self: &Arc<Self>) {
-        let bell = Arc::new(Condvar::new());
+        let (bell, id) = (Arc::new(Condvar::new()), gettid());
         let mut state = lock(&self.state);
+        state.ids.push(id);
         let mut has_lingered = false;
         loop {
             if let Some(job) = state.backlog.pop_front() {
-                self.queued.store(state.backlog.len(), Relaxed);
-                state.taken += 1;
-                state.searching -= 1;
-                drop(state);
-                job.run();
-                state = lock(&self.state);
-                state.searching += 1;
+                state = self.perform(state, || job.run());
                 has_lingered = false;
-            } else if !has_lingered && !cfg!(loom) {
+            } else if let Some(offer) = state.take_offer() {
+                state = self.perform(state, move || offer.accept());
+                has_lingered = false;
+            } else if !has_lingered && !cfg!(loom) && state.searching < self.cores.max(2) {
+                // Never on all the cores, since the thread that brings more work needs one.
                 drop(state);
-                has_lingered = !sync::linger(|| self.queued.load(Relaxed) > 0);
+                has_lingered = !sync::linger(|| self.queued.0.load(Relaxed) > 0);
                 state = lock(&self.state);
             } else {
                 state.searching -= 1;
@@ -252,30 +314,45 @@ impl Shared {
                 if let Some(place) = place(&state) {
                     state.sleepers.remove(place);
                     state.live -= 1;
+                    state.ids.retain(|&other| other != id);
                     self.stopped.notify_all();
-                    return;
+                    return drop(self.unlocked(state, context::release));
                 }
+                has_lingered = false;
             }
         }
     }
 
-    fn watch(self: &Arc<Self>) {
+    /// Does work that the calling worker has just taken.
+    fn perform<'a>(
+        &'a self,
+        mut state: MutexGuard<'a, State>,
+        work: impl FnOnce(),
+    ) -> MutexGuard<'a, State> {
+        self.publish_demand(&state);
+        state.taken += 1;
+        state.searching -= 1;
+        let mut state = self.unlocked(state, work);
+        state.searching += 1;
+        state
+    }
+
+    /// Calls `body` without the mutex, as a thread that is not idle.
+    fn unlocked<'a>(
+        &'a self,
+        mut state: MutexGuard<'a, State>,
+        body: impl FnOnce(),
+    ) -> MutexGuard<'a, State> {
+        // Loom's threads share one set of thread-locals.
+        let presences = || if cfg!(loom) { 0 } else { threads::own() };
+        state.running += 1;
+        state.idle_presences -= presences();
+        drop(state);
+        body();
         let mut state = lock(&self.state);
-        while state.watcher == Watcher::Awake {
-            let taken = state.taken;
-            drop(state);
-            sync::sleep(STALL);
-            state = lock(&self.state);
-            if state.backlog.len() <= state.searching {
-                state.watcher = Watcher::Asleep;
-                state = nap(&self.watcher, state, RETIREMENT, |s| s.watcher == Watcher::Awake);
-            } else if state.taken == taken && state.searching == 0 {
-                // If the system refuses a thread, the next round asks again.
-                let _ = self.add_worker(&mut state);
-            }
-        }
-        state.watcher = Watcher::Absent;
-        self.stopped.notify_all();
+        state.running -= 1;
+        state.idle_presences += presences();
+        state
     }
 }
 

@@ -14,6 +14,7 @@ use super::abi::{Request, Start};
 use super::fibre::Fibre;
 use super::waits::{Failure, Waits, place};
 use super::warp::{LANES, Warp};
+use crate::cpu::scheduler::Context;
 
 /// Rounds of nothing but yields, after which a block is taken to be waiting for another core.
 const PATIENCE: u32 = 256;
@@ -57,11 +58,6 @@ impl<F: Fibre> Block<F> {
             start.block[0] += 1;
         }
         Ok(())
-    }
-
-    /// Whether a thread has polled memory since the last call.
-    pub fn has_yielded(&mut self) -> bool {
-        std::mem::take(&mut self.waits.has_yielded)
     }
 
     /// Runs a new fibre until a thread asks for something, if any does.
@@ -118,6 +114,7 @@ impl<F: Fibre> Block<F> {
             } else {
                 idle += 1;
                 if idle % PATIENCE == 0 {
+                    Context::get().poll();
                     std::thread::yield_now();
                 }
             }

@@ -7,7 +7,10 @@ use corosensei::{CoroutineResult, Yielder};
 use davit_engine::Result;
 
 use super::abi::{Continuation, Coroutine, Entry, Frame, Start};
-use super::stacks::Stack;
+use crate::cpu::scheduler::Stack;
+
+/// What CUDA lets a thread have.
+const STACK_BYTES: usize = 512 << 10;
 
 pub(super) trait Fibre: Sized + 'static {
     type Code: Copy;
@@ -83,7 +86,7 @@ impl Fibre for Stackful {
     type Room = Stack;
 
     fn room(number: usize) -> Result<Stack> {
-        Stack::new(number)
+        Stack::new(STACK_BYTES, number)
     }
 
     #[inline(always)]

@@ -4,24 +4,21 @@
 mod abi;
 mod block;
 mod fibre;
-mod stacks;
 mod waits;
 mod warp;
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::LocalKey;
-use std::time::{Duration, Instant};
 
 use davit_engine::backend::Signature;
-use davit_engine::{Cause, Error, Geometry, HostAddr, Result, Value, Workers};
+use davit_engine::{Cause, Error, Geometry, HostAddr, Result, Value};
 use smallvec::SmallVec;
 
 use self::abi::{Coroutine, Descriptor, Entry, Frame, Start};
 use self::block::Block;
 use self::fibre::{Fibre, Stackful, Stackless};
+use super::scheduler::{self, Context, Group, History, Members};
 
 /// What follows a kernel's name in that of its descriptor.
 pub const DESCRIPTOR_SUFFIX: &str = ".grid";
@@ -37,10 +34,6 @@ pub const FRAME_ALIGNMENT: usize = align_of::<Frame>();
 pub const DYNAMIC_SHARED_BYTES: u32 = 96 << 10;
 /// The most threads in a block.
 pub const MAX_THREADS: u32 = 1024;
-/// Enough to even out blocks of unequal cost.
-const PARTS_PER_CORE: u64 = 32;
-/// A launch of this length is over before another core could be of use.
-const BRIEF: Duration = Duration::from_micros(10);
 
 enum Code {
     Entry(Entry),
@@ -54,10 +47,6 @@ pub(super) struct Kernel {
     code: Code,
     title: String,
     pub signature: Signature,
-    /// Whether its last launch took no longer than [`BRIEF`].
-    was_brief: AtomicBool,
-    /// Whether its blocks might wait for each other.
-    polls: AtomicBool,
 }
 
 /// One launch.
@@ -66,7 +55,7 @@ struct Launch<'a> {
     grid_size: [u32; 3],
     block_size: [u32; 3],
     arguments: &'a [u64],
-    error: OnceLock<Error>,
+    run: &'a scheduler::Launch<'a>,
 }
 
 impl Kernel {
@@ -94,8 +83,6 @@ impl Kernel {
             code: code.ok_or_else(|| Cause::BadImage(format!("{title} has no code")))?,
             title,
             signature,
-            was_brief: false.into(),
-            polls: false.into(),
         })
     }
 
@@ -127,7 +114,14 @@ impl Kernel {
 
     /// # Safety
     /// The kernel is sound to run in that shape with `args`.
-    pub unsafe fn run(&self, geometry: &Geometry, args: &[Value], workers: &Workers) -> Result<()> {
+    pub unsafe fn run(
+        &self,
+        geometry: &Geometry,
+        args: &[Value],
+        history: &History,
+        run: &scheduler::Launch<'_>,
+        context: &'static Context,
+    ) -> Result<()> {
         let [grid_size, block_size] =
             [geometry.teams, geometry.threads].map(|sizes| sizes.map(|n| n.max(1)));
         let count =
@@ -142,40 +136,21 @@ impl Kernel {
                 geometry.shared_bytes
             )));
         };
-        let (arguments, error) = (&self.pack(args)?, OnceLock::new());
-        let launch = Launch { kernel: self, grid_size, block_size, arguments, error };
+        let launch =
+            Launch { kernel: self, grid_size, block_size, arguments: &self.pack(args)?, run };
         // SAFETY: the caller's contract.
-        unsafe { if blocks == 1 { launch.run(0..1) } else { launch.spread(blocks, workers) } };
-        launch.error.into_inner().map_or(Ok(()), Err)
+        let body = &|blocks, _| unsafe { launch.run(blocks) };
+        let (cores, size) =
+            (run.scheduler.workers.cores(), blocks.saturating_mul(count(block_size).unwrap_or(1)));
+        run.run(
+            &Group { members: Members::Blocks, count: blocks, cores, history, size, body },
+            context,
+        );
+        Ok(())
     }
 }
 
 impl Launch<'_> {
-    /// # Safety
-    /// As for [`Kernel::run`].
-    unsafe fn spread(&self, blocks: u64, workers: &Workers) {
-        let (Kernel { was_brief, polls, .. }, began, mut done) = (self.kernel, Instant::now(), 0);
-        if was_brief.load(Relaxed) && !polls.load(Relaxed) {
-            // In doubling steps, in case this launch is much longer.
-            while done < blocks && (done == 0 || began.elapsed() < BRIEF) {
-                let end = blocks.min((2 * done).max(blocks.div_ceil(16)));
-                // SAFETY: the caller's contract.
-                unsafe { self.run(done..end) };
-                done = end;
-            }
-        }
-        if done < blocks {
-            let cores = u64::from(workers.placement().cores.count());
-            let each = (blocks - done).div_ceil(cores * PARTS_PER_CORE);
-            workers.share((blocks - done).div_ceil(each) as usize, cores as usize - 1, &|part| {
-                let first = done + part as u64 * each;
-                // SAFETY: the caller's contract.
-                unsafe { self.run(first..first + each.min(blocks - first)) };
-            });
-            was_brief.store(began.elapsed() < 2 * BRIEF, Relaxed);
-        }
-    }
-
     /// Runs blocks by their number, unless one has failed.
     ///
     /// # Safety
@@ -204,7 +179,7 @@ impl Launch<'_> {
     ) {
         let mut block = spare.try_with(Cell::take).ok().flatten().unwrap_or_default();
         let [width, height, _] = self.grid_size.map(u64::from);
-        while !blocks.is_empty() && self.error.get().is_none() {
+        while !blocks.is_empty() && !self.run.has_failed() {
             let (x, row) = (blocks.start % width, blocks.start / width);
             let len = (width - x).min(blocks.end - blocks.start);
             let start = Start {
@@ -221,12 +196,9 @@ impl Launch<'_> {
             // SAFETY: the caller's contract.
             let result = unsafe { block.run_row(code, start, &self.kernel.title) };
             if let Err(error) = result {
-                let _ = self.error.set(error);
+                self.run.fail(error);
             }
             blocks.start += len;
-        }
-        if block.has_yielded() && !self.kernel.polls.load(Relaxed) {
-            self.kernel.polls.store(true, Relaxed);
         }
         let _ = spare.try_with(|spare| spare.set(Some(block)));
     }

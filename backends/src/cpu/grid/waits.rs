@@ -18,8 +18,6 @@ pub(super) struct Waits {
     /// What they are told: all the same after a barrier, and otherwise each its own.
     pub common_answer: Option<u64>,
     pub answers: Vec<u64>,
-    /// Whether a thread has polled memory, which another block might be about to write.
-    pub has_yielded: bool,
 }
 
 #[derive(Default)]
@@ -63,10 +61,7 @@ impl Waits {
                 self.in_warps = true;
                 self.warps[usize::from(thread) / LANES].wait(&request);
             }
-            YIELD => {
-                self.has_yielded = true;
-                self.ready.push(thread);
-            }
+            YIELD => self.ready.push(thread),
             _ => return Err(Failure::Asked(request)),
         }
         Ok(())

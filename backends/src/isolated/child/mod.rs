@@ -199,6 +199,7 @@ fn run() -> io::Result<()> {
         offload_number,
         stack: Some(stack),
         cores,
+        is_confined: false,
         libomptarget: Some(c"libdavit.so"),
         images: crate::Settings::from_env().unwrap_or_default().images,
         why_no_gpu: String::new(),

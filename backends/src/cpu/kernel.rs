@@ -1,0 +1,138 @@
+//! Launching one kernel: on which thread, and as what.
+
+use std::sync::Arc;
+
+use davit_engine::backend::Signature;
+use davit_engine::{Geometry, HostAddr, KernelId, Result, Value};
+
+use super::call::call;
+use super::floats::Controls;
+use super::host_runtime::HostRuntime;
+use super::openmp::{self, Survey, flang};
+use super::scheduler::{self, History};
+use super::{Cpu, grid};
+
+/// What all of an image's kernels have in common.
+#[derive(Default)]
+pub(super) struct Shared {
+    pub code: scheduler::Code,
+    /// Whether it calls the device's OpenMP runtime.
+    pub uses_openmp: bool,
+    pub survey: Survey,
+    pub host_runtime: Option<HostRuntime>,
+}
+
+/// A [`KernelId`] is the address of one of these, in an image's map, which never changes.
+pub(super) struct Kernel {
+    pub symbol: String,
+    pub code: Code,
+    image: Arc<Shared>,
+    history: History,
+}
+
+pub(super) enum Code {
+    /// With flang's description, if flang compiled it.
+    Function(HostAddr, Option<flang::Environment>),
+    Grid(Box<grid::Kernel>),
+}
+
+impl Kernel {
+    pub fn new(symbol: String, code: Code, image: &Arc<Shared>) -> Self {
+        Self { symbol, code, image: Arc::clone(image), history: History::default() }
+    }
+
+    /// # Safety
+    /// The id is from an image that stays loaded while the result is used.
+    #[inline]
+    pub unsafe fn from_id<'a>(id: KernelId) -> &'a Self {
+        // SAFETY: the caller's contract, and the type's description.
+        unsafe { &*HostAddr(id.0).as_ptr() }
+    }
+
+    pub fn signature(&self) -> Option<&Signature> {
+        match &self.code {
+            Code::Function(..) => None,
+            Code::Grid(kernel) => Some(&kernel.signature),
+        }
+    }
+
+    /// # Safety
+    /// The kernel is sound to run in that shape with `args`.
+    #[inline]
+    pub unsafe fn run(&self, geometry: &Geometry, args: &[Value], cpu: &Cpu) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe {
+            if cpu.options.is_confined || self.image.host_runtime.is_some() {
+                return self.run_anywhere(geometry, args, cpu);
+            }
+            self.run_here(geometry, args, cpu)
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::run`].
+    #[inline(never)]
+    unsafe fn run_anywhere(&self, geometry: &Geometry, args: &[Value], cpu: &Cpu) -> Result<()> {
+        let (workers, runtime) = (&cpu.scheduler.workers, self.image.host_runtime);
+        let configured = runtime.filter(|_| cpu.settings().has_changes());
+        let needs_worker = (cpu.options.is_confined || configured.is_some())
+            && !workers.is_current()
+            || runtime.is_some_and(|runtime| runtime.encloses_caller());
+        let (floats, mut result) = (Controls::current(), Ok(()));
+        let mut kernel = || {
+            let _own = Controls::preserve();
+            floats.apply();
+            if let Some(runtime) = configured {
+                cpu.settings().changes().into_iter().for_each(|setting| runtime.apply(setting));
+            }
+            // SAFETY: the caller's contract.
+            result = unsafe { self.run_here(geometry, args, cpu) };
+        };
+        if needs_worker {
+            workers.run(&mut kernel)?;
+        } else {
+            kernel();
+        }
+        result
+    }
+
+    /// # Safety
+    /// As for [`Self::run`].
+    #[inline(always)]
+    unsafe fn run_here(&self, geometry: &Geometry, args: &[Value], cpu: &Cpu) -> Result<()> {
+        let _callers = self.image.code.changes_floats.then(Controls::preserve);
+        // SAFETY: the caller's contract.
+        cpu.scheduler.on_ample_stack(|| unsafe {
+            match self.code {
+                Code::Function(entry, _)
+                    if !self.image.uses_openmp && !matches!(args, [Value::Team, ..]) =>
+                {
+                    call(entry, args);
+                    Ok(())
+                }
+                _ => self.schedule(geometry, args, cpu),
+            }
+        })
+    }
+
+    /// # Safety
+    /// As for [`Self::run`].
+    #[inline(never)]
+    unsafe fn schedule(&self, geometry: &Geometry, args: &[Value], cpu: &Cpu) -> Result<()> {
+        let Self { symbol, history, image, .. } = self;
+        // SAFETY: the caller's contract.
+        cpu.scheduler.launch(&image.code, |launch, context| unsafe {
+            match self.code {
+                Code::Function(entry, flang) => {
+                    let (survey, settings) = (&image.survey, cpu.settings());
+                    let kernel = openmp::Kernel { symbol, entry, flang, history, survey, settings };
+                    kernel.run(geometry, args, launch, context);
+                }
+                Code::Grid(ref kernel) => {
+                    let ran = kernel.run(geometry, args, history, launch, context);
+                    ran.unwrap_or_else(|error| launch.fail(error));
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,215 @@
+//! Where one thread gets the members of a group from.
+//!
+//! The owner starts *alone*, and takes them in order without any shared memory. If it calls for
+//! helpers, it divides the members that are left into [`Parts`], which all then claim.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+
+use davit_engine::{Cursor, Helpers, Parts};
+
+use super::history::{BRIEF, Cycles, now};
+use super::{Group, Launch, Members};
+use crate::cpu::floats::Controls;
+
+/// Enough to even out members of unequal cost.
+const PARTS_PER_CORE: u64 = 32;
+/// The most teams in a part, if they take turns. Each that waits for its turn keeps a stack.
+const ORDERED_PART: u64 = 32;
+/// How long a group that was thought brief runs alone.
+const OVERDUE: Cycles = 8 * BRIEF;
+/// The longest that a team waits for a helper, before it puts that helper's threads on another core.
+const PATIENCE: Cycles = 200 * BRIEF;
+
+/// The members that were left when the owner called for help.
+pub(super) struct Shared {
+    parts: Parts,
+    first: u64,
+    part_len: u64,
+    /// Until then, a thread that has members waiting leaves other threads' ranges alone.
+    reserved_until: Cycles,
+    /// The owner's, which every member starts with.
+    pub floats: Controls,
+}
+
+struct Owner<'a> {
+    slot: &'a OnceLock<Shared>,
+    helpers: &'a Helpers<'a>,
+    /// The work that is expected, if the group is worth sharing.
+    expected: Cell<Option<Cycles>>,
+    began: Cell<Cycles>,
+    /// Members that this thread has taken.
+    taken: Cell<u64>,
+}
+
+pub(super) struct Supply<'a> {
+    launch: &'a Launch<'a>,
+    group: &'a Group<'a>,
+    /// The members that this thread has and has not started.
+    next: Cell<u64>,
+    end: Cell<u64>,
+    shared: Cell<Option<(&'a Shared, Cursor)>>,
+    owner: Option<Owner<'a>>,
+    /// Whether this thread is counted among the busy ones.
+    is_busy: Cell<bool>,
+}
+
+impl<'a> Supply<'a> {
+    #[inline]
+    pub fn for_owner(
+        launch: &'a Launch<'a>,
+        group: &'a Group<'a>,
+        slot: &'a OnceLock<Shared>,
+        helpers: &'a Helpers<'a>,
+    ) -> Self {
+        let (next, shared, is_busy) = Default::default();
+        if group.cores == 1 {
+            let end = group.count.into();
+            return Self { launch, group, next, end, shared, owner: None, is_busy };
+        }
+        // Threads that have started cannot move, so a team has one chance to be spread.
+        let unknown = (group.members == Members::Threads).then_some(Cycles::MAX);
+        let expected =
+            group.history.predict(group.size).or(unknown).filter(|&it| it > BRIEF).into();
+        let owner = Some(Owner { slot, helpers, expected, began: now().into(), taken: 0.into() });
+        Self { launch, group, next, end: 0.into(), shared, owner, is_busy }
+    }
+
+    pub fn for_helper(launch: &'a Launch<'a>, group: &'a Group<'a>, shared: &'a Shared) -> Self {
+        let (next, end, is_busy) = Default::default();
+        let shared = Some((shared, shared.parts.join())).into();
+        let supply = Self { launch, group, next, end, shared, owner: None, is_busy };
+        supply.count_as_busy();
+        supply
+    }
+
+    /// Returns how many other threads are busy.
+    fn count_as_busy(&self) -> usize {
+        let busy = &self.launch.scheduler.busy;
+        match self.is_busy.replace(true) {
+            false => busy.fetch_add(1, Relaxed),
+            true => busy.load(Relaxed).saturating_sub(1),
+        }
+    }
+
+    /// Whether this thread has members that it has not started.
+    pub fn has_claimed(&self) -> bool {
+        self.next.get() < self.end.get()
+    }
+
+    /// Whether all members have been started, here or elsewhere.
+    pub fn is_exhausted(&self) -> bool {
+        let is_rest_taken = match self.shared.get() {
+            Some((shared, cursor)) => shared.parts.is_exhausted(cursor),
+            None => self.end.get() == self.group.count,
+        };
+        self.launch.has_failed() || is_rest_taken && !self.has_claimed()
+    }
+
+    /// Members to start. `is_waiting` says that this thread has others that have not finished.
+    #[inline]
+    pub fn take(&self, is_waiting: bool) -> Option<Range<u64>> {
+        if self.launch.has_failed() || !self.has_claimed() && !self.claim(is_waiting) {
+            return None;
+        }
+        let first = self.next.get();
+        let end = if self.group.members == Members::Blocks { self.end.get() } else { first + 1 };
+        self.next.set(end);
+        self.owner.as_ref().inspect(|it| it.taken.set(it.taken.get() + end - first));
+        Some(first..end)
+    }
+
+    fn claim(&self, is_waiting: bool) -> bool {
+        let (count, done) = (self.group.count, self.end.get());
+        if self.shared.get().is_none() {
+            if done == count {
+                return false;
+            }
+            self.seek_help(done > 0, false);
+        }
+        let Some((shared, mut cursor)) = self.shared.get() else {
+            // In doubling steps, between which it looks at the clock.
+            self.end.set(count.min(done.saturating_mul(2).max(count.div_ceil(16))));
+            return true;
+        };
+        let may_steal = || !is_waiting || now() > shared.reserved_until;
+        let own = (!cursor.is_stealing()).then(|| shared.parts.claim_nearby(&mut cursor)).flatten();
+        let part = own.or_else(|| may_steal().then(|| shared.parts.claim(&mut cursor))?);
+        self.shared.set(Some((shared, cursor)));
+        let Some(part) = part else { return false };
+        self.next.set(shared.first + part as u64 * shared.part_len);
+        self.end.set(count.min(self.next.get().saturating_add(shared.part_len)));
+        true
+    }
+
+    /// Calls for helpers, if this is the owner, it is still alone and the group is long. Unless it
+    /// `insists`, it calls only as many as there are free cores.
+    #[inline]
+    pub fn seek_help(&self, reads_clock: bool, insists: bool) {
+        let Some(owner) = self.owner.as_ref().filter(|_| self.shared.get().is_none()) else {
+            return;
+        };
+        if reads_clock && now().wrapping_sub(owner.began.get()) > OVERDUE {
+            owner.expected.set(Some(Cycles::MAX));
+        }
+        if let Some(expected) = owner.expected.get() {
+            self.share(owner, expected, insists);
+        }
+    }
+
+    fn share(&self, owner: &Owner<'a>, expected: Cycles, insists: bool) {
+        let Group { members, count, cores, .. } = *self.group;
+        let (first, others) = (self.next.get(), self.count_as_busy());
+        let free =
+            self.launch.scheduler.workers.cores().saturating_sub(if insists { 0 } else { others });
+        // Each helper should find work that is worth its coming.
+        let worthwhile = expected / (BRIEF / 2);
+        let threads = (cores.min(free) as u64).min(worthwhile).min(count - first + first.min(1));
+        if threads < 2 {
+            return;
+        }
+        let (left, is_ordered) = (count - first, members == Members::OrderedTeams);
+        let parts = threads * PARTS_PER_CORE.min(worthwhile / threads);
+        let part_len = left.div_ceil(parts).min(if is_ordered { ORDERED_PART } else { u64::MAX });
+        let is_one_range = is_ordered && left > threads * ORDERED_PART;
+        let patience = if members == Members::Threads { PATIENCE.min(expected / 2) } else { 0 };
+        let shared = owner.slot.get_or_init(|| Shared {
+            parts: Parts::new(
+                left.div_ceil(part_len) as usize,
+                if is_one_range { 1 } else { threads as usize },
+            ),
+            first,
+            part_len,
+            reserved_until: now() + patience,
+            floats: Controls::current(),
+        });
+        self.end.set(first);
+        self.shared.set(Some((shared, Cursor::OWNER)));
+        owner.helpers.call(threads as usize - 1);
+        if first == 0 {
+            // Waking a worker is not the kernel's work.
+            owner.began.set(now());
+        }
+    }
+}
+
+impl Drop for Supply<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.is_busy.get() {
+            self.launch.scheduler.busy.fetch_sub(1, Relaxed);
+        }
+        if let Some(Owner { began, taken, .. }) =
+            self.owner.as_ref().filter(|it| it.taken.get() > 0)
+        {
+            let own = now().saturating_sub(began.get());
+            let whole = match self.group.count - taken.get() {
+                0 => own,
+                _ => (own as f64 * self.group.count as f64 / taken.get() as f64) as Cycles,
+            };
+            self.group.history.record(self.group.size, whole);
+        }
+    }
+}

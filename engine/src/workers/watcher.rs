@@ -1,0 +1,98 @@
+//! The thread that adds workers while work is waiting and none is free.
+//!
+//! A worker that is blocked leaves its core idle, and is replaced after [`STALL`]. One that computes
+//! needs no replacement, but cannot be told from one that spins until a waiting job has run. So
+//! when all compute and no job starts for [`SPIN_STALL`], one is added as well. That time grows with
+//! the number of workers beyond the cores.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::thread::Pid;
+
+use super::{RETIREMENT, Shared, nap};
+use crate::sync::{self, lock};
+
+const STALL: Duration = Duration::from_millis(1);
+const SPIN_STALL: Duration = Duration::from_millis(50);
+/// How many of the newest threads are examined, for each core. If older ones compute unseen, the
+/// pool grows until its newest do.
+const EXAMINED_PER_CORE: usize = 4;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Watcher {
+    #[default]
+    Absent,
+    Asleep,
+    Awake,
+}
+
+/// Where the computing is done while a worker runs a kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Executor {
+    /// On the worker.
+    #[default]
+    Worker,
+    /// On a thread of the process with this number.
+    Process(u32),
+    /// On other hardware. A worker is then only waiting, even if its driver spins.
+    Accelerator,
+}
+
+/// Whether the thread with this folder in `/proc` is on a core, or waiting for one.
+fn is_runnable(folder: &str) -> bool {
+    let stat = std::fs::read(format!("{folder}/stat")).unwrap_or_default();
+    // The state follows the name, which is in brackets and may hold anything.
+    stat.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" R"))
+}
+
+/// Whether threads that compute for these `workers` occupy all the `cores`.
+fn are_cores_busy(executor: Executor, workers: &[Pid], cores: usize) -> bool {
+    let folders: Vec<_> = match executor {
+        Executor::Accelerator => return false,
+        Executor::Worker => {
+            workers.iter().map(|id| format!("/proc/self/task/{}", id.as_raw_pid())).collect()
+        }
+        Executor::Process(id) => {
+            let threads = std::fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten();
+            threads.flatten().map(|thread| thread.path().display().to_string()).collect()
+        }
+    };
+    let newest = folders.iter().rev().take(EXAMINED_PER_CORE * cores);
+    newest.filter(|folder| is_runnable(folder)).nth(cores - 1).is_some()
+}
+
+impl Shared {
+    pub(super) fn watch(self: &Arc<Self>) {
+        let (mut state, mut stalled) = (lock(&self.state), Duration::ZERO);
+        while state.watcher == Watcher::Awake {
+            let (taken, executor, workers) = (state.taken, state.executor, state.ids.clone());
+            drop(state);
+            // It looks less often the longer the workers have been computing.
+            let pause = STALL.max(stalled / 4).min(SPIN_STALL / 4);
+            sync::sleep(pause);
+            let is_stalled = |state: &super::State| state.taken == taken && state.searching == 0;
+            let must_look = !cfg!(loom) && is_stalled(&lock(&self.state));
+            let is_computing = must_look && are_cores_busy(executor, &workers, self.cores);
+            state = lock(&self.state);
+            stalled = if is_stalled(&state) { stalled + pause } else { Duration::ZERO };
+            let extra = state.live.saturating_sub(self.cores) as u32;
+            if state.demand() <= state.searching {
+                (state.watcher, stalled) = (Watcher::Asleep, Duration::ZERO);
+                state = nap(&self.watcher, state, RETIREMENT, |s| s.watcher == Watcher::Awake);
+            } else if !state.sleepers.is_empty() || state.live < self.cores {
+                // The work was not worth a worker when it came.
+                self.recruit(&mut state).ok().flatten().inspect(|sleeper| sleeper.notify_one());
+            } else if is_stalled(&state)
+                && (!is_computing
+                    || !state.backlog.is_empty() && stalled >= SPIN_STALL * (extra + 1))
+            {
+                // If the system refuses a thread, the next round asks again.
+                let _ = self.add_worker(&mut state);
+                stalled = Duration::ZERO;
+            }
+        }
+        state.watcher = Watcher::Absent;
+        self.stopped.notify_all();
+    }
+}
