@@ -42,6 +42,11 @@ pub(crate) fn prefetch<T>(value: *const T) {
     }
 }
 
+/// Polls `ready` for a few microseconds, and says whether it came true.
+pub(crate) fn spin_longer(mut ready: impl FnMut() -> bool) -> bool {
+    (0..4).any(|_| spin(&mut ready))
+}
+
 /// A static that is made at first use, or when compiling if it is `const`. Under loom it is made
 /// afresh for each execution.
 macro_rules! shared_static {

@@ -11,6 +11,7 @@ use davit_engine::{
 };
 
 use super::abi::{self, Descriptor, Entry, OldEntry, entry, requires};
+use super::interpose::Object;
 use super::or_die;
 use crate::process::{self, REGISTRY};
 
@@ -192,7 +193,10 @@ unsafe fn register(descriptor: &Descriptor) -> Result<()> {
     objects.changed();
     drop(objects);
     super::ompt::connect();
-    super::tasks::prepare(ptr::from_ref(descriptor).cast());
+    if let Some(object) = Object::holding(ptr::from_ref(descriptor).addr()) {
+        super::tasks::prepare(&object);
+        super::host_allocators::prepare(&object);
+    }
     Ok(())
 }
 

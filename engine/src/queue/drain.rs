@@ -188,7 +188,7 @@ impl Shared {
         drop(inbox);
         let workers = self.device.backend.workers();
         if is_trickle {
-            (0..4).any(|_| sync::spin(|| self.is_awaited.0.load(Relaxed) || workers.is_wanted()));
+            sync::spin_longer(|| self.is_awaited.0.load(Relaxed) || workers.is_wanted());
         }
         sync::linger(|| self.has_mail.0.load(Relaxed) || workers.is_wanted());
         lock(&self.inbox)

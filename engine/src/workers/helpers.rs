@@ -14,6 +14,9 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use rustix::thread::CpuSet;
+
+use super::occupied::Occupied;
 use super::parts::{Cursor, Parts};
 use super::{State, Workers};
 use crate::sync::{self, AtomicU64, AtomicUsize, lock};
@@ -21,12 +24,14 @@ use crate::sync::{self, AtomicU64, AtomicUsize, lock};
 /// In an offer's word: the owner sleeps on it.
 const SLEEPING: u64 = 1;
 const ONE_HELPER: u64 = 2;
+const OWNER_S_FRAMES: usize = 1536;
 
 pub(super) struct Offer {
     help: *const (dyn Fn() + Sync),
     /// Places that no worker has taken. Written under the pool's mutex.
     places: AtomicUsize,
     word: AtomicU64,
+    occupied: Occupied,
 }
 
 // SAFETY: `help` stands for a shared reference to something that is `Sync`.
@@ -86,7 +91,12 @@ impl Helpers<'_> {
             let help = unsafe {
                 std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(self.help)
             };
-            Arc::new(Offer { help, places: AtomicUsize::new(0), word: AtomicU64::new(0) })
+            Arc::new(Offer {
+                help,
+                places: AtomicUsize::new(0),
+                word: AtomicU64::new(0),
+                occupied: Occupied::by_caller(),
+            })
         });
         // Without a worker the owner does all the work.
         let _ = self.workers.0.post(count, |state| {
@@ -113,7 +123,10 @@ impl Helpers<'_> {
             state.offers.retain(|other| !Arc::ptr_eq(other, offer));
             pool.publish_demand(&state);
         }
-        if self.have_left() || sync::linger(|| self.have_left()) {
+        if self.have_left()
+            || sync::spin_longer(|| self.have_left())
+            || sync::linger(|| self.have_left())
+        {
             return;
         }
         loop {
@@ -149,7 +162,11 @@ impl State {
 
 impl Offer {
     /// Helps, after [`State::take_offer`].
-    pub(super) fn accept(&self) {
+    pub(super) fn accept(&self, cores: &CpuSet) {
+        // The closure is on its owner's stack, and what it refers to is in the frames above. Following
+        // those references would take one cache miss after another.
+        sync::prefetch(self.help.cast::<[u8; OWNER_S_FRAMES]>());
+        self.occupied.join(cores);
         let abort = scopeguard::guard((), |()| std::process::abort());
         // SAFETY: this helper is counted in the word, so the owner has not gone on (rule 3).
         unsafe { (*self.help)() };

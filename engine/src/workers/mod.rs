@@ -13,6 +13,7 @@ mod borrowed;
 mod fork;
 mod helpers;
 mod mask;
+mod occupied;
 mod parts;
 mod watcher;
 
@@ -140,8 +141,8 @@ impl Workers {
         EMPLOYER.get() == Arc::as_ptr(&self.0)
     }
 
-    /// Whether a job is waiting for a worker. Only a hint.
-    pub(crate) fn is_wanted(&self) -> bool {
+    /// Whether any work is waiting for a worker. Only a hint.
+    pub fn is_wanted(&self) -> bool {
         self.0.queued.0.load(Relaxed) > 0
     }
 
@@ -295,8 +296,14 @@ impl Shared {
                 state = self.perform(state, || job.run());
                 has_lingered = false;
             } else if let Some(offer) = state.take_offer() {
-                state = self.perform(state, move || offer.accept());
+                state = self.perform(state, move || offer.accept(&self.placement.cores));
                 has_lingered = false;
+                if state.demand() == 0 {
+                    // A core was free for the offer, and the owner's next launch usually follows at once.
+                    drop(state);
+                    sync::spin_longer(|| self.queued.0.load(Relaxed) > 0);
+                    state = lock(&self.state);
+                }
             } else if !has_lingered && !cfg!(loom) && state.searching < self.cores.max(2) {
                 // Never on all the cores, since the thread that brings more work needs one.
                 drop(state);

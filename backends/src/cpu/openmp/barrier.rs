@@ -55,9 +55,9 @@ impl Thread<'_> {
             return;
         }
         let holder = (self.locks.get() > 0).then(|| (self.owner_number(), count.generation()));
-        holder.inspect(|&holder| lock(&team.holders).push(holder));
+        holder.inspect(|&holder| lock(&team.rare().holders).push(holder));
         self.run_any_tasks_until(|| team.barrier.is_over(count));
-        holder.inspect(|holder| lock(&team.holders).retain(|other| other != holder));
+        holder.inspect(|holder| lock(&team.rare().holders).retain(|other| other != holder));
     }
 
     /// The end of an implicit task. It waits only if there may be explicit tasks to run.
@@ -162,11 +162,12 @@ pub(super) unsafe extern "C" fn copy_private(
 ) {
     let thread = Thread::current();
     if is_source != 0 {
-        thread.team.broadcast.store(own.expose_provenance(), Relaxed);
+        thread.team.rare().broadcast.store(own.expose_provenance(), Relaxed);
     }
     thread.barrier();
     if is_source == 0 {
-        let source = std::ptr::with_exposed_provenance_mut(thread.team.broadcast.load(Relaxed));
+        let source =
+            std::ptr::with_exposed_provenance_mut(thread.team.rare().broadcast.load(Relaxed));
         // SAFETY: the source waits at the next barrier, and the function is the compiler's for both.
         unsafe { copy(own, source) };
     }

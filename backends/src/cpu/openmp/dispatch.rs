@@ -60,7 +60,7 @@ impl Thread<'_> {
             let joined = &mut self.rare().borrow_mut().joined;
             std::mem::replace(joined, *joined + 1)
         };
-        let (first, open) = &mut *lock(&self.team.constructs.0);
+        let (first, open) = &mut *lock(&self.team.rare().constructs.0);
         let index = (number - *first) as usize;
         if index == open.len() {
             open.push_back((Arc::new(make()), self.team.size));

@@ -144,8 +144,8 @@ fn routine(name: &str) -> Option<(usize, Calls)> {
 
             "set_affinity_format" => affinity::set_format;
             "get_affinity_format" => affinity::get_format;
-            "capture_affinity" => affinity::capture, IDENTITY;
-            "display_affinity" => affinity::display, IDENTITY;
+            "capture_affinity" => affinity::capture, IDENTITY | LEAGUE;
+            "display_affinity" => affinity::display, IDENTITY | LEAGUE;
 
             "init_allocator" => allocators::create;
             "destroy_allocator" => allocators::destroy;
@@ -185,8 +185,8 @@ fn by_pointer(name: &str) -> Option<(usize, Calls)> {
     table! { name;
         "get_thread_num" => routines::thread_number, IDENTITY;
         "get_num_threads" => routines::thread_count, TEAM_SIZE;
-        "get_team_num" => routines::team_number;
-        "get_num_teams" => routines::team_count;
+        "get_team_num" => routines::team_number, LEAGUE;
+        "get_num_teams" => routines::team_count, LEAGUE;
         "get_level" => routines::level;
         "get_active_level" => routines::active_level, IDENTITY;
         "in_parallel" => routines::in_parallel, IDENTITY;

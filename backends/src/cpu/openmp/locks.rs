@@ -54,7 +54,8 @@ impl Thread<'_> {
         let (team, is_implicit) = (self.team, !self.task.borrow().is_explicit());
         let is_at_barrier = team.size > 1
             && is_implicit
-            && crate::lock(&team.holders).contains(&(owner, team.barrier.count().generation()));
+            && crate::lock(&team.rare().holders)
+                .contains(&(owner, team.barrier.count().generation()));
         if is_at_barrier && lock.owner() == Some(owner) {
             self.fail(format_args!(
                 "a barrier can never complete: thread {} waits for a lock, whose owner waits at the barrier",

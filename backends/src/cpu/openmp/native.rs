@@ -6,7 +6,7 @@ use davit_engine::command::TeamInfo;
 use davit_engine::{Error, Geometry, HostAddr, Value};
 use smallvec::SmallVec;
 
-use super::survey::Calls;
+use super::survey::{Calls, Reach};
 use super::thread::{Request, Thread};
 use crate::cpu::call::call;
 
@@ -35,7 +35,7 @@ impl Thread<'_> {
         let scratch =
             Layout::from_size_align(shape.shared_bytes as usize, ALIGNMENT).expect("it is small");
         self.request.set(Request { teams: all as u32, threads: 0 });
-        self.fork_league(Calls::empty(), false, |thread| {
+        self.fork_league(Reach { all: Calls::LEAGUE, own: Calls::empty() }, false, |thread| {
             let ([x, y, _], number) = (count, thread.team.league_number);
             // SAFETY: the size is not zero.
             let shared = (scratch.size() > 0).then(|| unsafe { std::alloc::alloc(scratch) });

@@ -18,18 +18,12 @@ pub(super) struct Outlined<'a> {
     pub words: &'a [u64],
 }
 
-/// The two words that come before a region's own arguments, and then those.
+/// Room for the arguments of most regions.
 pub(super) type Words = SmallVec<[u64; 24]>;
 
-/// What both of those words point to: libomp's numbers for a thread, which this runtime does not use.
+/// What a region's first two arguments point to: libomp's numbers for a thread, which this runtime
+/// does not use.
 static THREAD_NUMBER: i32 = 0;
-
-pub(super) fn words(first: &[u64], rest: &[u64]) -> Words {
-    let number = (&raw const THREAD_NUMBER).expose_provenance() as u64;
-    let mut words = Words::new();
-    words.extend([number; 2].iter().chain(first).chain(rest).copied());
-    words
-}
 
 impl Outlined<'_> {
     /// # Safety
@@ -75,7 +69,7 @@ impl Thread<'_> {
     }
 
     /// The threads and the cores for a region.
-    #[inline]
+    #[inline(always)]
     fn shape(&self, icvs: &Icvs, asked: u32, calls: Calls, words: &[u64]) -> (u32, u32) {
         let (team, cores) = (self.team, self.cores());
         // flang's loops do not say which iteration an `ordered` region is in.
@@ -107,23 +101,32 @@ impl Thread<'_> {
 
     /// The variables that the threads of a new team start with.
     #[inline]
-    fn inherit(&self, mut icvs: Icvs) -> Icvs {
-        if let Some(threads) = self.team.run.settings.threads_at(self.team.level + 1) {
-            (icvs.threads, icvs.has_set_threads) = (threads, false);
+    fn inherit(&self) -> Icvs {
+        #[cold]
+        fn with_threads(icvs: Icvs, threads: u16) -> Icvs {
+            Icvs { threads, has_set_threads: false, ..icvs }
         }
-        icvs
+        match self.team.run.settings.threads_at(self.team.level + 1) {
+            Some(threads) => with_threads(self.icvs(), threads),
+            None => self.icvs(),
+        }
     }
 
     /// Runs a parallel region.
     ///
     /// # Safety
     /// The function is sound to call with those words.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn fork(&self, body: Outlined<'_>) {
-        let (run, icvs, asked) = (self.team.run, self.icvs(), self.request.take().threads);
+        let (run, asked) = (self.team.run, self.request.take().threads);
         let (function, reach) = run.survey.function(body.entry);
-        let (size, cores) = self.shape(&icvs, asked, reach.all, body.words);
-        let (team, icvs) = (Team::forked_by(self, size, cores, reach.all), self.inherit(icvs));
+        let (size, cores) = self.shape(&self.task.borrow().icvs, asked, reach.all, body.words);
+        let (team, icvs) = (Team::forked_by(self, size, cores, reach.all), self.inherit());
+        if size == 1 {
+            // SAFETY: the caller's contract.
+            return Thread::new(&team, 0, icvs, self.context)
+                .run(|_| unsafe { body.call(self.context) });
+        }
         let body = &|threads: Range<u64>, context: &'static Context| {
             // SAFETY: the caller's contract.
             Thread::new(&team, threads.start as u32, icvs, context)
@@ -138,52 +141,55 @@ impl Thread<'_> {
 
 /// Defines a function such as `__kmpc_fork_call(location, count, entry, ...)`, which passes its
 /// region to `$fork`.
+///
+/// Three of the region's arguments come in registers, and the rest on the stack. The return address
+/// is moved out of the way, so that all of them lie in one array and none is copied.
 macro_rules! variadic_fork {
-    ($name:ident => $fork:path) => {
+    ($name:ident => |$thread:ident, $body:ident| $fork:expr) => {
         #[unsafe(naked)]
         pub(super) unsafe extern "C" fn $name() {
-            /// `first` are the three arguments that came in registers.
-            unsafe extern "C" fn collect(first: &[u64; 4], count: i32, entry: usize, rest: *const u64) {
-                // SAFETY: the compiler has passed that many arguments, for that function.
+            unsafe extern "C" fn fork(words: *const u64, count: i32, entry: usize) {
+                let $thread = Thread::current();
+                // SAFETY: the compiler has passed that many arguments, for that function. A call takes
+                // at least six words, and the sixth is in the caller's frame.
                 unsafe {
-                    let rest = std::slice::from_raw_parts(rest, (count as usize).saturating_sub(3));
-                    // A call takes at least six words, so the fourth pads a short list.
-                    let first = if rest.is_empty() { first } else { &first[..3] };
-                    $fork(Outlined { entry, words: &words(first, rest) });
+                    let words = std::slice::from_raw_parts(words, (2 + count as usize).max(6));
+                    let $body = Outlined { entry, words };
+                    $fork;
                 }
-                Thread::current().stop_if_failed();
+                $thread.stop_if_failed();
             }
             naked_asm!(
                 ".cfi_startproc",
+                "mov rax, [rsp]",
                 "sub rsp, 40",
                 ".cfi_def_cfa_offset 48",
-                "mov [rsp], rcx",
-                "mov [rsp + 8], r8",
-                "mov [rsp + 16], r9",
-                "mov qword ptr [rsp + 24], 0",
-                "mov rdi, rsp",
-                "lea rcx, [rsp + 48]",
-                "call {collect}",
+                "mov [rsp], rax",
+                ".cfi_offset rip, -48",
+                "lea rax, [rip + {number}]",
+                "mov [rsp + 8], rax",
+                "mov [rsp + 16], rax",
+                "mov [rsp + 24], rcx",
+                "mov [rsp + 32], r8",
+                "mov [rsp + 40], r9",
+                "lea rdi, [rsp + 8]",
+                "call {fork}",
+                "mov rax, [rsp]",
+                "mov [rsp + 40], rax",
+                ".cfi_offset rip, -8",
                 "add rsp, 40",
                 ".cfi_def_cfa_offset 8",
                 "ret",
                 ".cfi_endproc",
-                collect = sym collect,
+                number = sym THREAD_NUMBER,
+                fork = sym fork,
             )
         }
     };
 }
 
-/// # Safety
-/// `body` is a region of the compiler's, with its arguments.
-#[inline]
-unsafe fn fork_threads(body: Outlined<'_>) {
-    // SAFETY: the caller's contract.
-    unsafe { Thread::current().fork(body) }
-}
-
-variadic_fork!(fork_call => fork_threads);
-variadic_fork!(fork_teams => super::teams::fork_teams);
+variadic_fork!(fork_call => |thread, body| thread.fork(body));
+variadic_fork!(fork_teams => |thread, body| thread.fork_teams(body, false));
 
 /// # Safety
 /// `entry` is a region of the compiler's, and takes `args`.
@@ -193,7 +199,10 @@ pub(super) unsafe fn fork_with(entry: usize, args: &[u64], threads: i32) {
         thread.request.set(Request { teams: 0, threads: threads as u32 });
     }
     {
-        let words = words(args, &[0; 4][args.len().min(4)..]);
+        let number = (&raw const THREAD_NUMBER).expose_provenance() as u64;
+        let mut words = Words::from_slice(&[number, number]);
+        words.extend_from_slice(args);
+        words.resize(words.len().max(6), 0);
         // SAFETY: the caller's contract.
         unsafe { thread.fork(Outlined { entry, words: &words }) };
     }
@@ -229,8 +238,7 @@ pub(super) extern "C" fn serialized_parallel(_: Location, _: i32) {
     outer.request.take();
     let team = Box::new(Team::forked_by(outer, 1, outer.cores(), Calls::all()));
     // SAFETY: the team stays in its box, which is kept beside the thread.
-    let thread =
-        Thread::new(unsafe { &*&raw const *team }, 0, outer.inherit(outer.icvs()), outer.context);
+    let thread = Thread::new(unsafe { &*&raw const *team }, 0, outer.inherit(), outer.context);
     let client = &outer.context.client;
     client.set(Box::into_raw(Box::new(Serialized { thread, team, outer: client.get() })).cast());
 }

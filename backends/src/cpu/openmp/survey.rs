@@ -39,6 +39,8 @@ bitflags::bitflags! {
         const REDUCE = 1 << 7;
         const ORDERED = 1 << 8;
         const TASKS = 1 << 9;
+        /// Telling teams apart, or counting them.
+        const LEAGUE = 1 << 10;
     }
 }
 

@@ -173,7 +173,7 @@ impl Thread<'_> {
             is_final: is_final || frame.is_final(),
             parent: Arc::clone(&frame.children().parent),
             group: frame.group.clone(),
-            pool: Arc::clone(self.team.tasks.get_or_init(Arc::default)),
+            pool: Arc::clone(&self.team.rare().tasks),
             awaited: AtomicUsize::new(1),
             unfinished: AtomicUsize::new(1),
             is_complete: AtomicBool::new(false),
@@ -261,7 +261,7 @@ impl Thread<'_> {
             let mut task = None;
             self.wait(Status::Blocked, || {
                 is_over() || {
-                    task = self.team.tasks.get().and_then(|pool| pool.take(ancestor));
+                    task = self.team.tasks().and_then(|pool| pool.take(ancestor));
                     task.is_some()
                 }
             });
@@ -286,7 +286,7 @@ impl Thread<'_> {
 
     #[inline]
     pub(super) fn finish_team_s_tasks(&self) {
-        if let Some(pool) = self.team.tasks.get() {
+        if let Some(pool) = self.team.tasks() {
             self.run_any_tasks_until(|| pool.incomplete.load(Acquire) == 0);
         }
     }
@@ -379,7 +379,7 @@ pub(super) extern "C" fn wait(_: Location, _: i32) -> i32 {
 pub(super) extern "C" fn give_way(_: Location, _: i32, _: i32) -> i32 {
     let thread = Thread::current();
     let own = thread.task.borrow().children.as_ref().map(|it| Arc::clone(&it.parent));
-    match own.and_then(|own| thread.team.tasks.get()?.take(Some(&own))) {
+    match own.and_then(|own| thread.team.tasks()?.take(Some(&own))) {
         Some(task) => thread.execute(task),
         None => thread.note_poll(),
     }

@@ -7,20 +7,30 @@ use super::Location;
 use super::parallel::Outlined;
 use super::protocols::Turn;
 use super::settings::{Icvs, thread_count};
-use super::survey::Calls;
+use super::survey::{Calls, Reach};
 use super::thread::{League, Request, Run, Team, Thread};
 use crate::cpu::scheduler::{Context, Group, Members, Status};
 
 /// The teams for each core, if the program names no number. More even out iterations of unequal
 /// cost, and each adds to the cost of a short kernel. So their number grows with the loop.
 const TEAMS_PER_CORE: Range<u64> = 2..16;
-const TRIPS_PER_TEAM: u64 = 1024;
+const TRIPS_PER_TEAM: u64 = 8192;
 
-fn usual_teams(trips: u64, cores: u64) -> u64 {
-    let Range { start, end } = TEAMS_PER_CORE;
-    match (trips, cores) {
-        (0, _) | (_, 1) => cores,
+/// The size of a league. `asked` is zero if the program names none, and `trips` unless the region is
+/// only a `distribute` loop. A kernel `observes` the league if it can ask for a team's number.
+fn team_count(asked: u32, trips: u64, cores: u32, observes: bool) -> u32 {
+    let (Range { start, end }, cores) = (TEAMS_PER_CORE, u64::from(cores));
+    let usual = match trips {
+        _ if trips == 0 || cores == 1 => cores,
+        // Such a kernel is likely to have been written for a GPU's many teams.
+        _ if observes => trips.min(cores * end),
         _ => trips.min(cores * (trips / (cores * TRIPS_PER_TEAM)).clamp(start, end)),
+    } as u32;
+    match asked {
+        0 => usual,
+        // Nothing could tell the teams apart, so neighbours run as one.
+        _ if trips > 0 && !observes => asked.min(usual),
+        _ => asked,
     }
 }
 
@@ -46,24 +56,23 @@ impl Thread<'_> {
     /// The function is sound to call with those words.
     pub(super) unsafe fn fork_teams(&self, body: Outlined<'_>, reduces_in_threads: bool) {
         let reach = self.team.run.survey.function(body.entry).1;
-        let calls = if reduces_in_threads { reach.all } else { reach.own };
         // SAFETY: the caller's contract.
-        self.fork_league(calls, reduces_in_threads, |thread| unsafe { body.call(thread.context) });
+        self.fork_league(reach, reduces_in_threads, |thread| unsafe { body.call(thread.context) });
     }
 
-    /// Calls `body` on the initial thread of each team. `calls` are those that it makes for its team.
+    /// Calls `body` on the initial thread of each team.
     #[inline]
     pub(super) fn fork_league(
         &self,
-        calls: Calls,
+        reach: Reach,
         reduces_in_threads: bool,
         body: impl Fn(&Thread<'_>) + Sync,
     ) {
         let (run, request, cores) = (self.team.run, self.request.take(), self.team.cores);
-        let count = match (request.teams, run.settings.teams.load(Relaxed)) {
-            (0, 0) => usual_teams(run.trips, cores.into()) as u32,
-            (0, count) | (count, _) => count,
-        };
+        let asked =
+            if request.teams > 0 { request.teams } else { run.settings.teams.load(Relaxed) };
+        let count = team_count(asked, run.trips, cores, reach.all.contains(Calls::LEAGUE));
+        let calls = if reduces_in_threads { reach.all } else { reach.own };
         let turn = (count > 1 && calls.contains(Calls::REDUCE)).then(Turn::default);
         let members = if turn.is_some() { Members::OrderedTeams } else { Members::Teams };
         let league = League { count, turn, reduces_in_threads };
@@ -84,13 +93,6 @@ impl Thread<'_> {
         let group = Group { members, count, cores: cores as usize, history, size, body };
         run.launch.run(&group, self.context);
     }
-}
-
-/// # Safety
-/// `body` is a region of the compiler's, with its arguments.
-pub(super) unsafe fn fork_teams(body: Outlined<'_>) {
-    // SAFETY: the caller's contract.
-    unsafe { Thread::current().fork_teams(body, false) }
 }
 
 pub(super) extern "C" fn push_num_teams(_: Location, _: i32, teams: i32, threads: i32) {
@@ -114,7 +116,13 @@ mod tests {
 
     #[test]
     fn the_usual_league_grows_with_the_loop_and_leaves_no_team_idle() {
-        let teams = [0, 1, 3, 1024, 1 << 15, 1 << 30].map(|trips| usual_teams(trips, 4));
+        let teams = [0, 1, 3, 1024, 1 << 18, 1 << 30].map(|trips| team_count(0, trips, 4, false));
         assert_eq!(teams, [4, 1, 3, 8, 32, 64]);
+    }
+
+    #[test]
+    fn a_number_of_teams_holds_wherever_a_kernel_could_tell() {
+        assert_eq!([team_count(500, 1024, 4, true), team_count(500, 0, 4, false)], [500; 2]);
+        assert_eq!([team_count(500, 1024, 4, false), team_count(3, 1024, 4, false)], [8, 3]);
     }
 }

@@ -56,13 +56,19 @@ pub(super) struct Team<'a> {
     pub turn: Turn,
     /// `single` constructs that have found their thread.
     pub singles: AtomicU64,
-    /// The values that `copyprivate` broadcasts.
-    pub broadcast: AtomicUsize,
     pub is_cancelled: AtomicBool,
     /// Whether the loop or the sections since the last barrier have been cancelled.
     pub is_loop_cancelled: AtomicBool,
+    rare: OnceLock<Box<RareInTeam>>,
+}
+
+/// The state of constructs that most teams never meet.
+#[derive(Default)]
+pub(super) struct RareInTeam {
+    /// The values that `copyprivate` broadcasts.
+    pub broadcast: AtomicUsize,
     pub constructs: Constructs,
-    pub tasks: OnceLock<Arc<Pool>>,
+    pub tasks: Arc<Pool>,
     /// The owners of locks that wait at the barrier, each with that barrier's generation.
     pub holders: Mutex<Vec<(u32, u32)>>,
 }
@@ -135,12 +141,9 @@ impl<'a> Team<'a> {
             barrier: Barrier::default(),
             turn: Turn::default(),
             singles: AtomicU64::new(0),
-            broadcast: AtomicUsize::new(0),
             is_cancelled: AtomicBool::new(false),
             is_loop_cancelled: AtomicBool::new(false),
-            constructs: Constructs::default(),
-            tasks: OnceLock::new(),
-            holders: Mutex::default(),
+            rare: OnceLock::new(),
         }
     }
 
@@ -156,6 +159,16 @@ impl<'a> Team<'a> {
             calls,
             ..Self::initial(outer.run, outer.league, outer.league_number, cores as usize)
         }
+    }
+
+    pub fn rare(&self) -> &RareInTeam {
+        self.rare.get_or_init(Box::default)
+    }
+
+    /// Its explicit tasks, unless it is sure to have none.
+    #[inline]
+    pub fn tasks(&self) -> Option<&Pool> {
+        self.rare.get().map(|rare| &*rare.tasks)
     }
 
     /// Whether its threads can run at the same time.
@@ -191,11 +204,11 @@ impl<'a> Thread<'a> {
     }
 
     /// Runs its implicit task, to the end of its region.
-    #[inline]
+    #[inline(always)]
     pub fn run(&self, body: impl FnOnce(&Self)) {
         let outer = self.context.client.replace(std::ptr::from_ref(self).cast());
         body(self);
-        if self.team.size > 1 || self.team.tasks.get().is_some() {
+        if self.team.size > 1 || self.team.tasks().is_some() {
             self.context.call_closure(|| self.leave_region());
         }
         self.context.client.set(outer);

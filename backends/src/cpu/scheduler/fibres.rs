@@ -68,8 +68,6 @@ impl<'a> Runner<'a> {
         while !self.fibres.borrow().is_empty() {
             self.context.pause(Status::Blocked);
         }
-        // Those that were left for a helper, which has not come.
-        self.run_members(None, false);
         self.context.restore(outer);
         self.floats.inspect(|floats| floats.apply());
         if self.outer.is_none() && self.stacks.borrow().capacity() > 0 {

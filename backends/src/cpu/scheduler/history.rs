@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 pub(super) type Cycles = u64;
 
 /// Work of this length is over before another core could be of use.
-pub(super) const BRIEF: Cycles = 12_000;
+pub(super) const BRIEF: Cycles = 16_000;
+/// How long a group that was thought brief runs alone. An interrupt seldom adds as much.
+pub(super) const OVERDUE: Cycles = 8 * BRIEF;
 
 #[inline]
 pub(super) fn now() -> Cycles {
@@ -26,9 +28,15 @@ impl History {
     }
 
     /// One short run does not make a long kernel brief, since that mistake costs more than the opposite.
+    /// Nor does one that is only a little long make a brief kernel long.
     #[inline]
     pub(super) fn record(&self, size: u64, took: Cycles) {
         let predicted = self.predict(size).unwrap_or(0);
+        let took = if took < OVERDUE && predicted < BRIEF {
+            took.min(predicted + BRIEF / 2)
+        } else {
+            took
+        };
         let estimate = took.max(predicted.min(3 * BRIEF) / 2).max(1);
         // Many threads may be launching the same kernel, so small changes are not written.
         if estimate.abs_diff(predicted) > (predicted / 4).max(BRIEF / 16) || predicted == 0 {
@@ -51,5 +59,10 @@ mod tests {
         assert!(history.predict(4) > Some(BRIEF));
         history.record(4, 100);
         assert!(history.predict(4) < Some(BRIEF));
+        history.record(4, 100);
+        history.record(4, 2 * BRIEF);
+        assert!(history.predict(4) < Some(BRIEF));
+        history.record(4, 2 * BRIEF);
+        assert!(history.predict(4) > Some(BRIEF));
     }
 }

@@ -35,7 +35,7 @@ use super::floats::Controls;
 pub struct Scheduler {
     pub workers: Workers,
     stacks: StackPool,
-    /// Threads that are running a long group. Only a hint.
+    /// Threads that are running a long group, or have been called to. Only a hint.
     busy: AtomicUsize,
 }
 

@@ -10,16 +10,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use davit_engine::{Cursor, Helpers, Parts};
 
-use super::history::{BRIEF, Cycles, now};
-use super::{Group, Launch, Members};
+use super::history::{BRIEF, Cycles, OVERDUE, now};
+use super::{Group, Launch, Members, Scheduler};
 use crate::cpu::floats::Controls;
 
 /// Enough to even out members of unequal cost.
 const PARTS_PER_CORE: u64 = 32;
 /// The most teams in a part, if they take turns. Each that waits for its turn keeps a stack.
 const ORDERED_PART: u64 = 32;
-/// How long a group that was thought brief runs alone.
-const OVERDUE: Cycles = 8 * BRIEF;
 /// The longest that a team waits for a helper, before it puts that helper's threads on another core.
 const PATIENCE: Cycles = 200 * BRIEF;
 
@@ -42,6 +40,8 @@ struct Owner<'a> {
     began: Cell<Cycles>,
     /// Members that this thread has taken.
     taken: Cell<u64>,
+    /// The threads that it has counted as busy: itself, and its helpers.
+    busy: Cell<usize>,
 }
 
 pub(super) struct Supply<'a> {
@@ -52,8 +52,6 @@ pub(super) struct Supply<'a> {
     end: Cell<u64>,
     shared: Cell<Option<(&'a Shared, Cursor)>>,
     owner: Option<Owner<'a>>,
-    /// Whether this thread is counted among the busy ones.
-    is_busy: Cell<bool>,
 }
 
 impl<'a> Supply<'a> {
@@ -64,34 +62,29 @@ impl<'a> Supply<'a> {
         slot: &'a OnceLock<Shared>,
         helpers: &'a Helpers<'a>,
     ) -> Self {
-        let (next, shared, is_busy) = Default::default();
+        let (next, shared) = Default::default();
         if group.cores == 1 {
             let end = group.count.into();
-            return Self { launch, group, next, end, shared, owner: None, is_busy };
+            return Self { launch, group, next, end, shared, owner: None };
         }
         // Threads that have started cannot move, so a team has one chance to be spread.
         let unknown = (group.members == Members::Threads).then_some(Cycles::MAX);
         let expected =
             group.history.predict(group.size).or(unknown).filter(|&it| it > BRIEF).into();
-        let owner = Some(Owner { slot, helpers, expected, began: now().into(), taken: 0.into() });
-        Self { launch, group, next, end: 0.into(), shared, owner, is_busy }
+        let owner = Some(Owner {
+            slot,
+            helpers,
+            expected,
+            began: now().into(),
+            taken: 0.into(),
+            busy: 0.into(),
+        });
+        Self { launch, group, next, end: 0.into(), shared, owner }
     }
 
     pub fn for_helper(launch: &'a Launch<'a>, group: &'a Group<'a>, shared: &'a Shared) -> Self {
-        let (next, end, is_busy) = Default::default();
         let shared = Some((shared, shared.parts.join())).into();
-        let supply = Self { launch, group, next, end, shared, owner: None, is_busy };
-        supply.count_as_busy();
-        supply
-    }
-
-    /// Returns how many other threads are busy.
-    fn count_as_busy(&self) -> usize {
-        let busy = &self.launch.scheduler.busy;
-        match self.is_busy.replace(true) {
-            false => busy.fetch_add(1, Relaxed),
-            true => busy.load(Relaxed).saturating_sub(1),
-        }
+        Self { launch, group, next: 0.into(), end: 0.into(), shared, owner: None }
     }
 
     /// Whether this thread has members that it has not started.
@@ -130,8 +123,8 @@ impl<'a> Supply<'a> {
             self.seek_help(done > 0, false);
         }
         let Some((shared, mut cursor)) = self.shared.get() else {
-            // In doubling steps, between which it looks at the clock.
-            self.end.set(count.min(done.saturating_mul(2).max(count.div_ceil(16))));
+            // In growing steps, between which it looks at the clock.
+            self.end.set(count.min(done.saturating_mul(4).max(count.div_ceil(16))));
             return true;
         };
         let may_steal = || !is_waiting || now() > shared.reserved_until;
@@ -161,9 +154,15 @@ impl<'a> Supply<'a> {
 
     fn share(&self, owner: &Owner<'a>, expected: Cycles, insists: bool) {
         let Group { members, count, cores, .. } = *self.group;
-        let (first, others) = (self.next.get(), self.count_as_busy());
-        let free =
-            self.launch.scheduler.workers.cores().saturating_sub(if insists { 0 } else { others });
+        let (first, Scheduler { workers, busy, .. }) = (self.next.get(), self.launch.scheduler);
+        if owner.busy.replace(1) == 0 {
+            busy.fetch_add(1, Relaxed);
+        }
+        let free = match insists {
+            true => cores,
+            false if workers.is_wanted() => 1,
+            false => (workers.cores() + 1).saturating_sub(busy.load(Relaxed)),
+        };
         // Each helper should find work that is worth its coming.
         let worthwhile = expected / (BRIEF / 2);
         let threads = (cores.min(free) as u64).min(worthwhile).min(count - first + first.min(1));
@@ -188,6 +187,8 @@ impl<'a> Supply<'a> {
         self.end.set(first);
         self.shared.set(Some((shared, Cursor::OWNER)));
         owner.helpers.call(threads as usize - 1);
+        busy.fetch_add(threads as usize - 1, Relaxed);
+        owner.busy.set(threads as usize);
         if first == 0 {
             // Waking a worker is not the kernel's work.
             owner.began.set(now());
@@ -198,12 +199,11 @@ impl<'a> Supply<'a> {
 impl Drop for Supply<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.is_busy.get() {
-            self.launch.scheduler.busy.fetch_sub(1, Relaxed);
+        let Some(Owner { began, taken, busy, .. }) = &self.owner else { return };
+        if busy.get() > 0 {
+            self.launch.scheduler.busy.fetch_sub(busy.get(), Relaxed);
         }
-        if let Some(Owner { began, taken, .. }) =
-            self.owner.as_ref().filter(|it| it.taken.get() > 0)
-        {
+        if taken.get() > 0 {
             let own = now().saturating_sub(began.get());
             let whole = match self.group.count - taken.get() {
                 0 => own,

@@ -11,10 +11,10 @@ use davit_backends::cpu::openmp::task_block::{Record, Routine, TaskBlock, flags}
 use davit_engine::threads;
 
 use super::family::{Parent, TargetTask};
-use super::interpose::Replacement;
 use super::{IS_INTERPOSED, keep_workers, stand_ins};
 use crate::openmp::abi::{Dependence, Ident};
 use crate::openmp::devices;
+use crate::openmp::interpose::Replacement;
 use crate::openmp::libomp::Libomp;
 
 /// What a target task's routine is given for libomp's number of its thread, which need not have one.

@@ -36,6 +36,8 @@ use crate::process::die;
 
 /// A task of this length is over before a sleeping worker could take the next.
 const BRIEF: Duration = Duration::from_micros(20);
+/// Longer than it takes to start a task.
+const LULL: Duration = Duration::from_micros(2);
 /// The most dependences that a family remembers gates for.
 const GATED: usize = 1024;
 
@@ -70,11 +72,13 @@ struct Links {
 #[derive(Clone)]
 struct Handle(Arc<Node>);
 
+type Ready = (Handle, Box<TargetTask>);
+
 #[derive(Default)]
 struct Family {
     table: Table<Handle>,
     incomplete: usize,
-    ready: VecDeque<(Handle, Box<TargetTask>)>,
+    ready: VecDeque<Ready>,
     /// The stand-in that further tasks share, and those that a task group has ended the use of.
     shared: Weak<StandIn>,
     earlier: Vec<Weak<StandIn>>,
@@ -82,8 +86,10 @@ struct Family {
     gated: FxHashSet<Dependence>,
     /// Whether libomp may have a task to run for it (rule 5).
     has_host_tasks: bool,
-    /// Rule 4. A job that is not urgent wakes no worker, since one is running a brief task.
+    /// Rule 4. A job is not urgent if a thread will soon be free for it, or if no core is.
     job: Option<Urgency>,
+    /// The tasks that are running, and those of them that are likely to be brief.
+    runs: usize,
     brief_runs: usize,
     is_polling: bool,
     /// The task that its parent has last waited for by a dependence.
@@ -106,6 +112,8 @@ struct Shard {
     changes: AtomicUsize,
     sleepers: AtomicUsize,
     changed: Condvar,
+    /// Counts the tasks that have been started.
+    started: AtomicUsize,
 }
 
 static SHARDS: LazyLock<[Shard; 64]> = LazyLock::new(|| std::array::from_fn(|_| Shard::default()));
@@ -191,7 +199,8 @@ impl Family {
     #[must_use]
     fn next_job(&mut self) -> Option<(&'static Device, Urgency)> {
         let (_, task) = self.ready.front().filter(|_| !self.is_polling)?;
-        let urgency = if self.brief_runs > 0 { Urgency::Soon } else { Urgency::Now };
+        let can_wait = self.brief_runs > 0 || self.runs >= task.device.backend().workers().cores();
+        let urgency = if can_wait { Urgency::Soon } else { Urgency::Now };
         (self.job < Some(urgency)).then(|| (task.device, *self.job.insert(urgency)))
     }
 }
@@ -202,11 +211,12 @@ struct Key(usize);
 
 impl Job for Key {
     fn run(self: Arc<Self>) {
+        self.await_lull();
         let mut families = self.lock();
         families.get_mut(&self.0).into_iter().for_each(|family| family.job = None);
         // A parent that is polling takes the next itself, which leaves this worker free to help it.
         while families.get(&self.0).is_some_and(|it| !it.ready.is_empty() && !it.is_polling) {
-            families = self.run_one(families);
+            families = self.run_one(families, VecDeque::pop_front);
         }
     }
 }
@@ -218,6 +228,19 @@ impl Key {
 
     fn lock(self) -> MutexGuard<'static, Families> {
         lock(&self.shard().families)
+    }
+
+    /// Lets a parent finish a burst of tasks. It usually waits for them next, and then runs them itself
+    /// with no further thread to compete for the cores.
+    fn await_lull(self) {
+        let (began, started) = (Instant::now(), &self.shard().started);
+        let mut seen = None;
+        while seen.replace(started.load(Relaxed)) != seen && began.elapsed() < BRIEF {
+            let paused = Instant::now();
+            while paused.elapsed() < LULL {
+                std::hint::spin_loop();
+            }
+        }
     }
 
     /// Unlocks the family, after a change that may have made a task ready.
@@ -242,11 +265,19 @@ impl Key {
         }
     }
 
-    /// Runs the first ready task to its completion. The caller sees to any that are ready then.
-    fn run_one(self, mut families: MutexGuard<'static, Families>) -> MutexGuard<'static, Families> {
+    /// Runs a ready task to its completion. The caller sees to any that are ready then.
+    ///
+    /// Workers `take` the oldest and a parent the newest, so that in a program's next round each gets
+    /// much the same tasks, and finds their data in its cache.
+    fn run_one(
+        self,
+        mut families: MutexGuard<'static, Families>,
+        take: fn(&mut VecDeque<Ready>) -> Option<Ready>,
+    ) -> MutexGuard<'static, Families> {
         let family = families.get_mut(&self.0).expect("the caller has found it");
-        let (node, task) = family.ready.pop_front().expect("the caller has found one");
+        let (node, task) = take(&mut family.ready).expect("the caller has found one");
         let is_brief = usize::from(task.hint().load(Relaxed) == task.routine);
+        family.runs += 1;
         family.brief_runs += is_brief;
         self.unlock(families);
         task.run(self);
@@ -256,6 +287,7 @@ impl Key {
         node.0.is_complete.store(true, Release);
         let Links { successors, share, own, .. } = std::mem::take(&mut *lock(&node.0.links));
         successors.into_iter().for_each(|successor| family.release(successor));
+        family.runs -= 1;
         family.brief_runs -= is_brief;
         family.incomplete -= 1;
         // Under the mutex, so that a parent which finds the task complete finds these so too.
@@ -328,6 +360,7 @@ impl Parent {
         let (key, share) = (self.key, self.join());
         let mut families = key.lock();
         let family = families.get_mut(&key.0).expect("the task is counted");
+        key.shard().started.fetch_add(1, Relaxed);
         family.shared = Arc::downgrade(&share);
         let earlier = family.table.predecessors(dependences);
         let awaited = earlier.len() + 1;
@@ -404,7 +437,7 @@ impl Parent {
                 return is_over();
             }
             if runs_tasks && !family.ready.is_empty() {
-                (families, has_lingered) = (key.run_one(families), false);
+                (families, has_lingered) = (key.run_one(families, VecDeque::pop_back), false);
             } else if !has_lingered {
                 family.is_polling = runs_tasks;
                 let seen = shard.changes.load(Relaxed);

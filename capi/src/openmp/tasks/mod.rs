@@ -10,10 +10,9 @@
 
 mod entries;
 mod family;
-mod interpose;
 mod stand_ins;
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -22,31 +21,31 @@ use davit_engine::{Error, Result, Workers};
 
 pub use self::family::default_device_of_task;
 use super::abi::{self, Dependence};
+use super::interpose::{self, Object};
 use super::libomp::libomp;
 use super::ompt;
 use crate::process::{die, guarded};
 
 /// The imports by which an object makes target tasks, or has Davit make them.
-const MAKES_TASKS: [&str; 6] = [
-    "__kmpc_omp_target_task_alloc",
-    "omp_target_memcpy_async",
-    "omp_target_memcpy_rect_async",
-    "omp_target_memset_async",
-    "__tgt_interop_init",
-    "__tgt_interop_get",
+const MAKES_TASKS: [&CStr; 6] = [
+    c"__kmpc_omp_target_task_alloc",
+    c"omp_target_memcpy_async",
+    c"omp_target_memcpy_rect_async",
+    c"omp_target_memset_async",
+    c"__tgt_interop_init",
+    c"__tgt_interop_get",
 ];
 
 /// Whether all the process's calls for tasks come to [`entries`].
 static IS_INTERPOSED: AtomicBool = AtomicBool::new(false);
 
-/// Takes over target tasks, if the object that holds `address` has any. Its constructor is running.
-pub fn prepare(address: *const c_void) {
-    let Some(object) = interpose::Object::holding(address.addr()) else { return };
+/// Takes over target tasks, if this object has any. Its constructor is running.
+pub fn prepare(object: &Object) {
     if !object.imports_any(&MAKES_TASKS) {
         return;
     }
     let Some(libomp) = libomp().filter(|_| !ompt::is_active()) else { return keep_workers() };
-    if object.imports_any(&["__kmpc_task_reduction_get_th_data"]) {
+    if object.imports_any(&[c"__kmpc_task_reduction_get_th_data"]) {
         entries::exclude(object.addresses());
     }
     // SAFETY: each replacement does all that its original does. The loader is waiting for us.

@@ -118,8 +118,8 @@ impl Object {
         })
     }
 
-    pub fn imports_any(&self, names: &[&str]) -> bool {
-        self.slots().any(|(_, name)| names.iter().any(|it| it.as_bytes() == name.to_bytes()))
+    pub fn imports_any(&self, names: &[&CStr]) -> bool {
+        self.slots().any(|(_, name)| names.contains(&name))
     }
 
     /// The symbol by which it exports the function at `address`.
