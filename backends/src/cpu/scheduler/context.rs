@@ -56,6 +56,8 @@ pub struct Context {
     pub(super) fibres: Cell<usize>,
     /// Counts the members that have been started or resumed.
     pub(super) switches: Cell<u32>,
+    /// The last in which it has been counted in a [`Load`](super::load::Load).
+    pub(super) period: Cell<u32>,
     idle_since: Cell<Option<Instant>>,
     polling_since: Cell<Option<Instant>>,
     pub(super) timers: preempt::State,
@@ -109,6 +111,7 @@ impl Context {
                     holds: Cell::new(0),
                     fibres: Cell::new(0),
                     switches: Cell::new(0),
+                    period: Cell::new(0),
                     idle_since: Cell::new(None),
                     polling_since: Cell::new(None),
                     timers: preempt::State::new(),

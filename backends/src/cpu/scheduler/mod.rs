@@ -13,19 +13,21 @@ mod context;
 mod fibres;
 mod history;
 mod landing;
+mod load;
 mod preempt;
 mod stacks;
 mod supply;
 
 use std::ops::Range;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use davit_engine::{Error, Placement, Result, Workers};
 
 pub use self::context::{Context, Status};
 use self::fibres::Runner;
 pub use self::history::History;
+use self::load::Load;
 use self::stacks::StackPool;
 pub use self::stacks::{Stack, StackSizes};
 use self::supply::{Shared, Supply};
@@ -35,8 +37,7 @@ use super::floats::Controls;
 pub struct Scheduler {
     pub workers: Workers,
     stacks: StackPool,
-    /// Threads that are running a long group, or have been called to. Only a hint.
-    busy: AtomicUsize,
+    load: Arc<Load>,
 }
 
 /// What the scheduler has to know of an image.
@@ -89,10 +90,12 @@ pub struct Group<'a> {
 
 impl Scheduler {
     pub fn new(cores: rustix::thread::CpuSet, sizes: StackSizes) -> Self {
+        /// That of all the devices which have all the cores.
+        static COMMON: LazyLock<Arc<Load>> = LazyLock::new(Arc::default);
         Self {
             workers: Workers::new(Placement { cores, stack: sizes.for_worker() }),
             stacks: StackPool::new(sizes),
-            busy: AtomicUsize::new(0),
+            load: if cores == crate::host::cores() { Arc::clone(&COMMON) } else { Arc::default() },
         }
     }
 
@@ -163,7 +166,7 @@ impl<'a> Launch<'a> {
             context.restore(outer);
         };
         self.scheduler.workers.with_helpers(&help, |helpers| {
-            Runner::new(self, group, context, Supply::for_owner(self, group, &shared, helpers))
+            Runner::new(self, group, context, Supply::for_owner(self, group, context, &shared, helpers))
                 .run();
             // Other members on this thread may hold a lock that a helper needs.
             if context.is_in_group() {

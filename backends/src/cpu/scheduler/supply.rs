@@ -6,12 +6,11 @@
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
 
 use davit_engine::{Cursor, Helpers, Parts};
 
 use super::history::{BRIEF, Cycles, OVERDUE, now};
-use super::{Group, Launch, Members, Scheduler};
+use super::{Context, Group, Launch, Members, Scheduler};
 use crate::cpu::floats::Controls;
 
 /// Enough to even out members of unequal cost.
@@ -59,6 +58,7 @@ impl<'a> Supply<'a> {
     pub fn for_owner(
         launch: &'a Launch<'a>,
         group: &'a Group<'a>,
+        context: &Context,
         slot: &'a OnceLock<Shared>,
         helpers: &'a Helpers<'a>,
     ) -> Self {
@@ -67,6 +67,8 @@ impl<'a> Supply<'a> {
             let end = group.count.into();
             return Self { launch, group, next, end, shared, owner: None };
         }
+        let (began, Scheduler { workers, load, .. }) = (now(), launch.scheduler);
+        load.note_launch(began, context, || !workers.is_current());
         // Threads that have started cannot move, so a team has one chance to be spread.
         let unknown = (group.members == Members::Threads).then_some(Cycles::MAX);
         let expected =
@@ -75,7 +77,7 @@ impl<'a> Supply<'a> {
             slot,
             helpers,
             expected,
-            began: now().into(),
+            began: began.into(),
             taken: 0.into(),
             busy: 0.into(),
         });
@@ -154,14 +156,14 @@ impl<'a> Supply<'a> {
 
     fn share(&self, owner: &Owner<'a>, expected: Cycles, insists: bool) {
         let Group { members, count, cores, .. } = *self.group;
-        let (first, Scheduler { workers, busy, .. }) = (self.next.get(), self.launch.scheduler);
+        let (first, Scheduler { workers, load, .. }) = (self.next.get(), self.launch.scheduler);
         if owner.busy.replace(1) == 0 {
-            busy.fetch_add(1, Relaxed);
+            load.occupy(1);
         }
         let free = match insists {
             true => cores,
             false if workers.is_wanted() => 1,
-            false => (workers.cores() + 1).saturating_sub(busy.load(Relaxed)),
+            false => (workers.cores() + 1).saturating_sub(load.taken(now())),
         };
         // Each helper should find work that is worth its coming.
         let worthwhile = expected / (BRIEF / 2);
@@ -187,7 +189,7 @@ impl<'a> Supply<'a> {
         self.end.set(first);
         self.shared.set(Some((shared, Cursor::OWNER)));
         owner.helpers.call(threads as usize - 1);
-        busy.fetch_add(threads as usize - 1, Relaxed);
+        load.occupy(threads as usize - 1);
         owner.busy.set(threads as usize);
         if first == 0 {
             // Waking a worker is not the kernel's work.
@@ -201,7 +203,7 @@ impl Drop for Supply<'_> {
     fn drop(&mut self) {
         let Some(Owner { began, taken, busy, .. }) = &self.owner else { return };
         if busy.get() > 0 {
-            self.launch.scheduler.busy.fetch_sub(busy.get(), Relaxed);
+            self.launch.scheduler.load.vacate(busy.get());
         }
         if taken.get() > 0 {
             let own = now().saturating_sub(began.get());
