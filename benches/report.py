@@ -24,6 +24,7 @@ from runs import (
     alternate,
     build,
     build_kernels,
+    build_with_davit,
     environments,
     numbers,
     wall_ns,
@@ -54,7 +55,7 @@ def medians(command: Command, env: Env, rounds: int) -> list[float]:
 def draw(results: list[tuple[Row, Pair]]) -> None:
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "davit"})
     figure, axes = plt.subplots(figsize=(8, 7), layout="constrained")
-    names = [f"{row.case}, {row.threads} × {int(row.mappings):,}" for row, _ in results]
+    names = [f"{row.case}, {row.threads} × {int(row.size):,}" for row, _ in results]
     bars = axes.barh(names, [pair.ratio for _, pair in results], label="measured")
     axes.bar_label(bars, fmt="%.1f", padding=3)
     axes.plot([float(row.target) for row, _ in results], names, "k|", markersize=14, label="target")
@@ -64,6 +65,14 @@ def draw(results: list[tuple[Row, Pair]]) -> None:
     figure.savefig(DOCS / "yardstick.svg", metadata={"Date": None, "Creator": None})
 
 
+def against_targets(size: str, results: list[tuple[Row, Pair]]) -> Table:
+    yield ["Case", "Threads", size, "Against", "Baseline", "Davit", "Ratio", "Target"]
+    for row, pair in results:
+        ratio = f"{pair.ratio:.1f}{'' if pair.ratio >= float(row.target) else ' (short)'}"
+        names = [f"`{row.case}`", row.threads, f"{int(row.size):,}", row.against]
+        yield [*names, duration(pair.base), duration(pair.ours), ratio, row.target]
+
+
 @dataclass
 class Report:
     llvm: Env
@@ -71,15 +80,32 @@ class Report:
     rounds: int
     criterion: Path
 
+    def measure(self, program: str) -> list[tuple[Row, Pair]]:
+        binary = build(program)
+        rows = read_rows(program)
+        return [(row, row.compare(binary, self.llvm, self.davit, self.rounds)) for row in rows]
+
     def yardstick(self) -> Table:
-        yield ["Case", "Threads", "Mappings", "Against", "Baseline", "Davit", "Ratio", "Target"]
-        binary = build("yardstick")
-        results = [(r, r.compare(binary, self.llvm, self.davit, self.rounds)) for r in read_rows()]
+        results = self.measure("yardstick")
         draw([(row, pair) for row, pair in results if row.against == "llvm"])
-        for row, pair in results:
-            ratio = f"{pair.ratio:.1f}{'' if pair.ratio >= float(row.target) else ' (short)'}"
-            names = [f"`{row.case}`", row.threads, f"{int(row.mappings):,}", row.against]
-            yield [*names, duration(pair.base), duration(pair.ours), ratio, row.target]
+        return against_targets("Mappings", results)
+
+    def parallel(self) -> Table:
+        return against_targets("Elements", self.measure("parallel"))
+
+    def barriers(self) -> Table:
+        counts = [0, 1, 100]
+        yield ["Threads in a team", "No barrier", "One", "A hundred"]
+        binary = build("barriers")
+        for width in [16, 256, 1024]:
+            commands = ([binary, str(width), str(count)] for count in counts)
+            times = (medians(command, self.davit, self.rounds)[0] for command in commands)
+            yield [f"{width:,}", *map(duration, times)]
+
+    def fortran(self) -> Table:
+        yield ["Triad", "Dot product", "Stencil, with `collapse(2)`"]
+        binary = build_with_davit(Path(self.davit["LD_LIBRARY_PATH"]), "loops.f90")
+        yield [f"{ratio:.2f}" for ratio in medians([binary], self.davit, self.rounds)]
 
     def threads(self) -> Table:
         yield ["Case", "2 threads", "1,024 threads", "Throughput kept", "With equal tables"]

@@ -28,13 +28,17 @@ def build(name: str, *defines: str, has_lines: bool = False) -> str:
     return str(binary)
 
 
-def build_kernels(libdir: Path) -> str:
-    """Compiles the CUDA program with the `davit` that `libdir` belongs to."""
+def build_with_davit(libdir: Path, name: str, *flags: str) -> str:
+    """Compiles a CUDA or Fortran program with the `davit` that `libdir` belongs to."""
     BUILD.mkdir(parents=True, exist_ok=True)
-    davit, source = libdir.resolve().parents[1] / "bin" / "davit", HERE / "programs" / "kernels.cu"
-    flags = ["-O3", "-march=native", "-Wall", "-Werror"]
-    subprocess.run([davit, "cc", *flags, source, "-o", BUILD / "kernels"], check=True)
-    return str(BUILD / "kernels")
+    davit, source = libdir.resolve().parents[1] / "bin" / "davit", HERE / "programs" / name
+    binary = BUILD / source.stem
+    subprocess.run([davit, "cc", "-O3", *flags, source, "-o", binary], check=True)
+    return str(binary)
+
+
+def build_kernels(libdir: Path) -> str:
+    return build_with_davit(libdir, "kernels.cu", "-march=native", "-Wall", "-Werror")
 
 
 def environments(libdir: Path) -> tuple[Env, Env]:
@@ -42,6 +46,8 @@ def environments(libdir: Path) -> tuple[Env, Env]:
     if not (libdir / SONAME).exists():
         raise SystemExit(f"no {SONAME} in {libdir}")
     llvm = {**os.environ, "OMP_TARGET_OFFLOAD": "mandatory", "LD_LIBRARY_PATH": ""}
+    # libomp warns that it cannot form the teams that some programs ask for.
+    llvm["KMP_WARNINGS"] = "0"
     return llvm, {**llvm, "LD_LIBRARY_PATH": str(libdir.resolve())}
 
 

@@ -41,25 +41,23 @@ static void *walk(void *argument) {
   {
     for (int sweep = 0; sweep < sweeps; sweep++) {
       for (int p = 0; p < PARTICLES; p++) {
-        double trial[3], change;
+        double trial[3];
         for (int k = 0; k < 3; k++) trial[k] = place[3 * p + k] + 2 * erand48(walker->random) - 1;
-#pragma omp target map(to : trial) map(from : change)
-        {
-          change = (square(trial) - square(place + 3 * p)) / 2;
-          for (int q = 0; q < PARTICLES; q++) {
-            row[q] = pair(trial, q == p ? trial : place + 3 * q);
-            change += row[q] - table[p * PARTICLES + q];
-          }
+        double change = (square(trial) - square(place + 3 * p)) / 2;
+#pragma omp target teams distribute parallel for map(to : trial) reduction(+ : change)
+        for (int q = 0; q < PARTICLES; q++) {
+          row[q] = pair(trial, q == p ? trial : place + 3 * q);
+          change += row[q] - table[p * PARTICLES + q];
         }
         if (erand48(walker->random) >= exp(-2 * change)) continue;
         for (int k = 0; k < 3; k++) place[3 * p + k] = trial[k];
 #pragma omp target update to(place[3 * p : 3])
-#pragma omp target
+#pragma omp target teams distribute parallel for
         for (int q = 0; q < PARTICLES; q++)
           table[p * PARTICLES + q] = table[q * PARTICLES + p] = row[q];
       }
       double sum = 0;
-#pragma omp target map(sum)
+#pragma omp target teams distribute parallel for reduction(+ : sum)
       for (int p = 0; p < PARTICLES; p++) sum += square(place + 3 * p);
       walker->mean_square += sum / PARTICLES / sweeps;
     }

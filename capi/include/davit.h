@@ -116,7 +116,7 @@ typedef void (*davit_entry_visitor)(const struct davit_entry *entry, void *data)
 typedef struct davit_kernel_s *davit_kernel;
 
 // The shape of a launch. Zero leaves a choice to the device. A `cpu` device ignores it, and calls
-// the kernel once.
+// the kernel once, unless the first argument is a `DAVIT_ARG_TEAM`.
 typedef struct davit_shape {
   // Set this to `sizeof(davit_shape)`.
   size_t struct_size;
@@ -235,6 +235,20 @@ typedef uint32_t davit_memory_kind;
 // anything that is behind it.
 typedef davit_status (*davit_callback)(davit_status so_far, void *data);
 
+// What tells a call of a kernel with a `DAVIT_ARG_TEAM` which team it is.
+typedef struct davit_team {
+  // The size of this struct in the library's release.
+  size_t struct_size;
+  // The team's place along each axis.
+  uint32_t index[3];
+  // The teams along each axis: the shape's, or one for each core if that names none.
+  uint32_t count[3];
+  // The shape's threads, which the kernel is left to loop over.
+  uint32_t threads[3];
+  // The shape's `shared_bytes` of memory for this team, aligned to 64 bytes and not initialised.
+  void *shared;
+} davit_team;
+
 // Any integer, from `integer`.
 #define DAVIT_ARG_INT 1
 
@@ -249,6 +263,10 @@ typedef davit_status (*davit_callback)(davit_status so_far, void *data);
 
 // A `double`, from `real`.
 #define DAVIT_ARG_DOUBLE 5
+
+// The address of a `davit_team`, as the first argument. The kernel is then called once for each
+// team of its shape, across the cores of a `cpu` or `isolated` device.
+#define DAVIT_ARG_TEAM 6
 
 // Copy to the device when the mapping is created, or on an update.
 #define DAVIT_MAP_TO 1
@@ -593,4 +611,9 @@ DAVIT_ARG_HELPER(davit_arg_mapped, const void *, DAVIT_ARG_MAPPED, pointer)
 DAVIT_ARG_HELPER(davit_arg_float, float, DAVIT_ARG_FLOAT, real)
 DAVIT_ARG_HELPER(davit_arg_double, double, DAVIT_ARG_DOUBLE, real)
 #undef DAVIT_ARG_HELPER
+static inline davit_arg davit_arg_team(void) {
+  davit_arg arg = davit_arg_int(0);
+  arg.kind = DAVIT_ARG_TEAM;
+  return arg;
+}
 #endif

@@ -47,5 +47,5 @@ pub use program::{Image, Program, Registry, Role, Symbol};
 pub use queue::{Event, Hold, Legacy, Queue};
 pub use runtime::{Config, Runtime};
 pub use safe::{Buffer, Pinned, Scope, Source, View};
-pub use sync::bucket;
+pub use sync::{bucket, prefetch};
 pub use workers::{Cursor, Executor, Helpers, Job, Parts, Placement, Workers};

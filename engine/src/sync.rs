@@ -33,7 +33,7 @@ pub fn bucket(key: usize, buckets: usize) -> usize {
 
 /// Starts to fetch every cache line of a value, which need not be valid.
 #[inline(always)]
-pub(crate) fn prefetch<T>(value: *const T) {
+pub fn prefetch<T>(value: *const T) {
     #[cfg(target_arch = "x86_64")]
     for offset in (0..size_of::<T>()).step_by(64) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};

@@ -3,6 +3,7 @@
 mod support;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use davit_engine::*;
 use support::mock::Mock;
@@ -104,4 +105,24 @@ fn a_device_reports_a_failure_once_even_if_its_queue_has_gone_idle() {
 
     fail(&Queue::new(device));
     assert!(device.synchronize().is_err() && device.synchronize().is_ok());
+}
+
+#[test]
+fn a_caller_that_panics_still_waits_for_its_helpers() {
+    let (mock, [has_come, has_left]) = (Mock::new(), [const { AtomicBool::new(false) }; 2]);
+    let help = || {
+        has_come.store(true, SeqCst);
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        has_left.store(true, SeqCst);
+    };
+    let unwound = catch_unwind(AssertUnwindSafe(|| {
+        mock.workers().with_helpers(&help, |helpers| {
+            helpers.call(1);
+            while !has_come.load(SeqCst) {
+                std::thread::yield_now();
+            }
+            panic!("the caller's own part fails");
+        })
+    }));
+    assert!(unwound.is_err() && has_left.load(SeqCst));
 }

@@ -12,6 +12,7 @@ mod queues;
 mod rings;
 mod streams;
 mod table;
+mod teams;
 mod workers;
 
 use std::collections::HashMap;

@@ -1,8 +1,11 @@
 //! Workers. A shared part that is done twice, or that the caller does not wait for, is a reported
 //! race, and a job that nobody takes is a reported deadlock.
 
-use davit_engine::{Backend, Placement, Workers};
+use std::sync::Arc;
+
+use davit_engine::{Backend, Job, Placement, Workers};
 use loom::cell::UnsafeCell;
+use loom::sync::mpsc::{Sender, channel};
 
 use crate::explore;
 use crate::mock::Mock;
@@ -13,12 +16,25 @@ struct Count(UnsafeCell<u8>);
 // SAFETY: loom fails the model on any access that is not ordered.
 unsafe impl Sync for Count {}
 
+impl Count {
+    fn add(&self) {
+        // SAFETY: as for `Sync`.
+        self.0.with_mut(|count| unsafe { *count += 1 });
+    }
+}
+
+/// Only such a pool has a watcher under loom.
+fn on_one_core() -> Workers {
+    let mut cores = rustix::thread::CpuSet::new();
+    cores.set(0);
+    Workers::new(Placement { cores, stack: 0 })
+}
+
 #[test]
 fn each_shared_part_is_done_once_before_the_caller_goes_on() {
     explore(3, || {
         let (mock, counts) = (Mock::new(), <[Count; 3]>::default());
-        // SAFETY: as for `Sync`.
-        let work = |part: usize| counts[part].0.with_mut(|count| unsafe { *count += 1 });
+        let work = |part: usize| counts[part].add();
         mock.workers().share(counts.len(), 1, &work);
         // SAFETY: as for `Sync`.
         assert!(counts.iter().all(|count| count.0.with(|count| unsafe { *count }) == 1));
@@ -29,15 +45,40 @@ fn each_shared_part_is_done_once_before_the_caller_goes_on() {
 #[test]
 fn the_watcher_adds_a_worker_when_the_only_one_is_blocked() {
     explore(1, || {
-        let mut cores = rustix::thread::CpuSet::new();
-        cores.set(0);
-        let (workers, count) = (Workers::new(Placement { cores, stack: 0 }), Count::default());
+        let (workers, count) = (on_one_core(), Count::default());
         let counted = &count;
-        // SAFETY: as for `Sync`.
-        let mut inner = move || counted.0.with_mut(|count| unsafe { *count += 1 });
+        let mut inner = move || counted.add();
         workers.run(&mut || workers.run(&mut inner).unwrap()).unwrap();
         // SAFETY: as for `Sync`.
         assert_eq!(count.0.with(|count| unsafe { *count }), 1);
+        workers.stop();
+    });
+}
+
+#[test]
+fn no_helper_comes_after_its_owner_has_gone_on() {
+    explore(3, || {
+        let (mock, count) = (Mock::new(), Count::default());
+        let counted = &count;
+        let add = move || counted.add();
+        mock.workers().with_helpers(&add, |helpers| helpers.call(1));
+        add();
+        mock.workers().stop();
+    });
+}
+
+#[test]
+fn a_job_that_wakes_no_worker_still_gets_one() {
+    struct Report(std::sync::Mutex<Sender<()>>);
+    impl Job for Report {
+        fn run(self: Arc<Self>) {
+            self.0.lock().unwrap().send(()).unwrap();
+        }
+    }
+    explore(1, || {
+        let (workers, (sender, done)) = (on_one_core(), channel());
+        workers.dispatch_soon(Arc::new(Report(sender.into()))).unwrap();
+        done.recv().unwrap();
         workers.stop();
     });
 }

@@ -11,6 +11,7 @@ davit_backends::libomp_table! {
     default_device = c"omp_get_default_device": extern "C" fn() -> i32;
     level = c"omp_get_level": extern "C" fn() -> i32;
     wall_time = c"omp_get_wtime": extern "C" fn() -> f64;
+    in_explicit_task = c"omp_in_explicit_task": extern "C" fn() -> i32;
     in_final = c"omp_in_final": extern "C" fn() -> i32;
     pause = c"__kmpc_pause_resource": extern "C" fn(i32) -> i32;
     thread_number = c"__kmpc_global_thread_num": unsafe extern "C" fn(*const Ident) -> i32;

@@ -22,8 +22,7 @@ fn passes(#[values("data", "loops", "routines")] name: &str, #[values("-O0", "-O
     for devices in ["cpu:2", "isolated:2"] {
         let mut run = command(&program);
         run.env("DAVIT_DEVICES", devices).env("OMP_TARGET_OFFLOAD", "mandatory");
-        // The limits let libomp give the teams that are asked for, whatever the cores.
-        run.env("OMP_NUM_THREADS", "2").env("KMP_TEAMS_THREAD_LIMIT", "64");
+        run.env("OMP_NUM_THREADS", "2");
         assert_eq!(succeed(&mut run), if name == "routines" { "from device 1\n" } else { "" });
     }
 }
@@ -37,7 +36,7 @@ fn loops_keep_their_results(
     for threads in ["1", "3"] {
         let mut run = command(&program);
         run.env("DAVIT_DEVICES", "cpu:2").env("OMP_TARGET_OFFLOAD", "mandatory");
-        run.env("OMP_NUM_THREADS", threads).env("KMP_TEAMS_THREAD_LIMIT", "64");
+        run.env("OMP_NUM_THREADS", threads);
         assert_eq!(succeed(&mut run), "");
     }
 }

@@ -21,4 +21,5 @@ mod messages;
 mod native;
 mod package;
 mod programs;
+mod teams;
 mod tools;

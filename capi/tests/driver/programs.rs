@@ -82,7 +82,15 @@ fn tasks_work_without_hidden_helpers_or_preloading(#[values("nowait", "interop")
 
 #[rstest]
 fn a_benchmark_s_results_are_right(
-    #[values("walkers 8 50", "triad", "tail 4", "yardstick deep 2 10")] line: &str,
+    #[values(
+        "walkers 8 50",
+        "triad",
+        "tail 4",
+        "yardstick deep 2 10",
+        "parallel chain 2 65536",
+        "barriers 64 3"
+    )]
+    line: &str,
 ) {
     let (name, arguments) = line.split_once(' ').unwrap_or((line, ""));
     let source = format!("{TESTS}/../../benches/programs/{name}.c");

@@ -9,7 +9,7 @@ program loops
   call insist_on_a_device()
 
   total = 5
-  !$omp target teams distribute parallel do reduction(+: total) map(from: owner)
+  !$omp target teams distribute parallel do num_teams(1) reduction(+: total) map(from: owner)
   do i = 1, n
     owner(i) = omp_get_thread_num()
     total = total + i
@@ -35,6 +35,21 @@ program loops
     total = total + 1
   end do
   call check(total == n .and. owner(1) == 0 .and. owner(n) == 1, 'teams alone shared a loop')
+
+  total = 0
+  !$omp target teams distribute thread_limit(2) reduction(+: total)
+  do i = 1, n
+    total = total + i
+  end do
+  call check(total == n * (n + 1) / 2, 'a sum over teams that may have several threads')
+
+  total = 0
+  !$omp target teams distribute parallel do num_teams(5) num_threads(7) reduction(+: total) map(from: owner)
+  do i = 1, n
+    owner(i) = 10 * omp_get_team_num() + omp_get_thread_num()
+    total = total + i
+  end do
+  call check(total == n * (n + 1) / 2 .and. owner(n) == 46, 'a sum over teams and their threads')
 
   large = 0
   most = -1

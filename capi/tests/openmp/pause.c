@@ -13,11 +13,10 @@ static size_t threads(void) {
 
 static int value = 1;
 
-// In a team, a kernel that calls the OpenMP runtime goes to a worker.
 static void add_on_a_worker(void) {
 #pragma omp parallel num_threads(2)
 #pragma omp master
-#pragma omp target map(present, alloc : value)
+#pragma omp target map(present, alloc : value) nowait
   value += omp_get_num_threads();
 }
 
@@ -26,9 +25,8 @@ int main(void) {
   add_on_a_worker();
   size_t before = threads();
   CHECK(omp_pause_resource(omp_pause_soft, 0) == 0);
-  // An idle worker would end by itself after ten seconds. An isolated device has needed none.
-  if (omp_target_is_accessible(&value, sizeof value, 0))
-    for (int waits = 0; threads() >= before; waits++) CHECK(waits < 500 && !usleep(10000));
+  // An idle worker would end by itself after ten seconds.
+  for (int waits = 0; threads() >= before; waits++) CHECK(waits < 500 && !usleep(10000));
   add_on_a_worker();
   CHECK(omp_pause_resource_all(omp_pause_soft) == 0);
   add_on_a_worker();

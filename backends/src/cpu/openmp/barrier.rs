@@ -17,6 +17,7 @@ const TASKGROUP: i32 = 4;
 
 impl Thread<'_> {
     /// Fails if some threads wait for others that have left the region. A cancelled one lets them.
+    #[inline]
     fn check(&self, count: Count) {
         if count.arrived() > 0 && count.left() > 0 && !self.team.is_cancelled.load(Relaxed) {
             self.fail(format_args!(
@@ -37,6 +38,7 @@ impl Thread<'_> {
         self.team.barrier.release(count);
     }
 
+    #[inline(always)]
     pub(super) fn barrier(&self) {
         let team = self.team;
         self.reductions.set(0);

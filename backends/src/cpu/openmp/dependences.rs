@@ -16,6 +16,7 @@ const _: () = assert!(size_of::<Dependence>() == 24);
 
 const IN: u8 = 1;
 const INOUT: u8 = 3;
+const MUTEXINOUTSET: u8 = 4;
 const INOUTSET: u8 = 8;
 const ALL_MEMORY: u8 = 0x80;
 
@@ -41,6 +42,11 @@ impl Dependence {
             .flat_map(|(count, first)| unsafe { std::slice::from_raw_parts(first, count as usize) })
             .copied()
             .collect()
+    }
+
+    /// The same, for another runtime, if that has to order tasks as a [`Table`] does.
+    pub fn in_order(self) -> Self {
+        if self.flags == MUTEXINOUTSET { Self::inout(self.address) } else { self }
     }
 
     fn is_for_all_memory(self) -> bool {

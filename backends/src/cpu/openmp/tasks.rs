@@ -256,6 +256,7 @@ impl Thread<'_> {
         self.leave_task();
     }
 
+    #[inline(always)]
     fn run_tasks_until(&self, ancestor: Option<&Parent>, is_over: impl Fn() -> bool) {
         loop {
             let mut task = None;

@@ -25,10 +25,10 @@ pub enum Status {
     Blocked,
     /// Its team waits for its turn, so the core is free for another.
     Queued,
-    /// It polls memory, for a reason that is not known.
-    Spinning,
-    /// It has computed for a whole time slice.
+    /// It has had a whole time slice, and seems to be computing.
     Preempted,
+    /// It polls memory, perhaps for a member that has not started.
+    Spinning,
     /// It has got somewhere since it last ran.
     Progress,
 }
@@ -202,14 +202,21 @@ impl Context {
         let (member, thread) = (self.save(), ThreadState::take(self.code()));
         // SAFETY: the present member makes this call.
         let runner = unsafe { self.runner() };
-        match runner.map_or(Some(status), |runner| runner.pause(status)) {
-            Some(Status::Blocked | Status::Queued) => self.idle(),
-            Some(Status::Spinning) => std::thread::yield_now(),
-            Some(Status::Preempted | Status::Progress) => self.idle_since.set(None),
-            None => {}
+        if let Some(status) = runner.map_or(Some(status), |runner| runner.pause(status)) {
+            self.react(status);
         }
         thread.put_back();
         self.restore(member);
+    }
+
+    /// Gives up the core if the thread as a whole has got nowhere.
+    #[inline(never)]
+    fn react(&self, status: Status) {
+        match status {
+            Status::Blocked | Status::Queued => self.idle(),
+            Status::Spinning => std::thread::yield_now(),
+            Status::Preempted | Status::Progress => self.idle_since.set(None),
+        }
     }
 
     /// Lets the others run, for a member that has made a call which a spin might make. If it keeps
@@ -220,11 +227,17 @@ impl Context {
             return;
         };
         runner.seek_help();
+        self.pause(self.suspect_spin_after(LONGEST_POLLING));
+    }
+
+    /// The status of a member that shows no sign of waiting. Whenever the thread has started no other
+    /// for `limit`, it is taken to be spinning all the same.
+    pub(super) fn suspect_spin_after(&self, limit: Duration) -> Status {
         let now = Instant::now();
         let since = self.polling_since.get().unwrap_or(now);
-        let is_spin = now - since > LONGEST_POLLING;
+        let is_spin = now - since > limit;
         self.polling_since.set((!is_spin).then_some(since));
-        self.pause(if is_spin { Status::Spinning } else { Status::Preempted });
+        if is_spin { Status::Spinning } else { Status::Preempted }
     }
 
     /// Returns when `is_over` does. `status` is `Blocked` or `Queued`.

@@ -1,30 +1,44 @@
 //! The members of one group taking turns on one system thread.
 //!
 //! The thread runs member after member on the stack that it came with, the *root*. So a group in
-//! which nobody waits is a plain loop. When the root's member waits, the root runs a *round*: each
-//! suspended fibre gets the thread once, in order, and then new members start on new fibres. When a
-//! fibre's member waits, it returns to the round.
+//! which nobody waits is a plain loop. When the root's member waits, a *round* begins: each suspended
+//! fibre gets the thread in order, and passes it on when it has to wait or is finished. After the
+//! last, new members start on new fibres, and then the root goes on.
 //!
 //! Groups nest, as threads do in a team: the root of the inner one is a member of the outer. If a
 //! whole round gets nowhere, that member waits in the outer group. If there is none, the thread idles.
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
-use std::ptr::null;
-
-use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use super::context::{Context, Status};
 use super::stacks::Stack;
 use super::supply::Supply;
+use super::switch::{Saved, switch};
 use super::{Group, Launch, Members, preempt};
-use crate::cpu::floats::Controls;
 
 /// A thread claims no more teams while it has this many that wait, or this many fibres in all.
 const WAITING_TEAMS: usize = 128;
 const FIBRES: usize = 4096;
+/// The root's place among the fibres, which comes before the first.
+const ROOT: usize = usize::MAX;
 
-type Fibre = Coroutine<(), Status, (), Stack>;
+struct Fibre {
+    saved: Saved,
+    is_finished: bool,
+    stack: Stack,
+}
+
+/// What the fibres of a round share.
+#[derive(Default)]
+struct Round {
+    fibres: Vec<Fibre>,
+    root: Saved,
+    /// The greatest that a member has reported. It is `None` between rounds.
+    status: Option<Status>,
+    has_started_any: bool,
+    has_finished_any: bool,
+}
 
 /// One thread's share in a group.
 pub(super) struct Runner<'a> {
@@ -34,14 +48,12 @@ pub(super) struct Runner<'a> {
     supply: Supply<'a>,
     /// The runner of the member that this group belongs to, on this thread.
     outer: Option<&'a Runner<'a>>,
-    /// That of the fibre that is running; null while the root is.
-    yielder: Cell<*const Yielder<(), Status>>,
-    /// The suspended ones. Only the root uses the list.
-    fibres: RefCell<Vec<Fibre>>,
+    /// The place of the fibre that is running.
+    current: Cell<usize>,
+    /// It is never borrowed across a switch.
+    round: RefCell<Round>,
     /// The outermost runner keeps idle stacks for all.
     stacks: RefCell<Vec<Stack>>,
-    /// What each member starts with, if the image can change them.
-    floats: Option<Controls>,
 }
 
 impl<'a> Runner<'a> {
@@ -54,9 +66,8 @@ impl<'a> Runner<'a> {
     ) -> Self {
         // SAFETY: the present runner is waiting for the member that makes this one.
         let outer = unsafe { context.runner() };
-        let floats = launch.code.changes_floats.then(Controls::current);
-        let (yielder, fibres, stacks) = (Cell::new(null()), RefCell::default(), RefCell::default());
-        Self { launch, group, context, supply, outer, yielder, fibres, stacks, floats }
+        let (current, round, stacks) = (Cell::new(ROOT), RefCell::default(), RefCell::default());
+        Self { launch, group, context, supply, outer, current, round, stacks }
     }
 
     /// Runs members until none is left to start, and those that have started here are finished.
@@ -65,23 +76,37 @@ impl<'a> Runner<'a> {
         let outer = self.context.set_runner(self);
         preempt::arm(self.context);
         self.run_members(None, false);
-        while !self.fibres.borrow().is_empty() {
+        while !self.round.borrow().fibres.is_empty() {
             self.context.pause(Status::Blocked);
         }
         self.context.restore(outer);
-        self.floats.inspect(|floats| floats.apply());
+        self.supply.floats.inspect(|floats| floats.apply());
         if self.outer.is_none() && self.stacks.borrow().capacity() > 0 {
             self.launch.scheduler.stacks.give_back(self.stacks.take());
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn run_members(&self, mut first: Option<Range<u64>>, is_waiting: bool) {
         while let Some(members) = first.take().or_else(|| self.supply.take(is_waiting)) {
             self.context.note_progress();
-            self.floats.inspect(|floats| floats.apply());
+            self.supply.floats.inspect(|floats| floats.apply());
             (self.group.body)(members, self.context);
         }
+    }
+
+    /// What a new fibre does. `runner` is the address of its runner.
+    unsafe extern "C" fn run_fibre(runner: usize, member: u64) -> ! {
+        // SAFETY: `run` finishes every fibre, so the runner outlives this one.
+        let this = unsafe { &*std::ptr::with_exposed_provenance::<Runner<'_>>(runner) };
+        this.context.begin_fibre(this);
+        this.run_members(Some(member..member + 1), true);
+        {
+            let round = &mut *this.round.borrow_mut();
+            (round.fibres[this.current.get()].is_finished, round.has_finished_any) = (true, true);
+        }
+        this.pass_on(Status::Progress);
+        unreachable!("a finished fibre is dropped at the end of its round")
     }
 
     /// Calls for helpers, however busy the cores are, for each of the thread's groups that has
@@ -98,84 +123,82 @@ impl<'a> Runner<'a> {
 
     /// Lets the other members run, for the one that is running. Returns how the thread as a whole
     /// has got on, if that is known.
+    #[inline(always)]
     pub fn pause(&self, own: Status) -> Option<Status> {
-        // SAFETY: the pointer is set while that fibre runs, and this is its stack.
-        if let Some(yielder) = unsafe { self.yielder.get().as_ref() } {
-            self.context.note_switch();
-            yielder.suspend(own);
-            self.yielder.set(yielder);
-            return None;
+        self.pass_on(own);
+        (self.current.get() == ROOT).then(|| self.end_round())?
+    }
+
+    /// Gives the thread to the next in the round.
+    #[inline(always)]
+    fn pass_on(&self, own: Status) {
+        let mut round = self.round.borrow_mut();
+        round.status = round.status.max(Some(own));
+        let (from, mut to) = (self.current.get(), self.current.get().wrapping_add(1));
+        if to == round.fibres.len() && !self.start_another(&mut round, own) {
+            to = ROOT;
         }
-        let status = self.round(own);
-        self.yielder.set(null());
+        if to == from {
+            return;
+        }
+        round.fibres.get(to.wrapping_add(1)).inspect(|next| next.saved.prefetch());
+        let Round { fibres, root, .. } = &mut *round;
+        let target = fibres.get(to).map_or(*root, |fibre| fibre.saved);
+        let place = std::ptr::from_mut(fibres.get_mut(from).map_or(root, |fibre| &mut fibre.saved));
+        drop(round);
+        self.current.set(to);
+        self.context.note_switch();
+        // SAFETY: every stack but the running one is suspended in this call, or is new. The place is
+        // written before anything else can move the list.
+        unsafe { switch(place, target) };
+    }
+
+    /// Adds a fibre with a new member, if one should start. `own` is what the last has reported.
+    fn start_another(&self, round: &mut Round, own: Status) -> bool {
+        let frees_core = |status| matches!(status, Status::Queued | Status::Spinning);
+        let is_due = match self.group.members {
+            Members::Blocks => false,
+            Members::Threads => true,
+            // Teams that have waited for longer get their chance after each part.
+            _ if round.has_started_any => frees_core(own) && self.supply.has_claimed(),
+            // Those that it has claimed always start, since a waiting team may need one of them.
+            _ => {
+                let has_room =
+                    round.fibres.len() < WAITING_TEAMS && self.context.fibres.get() < FIBRES;
+                round.status.is_some_and(frees_core) && (has_room || self.supply.has_claimed())
+            }
+        };
+        let Some(members) = is_due.then(|| self.supply.take(true)).flatten() else { return false };
+        let stack = self.launch.scheduler.stacks.take(&mut self.outermost().stacks.borrow_mut());
+        let Ok(mut stack) = stack.map_err(|error| self.launch.fail(error)) else { return false };
+        let words = (std::ptr::from_ref(self).expose_provenance(), members.start);
+        let saved = Saved::start(&mut stack, Self::run_fibre, words);
+        round.fibres.push(Fibre { saved, is_finished: false, stack });
+        (round.status, round.has_started_any) = (Some(Status::Progress), true);
+        self.context.fibres.set(self.context.fibres.get() + 1);
+        true
+    }
+
+    #[inline(never)]
+    fn end_round(&self) -> Option<Status> {
+        let status = {
+            let round = &mut *self.round.borrow_mut();
+            if std::mem::take(&mut round.has_finished_any) {
+                let before = round.fibres.len();
+                let finished = round.fibres.extract_if(.., |fibre| fibre.is_finished);
+                self.outermost().stacks.borrow_mut().extend(finished.map(|fibre| fibre.stack));
+                self.context.fibres.set(self.context.fibres.get() + round.fibres.len() - before);
+            }
+            round.has_started_any = false;
+            round.status.take()?
+        };
         match self.outer {
             Some(outer) if status != Status::Progress => outer.pause(status),
             _ => Some(status),
         }
     }
 
-    fn round(&self, mut status: Status) -> Status {
-        let mut fibres = self.fibres.borrow_mut();
-        if !fibres.is_empty() {
-            self.context.note_switch();
-        }
-        let mut is_finished = |fibre: &mut Fibre| {
-            let result = fibre.resume(()).as_yield();
-            status = status.max(result.unwrap_or(Status::Progress));
-            result.is_none()
-        };
-        fibres.extract_if(.., &mut is_finished).for_each(|fibre| self.recycle(fibre));
-
-        let wants_more = |status| match self.group.members {
-            Members::Blocks => false,
-            Members::Teams | Members::OrderedTeams => {
-                matches!(status, Status::Queued | Status::Spinning)
-            }
-            Members::Threads => true,
-        };
-        // Those that it has claimed always start, since a waiting team may need one of them.
-        let has_room = |waiting: usize| {
-            self.group.members == Members::Threads
-                || self.supply.has_claimed()
-                || waiting < WAITING_TEAMS && self.context.fibres.get() < FIBRES
-        };
-        let mut last = status;
-        while wants_more(last) && has_room(fibres.len()) && !self.supply.is_exhausted() {
-            let Some(mut fibre) = self.supply.take(true).and_then(|it| self.new_fibre(it)) else {
-                break;
-            };
-            status = Status::Progress;
-            match fibre.resume(()) {
-                CoroutineResult::Yield(its) => {
-                    fibres.push(fibre);
-                    // Teams that have waited for longer get their chance after each part.
-                    last = if self.supply.has_claimed() { its } else { Status::Progress };
-                }
-                CoroutineResult::Return(()) => self.recycle(fibre),
-            }
-        }
-        status
-    }
-
     fn outermost(&self) -> &Self {
         self.outer.map_or(self, |outer| outer.outermost())
-    }
-
-    fn new_fibre(&self, members: Range<u64>) -> Option<Fibre> {
-        let stack = self.launch.scheduler.stacks.take(&mut self.outermost().stacks.borrow_mut());
-        let stack = stack.map_err(|error| self.launch.fail(error)).ok()?;
-        self.context.fibres.set(self.context.fibres.get() + 1);
-        let body = move |yielder: &Yielder<(), Status>, ()| {
-            self.yielder.set(yielder);
-            self.context.begin_fibre(self);
-            self.run_members(Some(members), true);
-        };
-        // SAFETY: `run` finishes every fibre, so what this one borrows outlives it.
-        Some(unsafe { Fibre::with_stack_unchecked(stack, body) })
-    }
-
-    fn recycle(&self, fibre: Fibre) {
-        self.context.fibres.set(self.context.fibres.get() - 1);
-        self.outermost().stacks.borrow_mut().push(fibre.into_stack());
     }
 }

@@ -17,10 +17,11 @@ mod load;
 mod preempt;
 mod stacks;
 mod supply;
+mod switch;
 
 use std::ops::Range;
-use std::sync::{Arc, LazyLock, OnceLock};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use davit_engine::{Error, Placement, Result, Workers};
 
@@ -166,8 +167,13 @@ impl<'a> Launch<'a> {
             context.restore(outer);
         };
         self.scheduler.workers.with_helpers(&help, |helpers| {
-            Runner::new(self, group, context, Supply::for_owner(self, group, context, &shared, helpers))
-                .run();
+            Runner::new(
+                self,
+                group,
+                context,
+                Supply::for_owner(self, group, context, &shared, helpers),
+            )
+            .run();
             // Other members on this thread may hold a lock that a helper needs.
             if context.is_in_group() {
                 context.wait(Status::Blocked, || helpers.have_left());

@@ -28,8 +28,10 @@ const TICK: Duration = Duration::from_millis(4);
 const PROBE_INTERVAL: Duration = Duration::from_micros(20);
 /// The most signals in a probe.
 const SAMPLES: usize = 8;
-/// After this many ticks, a member is taken to be spinning even if its registers change.
-const ENDLESS: u32 = 256;
+/// The most ticks between two probes of one member.
+const LONGEST_GAP: u32 = 64;
+/// After this long, a member is taken to be spinning even if its registers change.
+const ENDLESS: Duration = Duration::from_millis(500);
 /// The processor's flag for single steps, which the checker uses.
 const TRAP_FLAG: i64 = 0x100;
 
@@ -223,7 +225,11 @@ unsafe extern "C" fn on_signal(signal: i32, info: &siginfo_t, interrupted: *mut 
         set_timer(probe, PROBE_INTERVAL, Duration::ZERO);
     }
     if let (Some(runner), Some(status)) = (runner, verdict) {
-        context.pause(status);
+        context.pause(if status == Status::Preempted {
+            context.suspect_spin_after(ENDLESS)
+        } else {
+            status
+        });
         if runner.launch.has_failed() {
             // SAFETY: the frames in between are the kernel's, and this handler's.
             unsafe { context.abandon() };
@@ -243,7 +249,9 @@ impl State {
         if self.budget.get() == 0 {
             self.ticks.set(self.ticks.get() + u32::from(!has_switched));
             // Ever more rarely, for a member that has nobody to give way to.
-            if !self.ticks.get().is_power_of_two() && self.ticks.get() % ENDLESS != ENDLESS - 1 {
+            if !self.ticks.get().is_power_of_two()
+                && self.ticks.get() % LONGEST_GAP != LONGEST_GAP - 1
+            {
                 return None;
             }
             self.budget.set(SAMPLES);
@@ -259,7 +267,7 @@ impl State {
         let is_over = self.budget.get() < SAMPLES / 4 && self.ticks.get() > 0;
         is_over.then(|| {
             self.budget.set(0);
-            if self.ticks.get() < ENDLESS { Status::Preempted } else { Status::Spinning }
+            Status::Preempted
         })
     }
 }

@@ -51,6 +51,8 @@ pub(super) struct Supply<'a> {
     end: Cell<u64>,
     shared: Cell<Option<(&'a Shared, Cursor)>>,
     owner: Option<Owner<'a>>,
+    /// What each member starts with, if the image can change them.
+    pub floats: Option<Controls>,
 }
 
 impl<'a> Supply<'a> {
@@ -63,9 +65,10 @@ impl<'a> Supply<'a> {
         helpers: &'a Helpers<'a>,
     ) -> Self {
         let (next, shared) = Default::default();
+        let floats = launch.code.changes_floats.then(Controls::current);
         if group.cores == 1 {
             let end = group.count.into();
-            return Self { launch, group, next, end, shared, owner: None };
+            return Self { launch, group, next, end, shared, owner: None, floats };
         }
         let (began, Scheduler { workers, load, .. }) = (now(), launch.scheduler);
         load.note_launch(began, context, || !workers.is_current());
@@ -81,12 +84,13 @@ impl<'a> Supply<'a> {
             taken: 0.into(),
             busy: 0.into(),
         });
-        Self { launch, group, next, end: 0.into(), shared, owner }
+        Self { launch, group, next, end: 0.into(), shared, owner, floats }
     }
 
     pub fn for_helper(launch: &'a Launch<'a>, group: &'a Group<'a>, shared: &'a Shared) -> Self {
+        let floats = launch.code.changes_floats.then_some(shared.floats);
         let shared = Some((shared, shared.parts.join())).into();
-        Self { launch, group, next: 0.into(), end: 0.into(), shared, owner: None }
+        Self { launch, group, next: 0.into(), end: 0.into(), shared, owner: None, floats }
     }
 
     /// Whether this thread has members that it has not started.
@@ -94,17 +98,8 @@ impl<'a> Supply<'a> {
         self.next.get() < self.end.get()
     }
 
-    /// Whether all members have been started, here or elsewhere.
-    pub fn is_exhausted(&self) -> bool {
-        let is_rest_taken = match self.shared.get() {
-            Some((shared, cursor)) => shared.parts.is_exhausted(cursor),
-            None => self.end.get() == self.group.count,
-        };
-        self.launch.has_failed() || is_rest_taken && !self.has_claimed()
-    }
-
     /// Members to start. `is_waiting` says that this thread has others that have not finished.
-    #[inline]
+    #[inline(always)]
     pub fn take(&self, is_waiting: bool) -> Option<Range<u64>> {
         if self.launch.has_failed() || !self.has_claimed() && !self.claim(is_waiting) {
             return None;
@@ -184,7 +179,7 @@ impl<'a> Supply<'a> {
             first,
             part_len,
             reserved_until: now() + patience,
-            floats: Controls::current(),
+            floats: self.floats.unwrap_or_else(Controls::current),
         });
         self.end.set(first);
         self.shared.set(Some((shared, Cursor::OWNER)));

@@ -11,7 +11,7 @@ use davit_backends::cpu::openmp::task_block::{Record, Routine, TaskBlock, flags}
 use davit_engine::threads;
 
 use super::family::{Parent, TargetTask};
-use super::{IS_INTERPOSED, keep_workers, stand_ins};
+use super::{IS_INTERPOSED, host, keep_workers, stand_ins};
 use crate::openmp::abi::{Dependence, Ident};
 use crate::openmp::devices;
 use crate::openmp::interpose::Replacement;
@@ -55,10 +55,6 @@ pub fn replacements(libomp: &Libomp) -> [Replacement; 11] {
     }
 }
 
-fn libomp() -> &'static Libomp {
-    Libomp::get().expect("the caller has libomp")
-}
-
 /// Takes the target task with this record, if it is one of Davit's.
 ///
 /// # Safety
@@ -88,7 +84,7 @@ pub unsafe extern "C" fn new_target_task(
     routine: Routine,
     device: i64,
 ) -> *mut Record {
-    let libomp = libomp();
+    let libomp = host();
     let is_excluded = || {
         let excluded = EXCLUDED.read().unwrap_or_else(|it| it.into_inner());
         excluded.iter().any(|object| object.contains(&(routine as usize)))
@@ -129,7 +125,7 @@ unsafe extern "C" fn start(location: *const Ident, thread: i32, record: *mut Rec
             return 0;
         }
         Parent::with_children(thread).inspect(|parent| parent.note_host_task());
-        (libomp().start)(location, thread, record)
+        (host().start)(location, thread, record)
     }
 }
 
@@ -149,7 +145,7 @@ pub unsafe extern "C" fn start_with_dependences(
             Parent::current(thread).start(task, &all());
             return 0;
         }
-        let start = libomp().start_with_dependences;
+        let start = host().start_with_dependences;
         let Some(parent) = Parent::with_children(thread) else {
             return start(location, thread, record, count, list, other_count, other_list);
         };
@@ -202,7 +198,7 @@ unsafe extern "C" fn wait_for_dependences_51(
     other_list: *mut Dependence,
     nowait: i32,
 ) {
-    let wait = libomp().wait_for_dependences_51;
+    let wait = host().wait_for_dependences_51;
     // SAFETY: the compiler emits this call.
     unsafe {
         wait_for_both(thread, [(count, list), (other_count, other_list)], |all| {
@@ -215,7 +211,7 @@ pub unsafe extern "C" fn wait_for_children(location: *const Ident, thread: i32) 
     // SAFETY: the compiler emits this call.
     unsafe {
         Parent::with_children(thread).inspect(|parent| parent.wait_for_children());
-        (libomp().wait_for_children)(location, thread)
+        (host().wait_for_children)(location, thread)
     }
 }
 
@@ -223,7 +219,7 @@ unsafe extern "C" fn begin_group(location: *const Ident, thread: i32) {
     // SAFETY: the compiler emits this call.
     unsafe {
         Parent::with_children(thread).inspect(|parent| parent.begin_group());
-        (libomp().begin_group)(location, thread);
+        (host().begin_group)(location, thread);
     }
 }
 
@@ -231,7 +227,7 @@ unsafe extern "C" fn end_group(location: *const Ident, thread: i32) {
     // SAFETY: the compiler emits this call.
     unsafe {
         Parent::with_children(thread).inspect(|parent| parent.end_group());
-        (libomp().end_group)(location, thread);
+        (host().end_group)(location, thread);
     }
 }
 
@@ -240,7 +236,7 @@ unsafe extern "C" fn begin_undeferred(location: *const Ident, thread: i32, recor
     // SAFETY: the compiler emits this call.
     unsafe {
         if !is_ours(record) {
-            (libomp().begin_undeferred)(location, thread, record);
+            (host().begin_undeferred)(location, thread, record);
         }
     }
 }
@@ -250,7 +246,7 @@ unsafe extern "C" fn end_undeferred(location: *const Ident, thread: i32, record:
     unsafe {
         match take(record) {
             Some(task) => task.block.destroy_privates(thread),
-            None => (libomp().end_undeferred)(location, thread, record),
+            None => (host().end_undeferred)(location, thread, record),
         }
     }
 }
@@ -258,7 +254,7 @@ unsafe extern "C" fn end_undeferred(location: *const Ident, thread: i32, record:
 /// A kernel is told its limit when it is launched. This one is for the host's version of the region,
 /// and libomp keeps it in a task.
 unsafe extern "C" fn set_thread_limit(location: *const Ident, mut thread: i32, limit: i32) {
-    let libomp = libomp();
+    let libomp = host();
     // SAFETY: the compiler emits this call, and these are libomp's for an undeferred task.
     unsafe {
         if thread == NO_THREAD {
@@ -290,7 +286,7 @@ pub unsafe fn run(block: &TaskBlock) {
         block.destroy_privates(NO_THREAD);
         let limited = LIMITED.replace(outer);
         if !limited.is_null() {
-            (libomp().end_undeferred)(null(), (libomp().thread_number)(null()), limited);
+            (host().end_undeferred)(null(), (host().thread_number)(null()), limited);
         }
     }
 }

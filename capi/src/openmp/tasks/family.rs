@@ -11,6 +11,8 @@
 //!    one. A worker that takes a task posts the next job, so any number of tasks can block.
 //! 5. A parent that waits runs its ready tasks itself, and otherwise sleeps. If the host's tasks are
 //!    involved it waits in libomp instead, which may need this thread to run them.
+//! 6. libomp's barriers overlook a stand-in whose parent is an explicit task that has ended. So each
+//!    child of such a task also has a deferred task of libomp's, which sleeps until it is complete.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -28,10 +30,9 @@ use davit_engine::{Device, Job, bucket, threads};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::entries;
 use super::stand_ins::{self, StandIn};
+use super::{entries, host};
 use crate::openmp::abi::Dependence;
-use crate::openmp::libomp::Libomp;
 use crate::process::die;
 
 /// A task of this length is over before a sleeping worker could take the next.
@@ -67,6 +68,8 @@ struct Links {
     /// Its share by rule 1, and any stand-in by rule 3.
     share: Option<Arc<StandIn>>,
     own: Option<StandIn>,
+    /// Whether a thread may be asleep until it is complete.
+    has_waiter: bool,
 }
 
 #[derive(Clone)]
@@ -92,8 +95,6 @@ struct Family {
     runs: usize,
     brief_runs: usize,
     is_polling: bool,
-    /// The task that its parent has last waited for by a dependence.
-    awaited: Option<Handle>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -265,6 +266,15 @@ impl Key {
         }
     }
 
+    /// Sleeps until that, or until it is done for another family.
+    fn sleep(self, families: MutexGuard<'static, Families>) -> MutexGuard<'static, Families> {
+        let Shard { sleepers, changed, .. } = self.shard();
+        sleepers.fetch_add(1, Relaxed);
+        let families = changed.wait(families).unwrap_or_else(PoisonError::into_inner);
+        sleepers.fetch_sub(1, Relaxed);
+        families
+    }
+
     /// Runs a ready task to its completion. The caller sees to any that are ready then.
     ///
     /// Workers `take` the oldest and a parent the newest, so that in a program's next round each gets
@@ -285,7 +295,8 @@ impl Key {
         let mut families = self.lock();
         let family = families.get_mut(&self.0).expect("it has an incomplete task");
         node.0.is_complete.store(true, Release);
-        let Links { successors, share, own, .. } = std::mem::take(&mut *lock(&node.0.links));
+        let Links { successors, share, own, has_waiter, .. } =
+            std::mem::take(&mut *lock(&node.0.links));
         successors.into_iter().for_each(|successor| family.release(successor));
         family.runs -= 1;
         family.brief_runs -= is_brief;
@@ -293,8 +304,7 @@ impl Key {
         // Under the mutex, so that a parent which finds the task complete finds these so too.
         let ends_stand_in = own.is_some() | share.and_then(Arc::into_inner).is_some();
         drop(own);
-        let is_awaited = family.awaited.take_if(|it| it.is_complete()).is_some();
-        if family.is_polling || is_awaited || ends_stand_in {
+        if family.is_polling || has_waiter || ends_stand_in {
             self.notify();
         }
         if family.incomplete == 0 {
@@ -316,9 +326,8 @@ impl Parent {
     /// # Safety
     /// The caller has that number, and the result does not leave it.
     pub unsafe fn current(thread: i32) -> Self {
-        let libomp = Libomp::get().expect("the caller has libomp");
         // SAFETY: the caller's contract.
-        Self { key: Key(unsafe { (libomp.async_handle)(thread) }.addr()), thread }
+        Self { key: Key(unsafe { (host().async_handle)(thread) }.addr()), thread }
     }
 
     /// The same, unless it is sure to have no family.
@@ -348,15 +357,34 @@ impl Parent {
         drop(families);
         // SAFETY: this is the thread with that number.
         shared.unwrap_or_else(|| unsafe {
-            let token = is_first.then_some(Dependence::inout(self.key.0));
-            token.inspect(|&token| stand_ins::collect(self.thread, token));
-            Arc::new(StandIn::new(self.thread, token.as_slice()))
+            if is_first {
+                stand_ins::collect(self.thread, self.key.0);
+            }
+            Arc::new_cyclic(|own: &Weak<StandIn>| {
+                StandIn::new(self.thread, if is_first { self.key.0 } else { own.as_ptr().addr() })
+            })
         })
     }
 
     /// Starts a target task.
     pub fn start(&self, task: Box<TargetTask>, dependences: &[Dependence]) {
         threads::enrol();
+        let (key, node) = (self.key, self.add(task, dependences));
+        if (host().in_explicit_task)() != 0 {
+            let sleep = move || {
+                let mut families = key.lock();
+                lock(&node.0.links).has_waiter = true;
+                while !node.is_complete() {
+                    families = key.sleep(families);
+                }
+            };
+            // SAFETY: this is the thread with that number.
+            unsafe { stand_ins::after_host_tasks(self.thread, dependences, true, sleep) };
+        }
+    }
+
+    /// Puts a task behind its predecessors (rule 2).
+    fn add(&self, task: Box<TargetTask>, dependences: &[Dependence]) -> Handle {
         let (key, share) = (self.key, self.join());
         let mut families = key.lock();
         let family = families.get_mut(&key.0).expect("the task is counted");
@@ -369,21 +397,22 @@ impl Parent {
         earlier.iter().for_each(|it| lock(&it.0.links).successors.push(node.clone()));
         family.table.record(dependences, &node);
         if dependences.iter().all(|it| family.gated.contains(it)) {
-            family.release(node);
-            return key.unlock(families);
+            family.release(node.clone());
+            key.unlock(families);
+            return node;
         }
         drop(families);
 
         let is_open = Arc::new(AtomicBool::new(false));
-        let gate = Arc::clone(&is_open);
+        let (gate, gated) = (Arc::clone(&is_open), node.clone());
         let open = move || {
             let mut families = key.lock();
             gate.store(true, Relaxed);
-            families.get_mut(&key.0).expect("the task is counted").release(node);
+            families.get_mut(&key.0).expect("the task is counted").release(gated);
             key.unlock(families);
         };
         // SAFETY: this is the thread with that number.
-        unsafe { stand_ins::after_host_tasks(self.thread, dependences, open) };
+        unsafe { stand_ins::after_host_tasks(self.thread, dependences, false, open) };
         self.with_family(|family| {
             let is_open = is_open.load(Relaxed);
             family.has_host_tasks |= !is_open;
@@ -393,6 +422,7 @@ impl Parent {
             // A later task with an exclusive one follows this task, and so its gate.
             family.gated.extend(dependences.iter().filter(|it| is_open || it.is_exclusive()));
         });
+        node
     }
 
     pub fn note_host_task(&self) {
@@ -412,8 +442,7 @@ impl Parent {
                 |_: &mut Family| !node.is_complete() && lock(&node.0.links).own.is_none();
             if self.with_family(lacks_one) == Some(true) {
                 // SAFETY: this is the thread with that number.
-                let mut new =
-                    Some(unsafe { StandIn::new(self.thread, &[Dependence::inout(address)]) });
+                let mut new = Some(unsafe { StandIn::new(self.thread, address) });
                 self.with_family(|_| {
                     if !node.is_complete() {
                         lock(&node.0.links).own = new.take();
@@ -445,9 +474,7 @@ impl Parent {
                 has_lingered = !linger(|| shard.changes.load(Relaxed) != seen || is_over());
                 families = key.lock();
             } else {
-                shard.sleepers.fetch_add(1, Relaxed);
-                families = shard.changed.wait(families).unwrap_or_else(PoisonError::into_inner);
-                shard.sleepers.fetch_sub(1, Relaxed);
+                families = key.sleep(families);
             }
         }
     }
@@ -460,7 +487,7 @@ impl Parent {
     pub fn wait_for_predecessors(&self, dependences: &[Dependence]) -> bool {
         let earlier = self.with_family(|family| family.table.predecessors(dependences));
         earlier.into_iter().flatten().all(|node| {
-            self.with_family(|family| family.awaited = Some(node.clone()));
+            self.with_family(|_| lock(&node.0.links).has_waiter = true);
             self.wait(false, || node.is_complete())
         })
     }

@@ -22,7 +22,7 @@ use davit_engine::{Error, Result, Workers};
 pub use self::family::default_device_of_task;
 use super::abi::{self, Dependence};
 use super::interpose::{self, Object};
-use super::libomp::libomp;
+use super::libomp::{Libomp, libomp};
 use super::ompt;
 use crate::process::{die, guarded};
 
@@ -38,6 +38,11 @@ const MAKES_TASKS: [&CStr; 6] = [
 
 /// Whether all the process's calls for tasks come to [`entries`].
 static IS_INTERPOSED: AtomicBool = AtomicBool::new(false);
+
+/// libomp, for a call that has come in its place or that follows one.
+fn host() -> &'static Libomp {
+    libomp().expect("the caller has libomp")
+}
 
 /// Takes over target tasks, if this object has any. Its constructor is running.
 pub fn prepare(object: &Object) {

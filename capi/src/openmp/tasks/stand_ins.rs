@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use davit_backends::cpu::openmp::task_block::{Record, flags};
 use smallvec::SmallVec;
 
+use super::host;
 use crate::openmp::abi::Dependence;
-use crate::openmp::libomp::{Libomp, libomp};
 
 /// A child of the present task that is not complete until this is dropped, on any thread. Whatever
 /// waits for that task's children, such as a barrier, therefore waits for the holder.
@@ -18,15 +18,10 @@ pub extern "C" fn nothing(_: i32, _: *mut Record) -> i32 {
     0
 }
 
-fn host() -> &'static Libomp {
-    libomp().expect("the caller has libomp")
-}
-
 /// # Safety
 /// The task is new, and the caller has that number.
 unsafe fn start(thread: i32, task: *mut Record, dependences: &[Dependence]) {
-    // libomp changes the list.
-    let mut list = SmallVec::<[_; 4]>::from_slice(dependences);
+    let mut list: SmallVec<[_; 4]> = dependences.iter().map(|it| it.in_order()).collect();
     // SAFETY: the caller's contract.
     unsafe {
         (host().start_with_dependences)(
@@ -42,15 +37,22 @@ unsafe fn start(thread: i32, task: *mut Record, dependences: &[Dependence]) {
 }
 
 impl StandIn {
+    /// One that writes `token`, as its dependence says. No other that is incomplete may have that.
+    ///
     /// # Safety
     /// The caller has that number.
-    pub unsafe fn new(thread: i32, dependences: &[Dependence]) -> Self {
-        let flags = flags::TIED | flags::UNDEFERRED | flags::DETACHABLE;
+    pub unsafe fn new(thread: i32, token: usize) -> Self {
+        // libomp queues its completion for any thread of the team. Were it tied, a thread in a
+        // `taskwait` could not take another's from before its own, and two could block each other.
+        let flags = flags::UNDEFERRED | flags::DETACHABLE;
         // SAFETY: this is the sequence that the compiler emits for a task with a `detach` clause.
         unsafe {
             let task = (host().new_task)(null(), thread, flags, size_of::<Record>(), 0, nothing);
             let event = (host().detach)(null(), thread, task);
-            start(thread, task, dependences);
+            start(thread, task, &[Dependence::inout(token)]);
+            // A barrier does not wait for that completion, which would then outlive its team's queues.
+            // It does wait for a task that the completion releases.
+            after_host_tasks(thread, &[Dependence::input(token)], false, || ());
             Self(event.into())
         }
     }
@@ -71,22 +73,25 @@ impl Drop for StandIn {
     }
 }
 
-/// Has libomp call `then` once the host's tasks that these dependences name are complete. That is
-/// usually before this returns.
+/// Has libomp call `then` once the host's tasks that these dependences name are complete: at once,
+/// or if it `is_deferred`, when a thread of the team has nothing else to do.
 ///
 /// # Safety
 /// The caller has that number.
-pub unsafe fn after_host_tasks<F: FnOnce() + Send + 'static>(
+pub unsafe fn after_host_tasks<F>(
     thread: i32,
     dependences: &[Dependence],
+    is_deferred: bool,
     then: F,
-) {
+) where
+    F: FnOnce() + Send + 'static,
+{
     unsafe extern "C" fn finish<F: FnOnce()>(_: i32, task: *mut Record) -> i32 {
         // SAFETY: it is the closure from below, and libomp calls a task's destructors once.
         unsafe { (*task).shareds.cast::<F>().read_unaligned()() };
         0
     }
-    let flags = flags::TIED | flags::UNDEFERRED | flags::DESTRUCTORS;
+    let flags = flags::TIED | flags::DESTRUCTORS | if is_deferred { 0 } else { flags::UNDEFERRED };
     // SAFETY: this is the sequence that the compiler emits for a task, which has room for the closure.
     unsafe {
         let task =
@@ -98,12 +103,13 @@ pub unsafe fn after_host_tasks<F: FnOnce() + Send + 'static>(
     }
 }
 
-/// Lets libomp free the stand-ins with this dependence, which are complete or about to be. It does that
+/// Lets libomp free the stand-ins with this token, which are complete or about to be. It does that
 /// only where a thread waits, and a program need never do so.
 ///
 /// # Safety
 /// The caller has that number.
-pub unsafe fn collect(thread: i32, mut dependence: Dependence) {
+pub unsafe fn collect(thread: i32, token: usize) {
+    let mut dependence = Dependence::inout(token);
     // SAFETY: the caller's contract.
     unsafe {
         (host().wait_for_dependences_51)(null(), thread, 1, &mut dependence, 0, null_mut(), 0)
