@@ -53,7 +53,7 @@ impl Call {
     ) -> Result<()> {
         // SAFETY: the caller's contract.
         unsafe {
-            tool::at(names::site(self.location, operation), || {
+            tool::at(names::site(self.location, Some(operation)), || {
                 device.run(operation, construct, context)
             })
         }

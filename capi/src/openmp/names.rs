@@ -67,7 +67,7 @@ pub unsafe fn locate(location: *const Ident, message: String) -> String {
 /// # Safety
 /// `location` is null or valid.
 #[inline]
-pub unsafe fn site(location: *const Ident, operation: &Operation) -> &'static Site {
+pub unsafe fn site(location: *const Ident, operation: Option<&Operation>) -> &'static Site {
     static STATED: Memo<Option<Site>> = Memo::new();
     static LAUNCHES: Memo<&Site> = Memo::new();
     // SAFETY: the caller's contract.
@@ -75,7 +75,7 @@ pub unsafe fn site(location: *const Ident, operation: &Operation) -> &'static Si
         || unsafe { read(location) }?.map(|it| Site { file: sites::shorten(&it.file), ..it });
     match (STATED.get(location.addr(), state), operation) {
         (Some(site), _) => site,
-        (_, Operation::Launch(kernel, _)) => LAUNCHES.get(kernel.0, sites::caller),
+        (_, Some(Operation::Launch(kernel, _))) => LAUNCHES.get(kernel.0, sites::caller),
         _ => sites::caller(),
     }
 }

@@ -70,8 +70,10 @@ fn named<'a>(events: &'a [Value], start: &'a str) -> impl Iterator<Item = &'a Va
         .filter(move |it| it["ph"] == "X" && it["name"].as_str().unwrap().starts_with(start))
 }
 
-/// Each arrow goes from a thread's slice to a later one in a named queue.
-fn count_arrows(events: &[Value]) -> usize {
+/// Each arrow goes from a thread's slice to a later one. Counts those that end in a named queue, and
+/// those that end on a thread.
+fn count_arrows(events: &[Value]) -> (usize, usize) {
+    let mut queued = 0;
     let starts: Vec<_> = events.iter().filter(|it| it["ph"] == "s").collect();
     let ends: Vec<_> = events.iter().filter(|it| it["ph"] == "f").collect();
     for end in &ends {
@@ -80,10 +82,11 @@ fn count_arrows(events: &[Value]) -> usize {
             let is_it = |it: &&Value| it["name"] == "thread_name" && it["tid"] == of["tid"];
             events.iter().find(is_it).unwrap()["args"]["name"].as_str().unwrap()
         };
-        assert!(!title(start).starts_with("queue") && title(end).starts_with("queue"));
+        assert!(!title(start).starts_with("queue"));
+        queued += usize::from(title(end).starts_with("queue"));
         assert!(start["ts"].as_f64() <= end["ts"].as_f64());
     }
-    ends.len()
+    (queued, ends.len() - queued)
 }
 
 #[rstest]
@@ -102,7 +105,9 @@ fn a_trace_is_whole_however_the_program_ends(#[case] ending: &str, #[case] kerne
     assert_eq!(named(&events, "kernel ").count(), kernels);
     assert!(named(&events, "to host x").all(|it| it["args"]["bytes"] == 4));
     let tracks: BTreeSet<_> = named(&events, "kernel ").map(|it| it["tid"].as_u64()).collect();
-    assert_eq!((tracks.len(), count_arrows(&events)), (4, 2));
+    // The `nowait` region runs on a worker, or on the thread that waits for it.
+    assert!((3..=4).contains(&tracks.len()), "{tracks:?}");
+    assert_eq!(count_arrows(&events), (1, 1));
     assert_eq!(
         named(&events, "fill").next().unwrap()["args"]["at"].as_str().unwrap().rsplit('/').next(),
         Some("busy.c:35")
@@ -187,7 +192,7 @@ fn cuda_s_streams_are_tracks(#[values("cpu", "cuda")] kind: &str) {
     Outcome::of(run.env("DAVIT_CHECK", "on")).expect(0, &["davit: profile: ", "pipeline.cu:"]);
     let events = events(&path);
     let tracks: BTreeSet<_> = named(&events, "kernel ").map(|it| it["tid"].as_u64()).collect();
-    assert!(tracks.len() > 1 && count_arrows(&events) > named(&events, "kernel ").count());
+    assert!(tracks.len() > 1 && count_arrows(&events).0 > named(&events, "kernel ").count());
 }
 
 #[test]

@@ -29,7 +29,7 @@ program loops
   end do
 
   total = 0
-  !$omp target teams distribute reduction(+: total) map(from: owner)
+  !$omp target teams distribute num_teams(2) reduction(+: total) map(from: owner)
   do i = 1, n
     owner(i) = omp_get_team_num()
     total = total + 1
@@ -74,7 +74,7 @@ program loops
   call check(all(owner == 1) .and. all(sums == [n, 2 * n, 3 * n]), 'an array''s sum')
 
   !$omp target teams distribute parallel do map(owner)
-  do i = 1, total - n
+  do i = 1, sums(1) - n
     owner(i) = 0
   end do
   call check(all(owner == 1), 'a loop with no iteration')

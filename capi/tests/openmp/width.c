@@ -74,8 +74,8 @@ enum Spin { PLAIN, COUNTING, FLUSHING, YIELDING };
 
 #pragma omp begin declare target
 static void await_value(int *word, int value, enum Spin how) {
-  for (volatile long count = 0; __atomic_load_n(word, __ATOMIC_ACQUIRE) != value;) {
-    if (how == COUNTING) count++;
+  for (long count = 0; __atomic_load_n(word, __ATOMIC_ACQUIRE) != value;) {
+    if (how == COUNTING) __asm__ volatile("" : "=r"(count) : "0"(count + 1));
     if (how == YIELDING) sched_yield();
     if (how == FLUSHING) {
 #pragma omp flush

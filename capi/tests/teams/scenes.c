@@ -11,8 +11,9 @@
 #include <unistd.h>
 
 #pragma omp begin declare target
+// In a kernel, clang would remove a loop over a volatile local variable.
 static void compute(long steps) {
-  for (volatile double x = 1; steps > 0; steps--) x = x * 1.0000001;
+  for (double x = 1; steps > 0; steps--) __asm__ volatile("" : "=x"(x) : "0"(x * 1.0000001));
 }
 
 __attribute__((noinline)) static long touch_32_mib(void) {
@@ -31,7 +32,7 @@ static int system_threads(void) {
 }
 
 static void print_settings(void) {
-  int teams, threads, limit, inner, chunk;
+  int teams = 0, threads = 0, limit = 0, inner = 0, chunk;
   omp_sched_t kind;
 #pragma omp target teams map(from : teams, threads, limit)
 #pragma omp parallel
@@ -71,7 +72,8 @@ static void launch_from_a_small_stack(void) {
 
 // Each launch goes on until two cores have taken part. `seen` has a bit for each.
 #define UNTIL_TWO_CORES(construct)                                                                 \
-  for (unsigned long seen = 0, runs = 0; __builtin_popcountl(seen) < 2; CHECK(++runs < 50)) {      \
+  for (unsigned long seen = 0, runs = 0; __builtin_popcountl(seen) < 2; runs++) {                  \
+    CHECK(runs < 50);                                                                              \
     seen = 0;                                                                                      \
     _Pragma(construct) for (int i = 0; i < 64; i++) {                                              \
       compute(100000);                                                                             \
@@ -84,7 +86,8 @@ static void use_the_cores(void) {
   cpu_set_t one;
 #pragma omp parallel
   compute(1);
-  CPU_ZERO(&one), CPU_SET(sched_getcpu(), &one);
+  CPU_ZERO(&one);
+  CPU_SET(sched_getcpu(), &one);
   CHECK(!sched_setaffinity(0, sizeof one, &one));
 #pragma omp target map(from : cores)
   cores = omp_get_num_procs();

@@ -40,7 +40,7 @@ use crate::device::{Device, Outbox, Place};
 use crate::error::{Error, Result};
 use crate::strided;
 use crate::sync::{self, Mutex, MutexGuard, Padded, lock};
-use crate::tool::{Change, Origin, Ticket};
+use crate::tool::Origin;
 
 /// Runs commands one after another, and beside those of every other queue. Any thread may
 /// submit to it, and submitting never waits for work. Clones are the same queue. Work that is
@@ -210,12 +210,8 @@ impl Shared {
     #[cold]
     fn issue_ticket(&self) -> Box<Origin> {
         static QUEUES: AtomicU64 = AtomicU64::new(1);
-        static TICKETS: AtomicU64 = AtomicU64::new(1);
         let queue = *self.number.get_or_init(|| QUEUES.fetch_add(1, Relaxed));
-        let mut scene = self.device.scene();
-        scene.origin.ticket = Some(Ticket { queue, number: TICKETS.fetch_add(1, Relaxed) });
-        scene.tell(&Change::Submit);
-        Box::new(scene.origin)
+        self.device.issue_ticket(std::num::NonZero::new(queue))
     }
 
     #[inline]

@@ -2,6 +2,11 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::num::NonZero;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::Change;
+use crate::Device;
 
 /// A line of the program.
 #[derive(Debug, Default)]
@@ -35,11 +40,11 @@ impl fmt::Display for Site {
     }
 }
 
-/// One submission to a queue. Both numbers count from 1, over the whole process.
+/// One submission of work that runs later. Both numbers count from 1, over the whole process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
-    /// The queue's.
-    pub queue: u64,
+    /// The queue's. A task of an interface's own is in none.
+    pub queue: Option<NonZero<u64>>,
     /// The submission's.
     pub number: u64,
 }
@@ -49,7 +54,7 @@ pub struct Ticket {
 pub struct Origin {
     /// Where it was made.
     pub site: &'static Site,
-    /// Set if it put the work in a queue.
+    /// Set if it left the work to be done later.
     pub ticket: Option<Ticket>,
 }
 
@@ -88,12 +93,31 @@ impl Origin {
     pub(crate) fn enter(self) -> Restore {
         Restore(CURRENT.replace(Some(self)))
     }
+
+    /// Puts all that `body` does down to it.
+    #[inline]
+    pub fn within<R>(self, body: impl FnOnce() -> R) -> R {
+        let _outer = self.enter();
+        body()
+    }
+}
+
+impl Device {
+    /// Tells the tools of a submission, to the queue with this number if to any. The result is the
+    /// origin of its work.
+    #[cold]
+    pub fn issue_ticket(&self, queue: Option<NonZero<u64>>) -> Box<Origin> {
+        static TICKETS: AtomicU64 = AtomicU64::new(1);
+        let mut scene = self.scene();
+        scene.origin.ticket = Some(Ticket { queue, number: TICKETS.fetch_add(1, Relaxed) });
+        scene.tell(&Change::Submit);
+        Box::new(scene.origin)
+    }
 }
 
 /// Puts all that `body` does down to `site`. An interface that is told where its calls come from
 /// uses this, in place of [`Config::locate`](crate::Config::locate).
 #[inline]
 pub fn at<R>(site: &'static Site, body: impl FnOnce() -> R) -> R {
-    let _outer = Origin { site, ticket: None }.enter();
-    body()
+    Origin { site, ticket: CURRENT.get().and_then(|it| it.ticket) }.within(body)
 }

@@ -3,8 +3,10 @@
 //! A worker that is blocked leaves its core idle, and is replaced after [`STALL`]. One that computes
 //! needs no replacement, but cannot be told from one that spins until a waiting job has run. So
 //! when all compute and no job starts for [`SPIN_STALL`], one is added as well. That time grows with
-//! the number of workers beyond the cores.
+//! the number of workers beyond the cores. One that polls between short sleeps counts as blocked,
+//! though it is often waiting for a core.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,32 +41,46 @@ pub enum Executor {
     Accelerator,
 }
 
-/// Whether the thread with this folder in `/proc` is on a core, or waiting for one.
-fn is_runnable(folder: &str) -> bool {
-    let stat = std::fs::read(format!("{folder}/stat")).unwrap_or_default();
-    // The state follows the name, which is in brackets and may hold anything.
-    stat.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" R"))
+/// How often the thread with this folder in `/proc` has slept, if it is on a core or waiting for one.
+fn sleeps_of_runnable(folder: &str) -> Option<u64> {
+    let status = std::fs::read(format!("{folder}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+    field("State:").filter(|state| state.starts_with('R'))?;
+    field("voluntary_ctxt_switches:")?.parse().ok()
 }
 
-/// Whether threads that compute for these `workers` occupy all the `cores`.
-fn are_cores_busy(executor: Executor, workers: &[Pid], cores: usize) -> bool {
-    let folders: Vec<_> = match executor {
-        Executor::Accelerator => return false,
-        Executor::Worker => {
-            workers.iter().map(|id| format!("/proc/self/task/{}", id.as_raw_pid())).collect()
-        }
-        Executor::Process(id) => {
-            let threads = std::fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten();
-            threads.flatten().map(|thread| thread.path().display().to_string()).collect()
-        }
-    };
-    let newest = folders.iter().rev().take(EXAMINED_PER_CORE * cores);
-    newest.filter(|folder| is_runnable(folder)).nth(cores - 1).is_some()
+/// How often each thread had slept when it was last found runnable.
+#[derive(Default)]
+struct Sleeps(HashMap<String, u64>);
+
+impl Sleeps {
+    /// Whether threads that compute for these `workers` occupy all the `cores`.
+    fn are_cores_busy(&mut self, executor: Executor, workers: &[Pid], cores: usize) -> bool {
+        let folders: Vec<_> = match executor {
+            Executor::Accelerator => return false,
+            Executor::Worker => {
+                workers.iter().map(|id| format!("/proc/self/task/{}", id.as_raw_pid())).collect()
+            }
+            Executor::Process(id) => {
+                let threads = std::fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten();
+                threads.flatten().map(|thread| thread.path().display().to_string()).collect()
+            }
+        };
+        let is_computing = |folder: String| {
+            let sleeps = sleeps_of_runnable(&folder)?;
+            let before = self.0.insert(folder, sleeps);
+            before.is_none_or(|before| before == sleeps).then_some(())
+        };
+        let newest = folders.into_iter().rev().take(EXAMINED_PER_CORE * cores);
+        newest.filter_map(is_computing).nth(cores - 1).is_some()
+    }
 }
 
 impl Shared {
     pub(super) fn watch(self: &Arc<Self>) {
         let (mut state, mut stalled) = (lock(&self.state), Duration::ZERO);
+        let mut sleeps = Sleeps::default();
         while state.watcher == Watcher::Awake {
             let (taken, executor, workers) = (state.taken, state.executor, state.ids.clone());
             drop(state);
@@ -73,9 +89,13 @@ impl Shared {
             sync::sleep(pause);
             let is_stalled = |state: &super::State| state.taken == taken && state.searching == 0;
             let must_look = !cfg!(loom) && is_stalled(&lock(&self.state));
-            let is_computing = must_look && are_cores_busy(executor, &workers, self.cores);
+            let is_computing = must_look && sleeps.are_cores_busy(executor, &workers, self.cores);
             state = lock(&self.state);
             stalled = if is_stalled(&state) { stalled + pause } else { Duration::ZERO };
+            if stalled.is_zero() {
+                // A worker may sleep between jobs.
+                sleeps.0.clear();
+            }
             let extra = state.live.saturating_sub(self.cores) as u32;
             if state.demand() <= state.searching {
                 (state.watcher, stalled) = (Watcher::Asleep, Duration::ZERO);

@@ -143,10 +143,27 @@ impl Trace {
         self.name_track(lane, thread.into(), &name.to_string_lossy());
     }
 
-    /// Queued work is on its queue's track, and a submission's first slice has the tip of the arrow.
+    #[inline(always)]
+    fn thread_track(&self, lane: &mut Lane, thread: u32) -> u64 {
+        if lane.named_thread != thread {
+            self.name_thread(lane, thread);
+        }
+        thread.into()
+    }
+
+    /// Submitted work is on its queue's track if it has one, and its first slice has the arrow's tip.
     #[inline(never)]
-    fn place_in_queue(&self, lane: &mut Lane, scene: &Scene<'_>, ticket: Ticket) -> (u64, Arrow) {
-        let Ticket { queue, number } = ticket;
+    fn place_submitted(
+        &self,
+        (lane, thread): (&mut Lane, u32),
+        scene: &Scene<'_>,
+        ticket: Ticket,
+    ) -> (u64, Arrow) {
+        let is_first = std::mem::replace(&mut lane.arrived, ticket.number) != ticket.number;
+        let arrow = if is_first { Arrow::Tip(Arrow::number(ticket)) } else { Arrow::None };
+        let Some(queue) = ticket.queue.map(u64::from) else {
+            return (self.thread_track(lane, thread), arrow);
+        };
         if lane.named_queues.len() >= REMEMBERED {
             lane.named_queues.clear();
         }
@@ -154,11 +171,7 @@ impl Trace {
             let name = format!("queue {queue} of device {}", scene.device.number());
             self.name_track(lane, FIRST_QUEUE + queue, &name);
         }
-        let is_first = std::mem::replace(&mut lane.arrived, number) != number;
-        (
-            FIRST_QUEUE + queue,
-            if is_first { Arrow::Tip(Arrow::number(ticket)) } else { Arrow::None },
-        )
+        (FIRST_QUEUE + queue, arrow)
     }
 
     #[inline(always)]
@@ -178,16 +191,13 @@ impl Trace {
                 #[inline(always)]
                 |lane| {
                     let (track, arrow) = match scene.origin.ticket {
-                        Some(ticket) if !is_submit => self.place_in_queue(lane, scene, ticket),
-                        ticket => {
-                            if lane.named_thread != thread {
-                                self.name_thread(lane, thread);
-                            }
-                            (
-                                thread.into(),
-                                ticket.map_or(Arrow::None, |it| Arrow::Tail(Arrow::number(it))),
-                            )
+                        Some(ticket) if !is_submit => {
+                            self.place_submitted((lane, thread), scene, ticket)
                         }
+                        ticket => (
+                            self.thread_track(lane, thread),
+                            ticket.map_or(Arrow::None, |it| Arrow::Tail(Arrow::number(it))),
+                        ),
                     };
                     lane.slices.push(Slice { head, track, bytes, took, arrow });
                     len = lane.slices.len();

@@ -171,9 +171,11 @@ pub(super) unsafe extern "C" fn reallocate(
 
 /// Returns `omp_null_allocator` if the traits make no sense.
 pub(super) unsafe extern "C" fn create(_space: usize, count: i32, traits: *const Trait) -> usize {
-    // SAFETY: the program passes that many.
-    let traits =
-        if count > 0 { unsafe { std::slice::from_raw_parts(traits, count as usize) } } else { &[] };
+    let traits = match count {
+        // SAFETY: the program passes that many.
+        1.. => unsafe { std::slice::from_raw_parts(traits, count as usize) },
+        _ => &[],
+    };
     let value = |key, usual| {
         traits.iter().rfind(|it| it.key == key && it.value != DEFAULT).map_or(usual, |it| it.value)
     };

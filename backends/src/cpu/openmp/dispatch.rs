@@ -27,7 +27,10 @@ pub(super) struct Construct {
 
 /// A team's constructs that some thread has yet to join. Every thread joins them in the same order.
 #[derive(Default)]
-pub(super) struct Constructs(Mutex<(u64, VecDeque<(Arc<Construct>, u32)>)>);
+pub(super) struct Constructs(Mutex<(u64, VecDeque<Open>)>);
+
+/// A construct, and a count of the threads that have joined it.
+type Open = (Arc<Construct>, u32);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Size {

@@ -237,8 +237,9 @@ pub(super) extern "C" fn serialized_parallel(_: Location, _: i32) {
     let outer = Thread::current();
     outer.request.take();
     let team = Box::new(Team::forked_by(outer, 1, outer.cores(), Calls::all()));
+    let boxed = &raw const *team;
     // SAFETY: the team stays in its box, which is kept beside the thread.
-    let thread = Thread::new(unsafe { &*&raw const *team }, 0, outer.inherit(), outer.context);
+    let thread = Thread::new(unsafe { &*boxed }, 0, outer.inherit(), outer.context);
     let client = &outer.context.client;
     client.set(Box::into_raw(Box::new(Serialized { thread, team, outer: client.get() })).cast());
 }

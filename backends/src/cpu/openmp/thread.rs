@@ -282,8 +282,9 @@ fn stray<'a>(context: &'static Context) -> &'a Thread<'a> {
     thread_local!(static STATE: OnceCell<State> = const { OnceCell::new() });
     let make = || {
         let team = Box::new(Team::initial(&RUN, &LEAGUE, 0, 1));
+        let boxed = &raw const *team;
         // SAFETY: the team stays in its box, which is kept beside the thread.
-        let thread = Thread::new(unsafe { &*&raw const *team }, 0, RUN.settings.icvs(), context);
+        let thread = Thread::new(unsafe { &*boxed }, 0, RUN.settings.icvs(), context);
         (Box::new(thread), team)
     };
     let kept = STATE.try_with(|state| &raw const *state.get_or_init(make).0);

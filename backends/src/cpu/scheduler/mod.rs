@@ -117,6 +117,10 @@ impl Scheduler {
         let outer = context.enter(code);
         kernel(&launch, context);
         context.restore(outer);
+        if context.is_in_group() {
+            // A member has launched it, and its timer may have stopped meanwhile.
+            preempt::arm(context);
+        }
         launch.error.into_inner().map_or(Ok(()), Err)
     }
 

@@ -64,7 +64,7 @@ impl Stack {
         let (access, flags) =
             (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
         // An odd number of pages spreads neighbours over the sets of the TLB.
-        let len = (size.saturating_add(MARGIN) / PAGE | 1) * PAGE;
+        let len = ((size.saturating_add(MARGIN) / PAGE) | 1) * PAGE;
         // SAFETY: the mapping is new, and the advice is about it alone.
         unsafe {
             let low = mmap_anonymous(null_mut(), len, access, flags).map_err(|error| {

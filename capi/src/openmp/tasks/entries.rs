@@ -8,14 +8,14 @@ use std::sync::RwLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use davit_backends::cpu::openmp::task_block::{Record, Routine, TaskBlock, flags};
-use davit_engine::threads;
+use davit_engine::{threads, tool};
 
 use super::family::{Parent, TargetTask};
 use super::{IS_INTERPOSED, host, keep_workers, stand_ins};
 use crate::openmp::abi::{Dependence, Ident};
-use crate::openmp::devices;
 use crate::openmp::interpose::Replacement;
 use crate::openmp::libomp::Libomp;
+use crate::openmp::{devices, names};
 
 /// What a target task's routine is given for libomp's number of its thread, which need not have one.
 const NO_THREAD: i32 = i32::MIN;
@@ -109,7 +109,11 @@ pub unsafe extern "C" fn new_target_task(
     };
     let block = TaskBlock::new(flags, size, shareds, routine);
     let record = block.record();
-    let task = Box::new(TargetTask::new(block, routine, device, default_device));
+    let origin = device.is_watched().then(|| {
+        // SAFETY: the location is the compiler's.
+        tool::at(unsafe { names::site(location, None) }, || device.issue_ticket(None))
+    });
+    let task = Box::new(TargetTask::new(block, routine, device, default_device, origin));
     // SAFETY: the block is ours, and the box keeps it.
     unsafe {
         *TaskBlock::owner(record) = [Box::into_raw(task).expose_provenance(), record.addr() ^ MARK]

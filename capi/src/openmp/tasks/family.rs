@@ -26,6 +26,7 @@ use davit_backends::cpu::openmp::dependences::{Sibling, Table};
 use davit_backends::cpu::openmp::task_block::{Routine, TaskBlock};
 use davit_backends::lock;
 use davit_engine::backend::linger;
+use davit_engine::tool::Origin;
 use davit_engine::{Device, Job, bucket, threads};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -50,6 +51,8 @@ pub struct TargetTask {
     /// Those of the task that created it.
     default_device: i32,
     floats: Controls,
+    /// Set if a tool has been told of its submission.
+    origin: Option<Box<Origin>>,
 }
 
 struct Node {
@@ -156,6 +159,7 @@ impl TargetTask {
         routine: Routine,
         device: &'static Device,
         default_device: i32,
+        origin: Option<Box<Origin>>,
     ) -> Self {
         Self {
             block,
@@ -163,6 +167,7 @@ impl TargetTask {
             device,
             default_device,
             floats: Controls::current(),
+            origin,
         }
     }
 
@@ -170,13 +175,14 @@ impl TargetTask {
         &BRIEF_ROUTINES[bucket(self.routine, BRIEF_ROUTINES.len())]
     }
 
-    fn run(self: Box<Self>, key: Key) {
+    fn run(&self, key: Key) {
         let (outer, _floats) =
             (RUNNING.replace(Some((key, self.default_device))), Controls::preserve());
         self.floats.apply();
         let began = Instant::now();
         // SAFETY: the program has started the task, and it has been taken from the ready ones.
-        unsafe { entries::run(&self.block) };
+        let body = || unsafe { entries::run(&self.block) };
+        self.origin.as_deref().map_or_else(body, |origin| origin.within(body));
         let hint = if began.elapsed() < BRIEF { self.routine } else { 0 };
         if self.hint().load(Relaxed) != hint {
             self.hint().store(hint, Relaxed);
@@ -291,6 +297,7 @@ impl Key {
         family.brief_runs += is_brief;
         self.unlock(families);
         task.run(self);
+        drop(task);
 
         let mut families = self.lock();
         let family = families.get_mut(&self.0).expect("it has an incomplete task");
