@@ -59,10 +59,18 @@ fn the_watcher_adds_a_worker_when_the_only_one_is_blocked() {
 fn no_helper_comes_after_its_owner_has_gone_on() {
     explore(3, || {
         let (mock, count) = (Mock::new(), Count::default());
-        let counted = &count;
-        let add = move || counted.add();
-        mock.workers().with_helpers(&add, |helpers| helpers.call(1));
-        add();
+        // It orders nothing. It makes loom try the helper's start before the owner's end.
+        let steps = loom::sync::atomic::AtomicUsize::new(0);
+        let step = || steps.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        let help = || {
+            step();
+            count.add();
+        };
+        mock.workers().with_helpers(&help, |helpers| {
+            helpers.call(1);
+            step();
+        });
+        count.add();
         mock.workers().stop();
     });
 }

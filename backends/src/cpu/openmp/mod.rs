@@ -1,11 +1,11 @@
 //! The OpenMP runtime that kernels call on a `cpu` device, in place of the host's libomp.
 //!
-//! An image's [`imports`] are bound to the functions here when it is loaded. They have libomp's
-//! names and arguments, and find the calling OpenMP [`thread`] through the scheduler's context. A
-//! league of [`teams`] and the threads of a [`parallel`] region are groups on the scheduler.
+//! An image's `imports` are bound to the functions here when it is loaded. They have libomp's
+//! names and arguments, and find the calling OpenMP `thread` through the scheduler's context. A
+//! league of `teams` and the threads of a `parallel` region are groups on the scheduler.
 //!
 //! Timing changes no result: the number of teams and threads follows from the launch, the device and
-//! the kernel's code ([`survey`]), and a [`reduction`] combines its parts in a fixed order.
+//! the kernel's code (`survey`), and a `reduction` combines its parts in a fixed order.
 
 mod affinity;
 mod allocators;
