@@ -129,11 +129,11 @@ class Report:
 
     def applications(self) -> Table:
         yield ["Program", "Measure", "LLVM", "Davit", "Ratio"]
-        walkers, triad = [build("walkers"), "128", "40"], [build("triad")]
-        crowd = [walkers[0], "1024", "20"]
+        walkers, triad = build("walkers"), [build("triad")]
         runs: list[tuple[str, str, Command, Callable[[Command, Env], float]]] = [
-            ("`walkers`, 128 threads", "whole process", walkers, wall_ns),
-            ("`walkers`, 1,024 threads", "whole process", crowd, wall_ns),
+            ("`walkers`, 2 threads", "whole process", [walkers, "2", "400"], wall_ns),
+            # With 128, LLVM's library takes about a minute.
+            ("`walkers`, 32 threads", "whole process", [walkers, "32", "20"], wall_ns),
             ("`triad`", "whole process", triad, wall_ns),
             ("`triad`", "one kernel", triad, first),
         ]
