@@ -95,17 +95,14 @@ impl Settings {
         let folder = folder("DAVIT_KEEP_IMAGES").map(PathBuf::from).or_else(perf_s);
         settings.images = folder.map_or(Keeping::Briefly, Keeping::In);
         let Self { config, cuda, .. } = &mut settings;
-        Self::read("DAVIT_POOL_LIMIT", &mut config.pool_limit, |text| {
-            config.pool_grows = false;
-            parse_bytes(text)
-        })?;
+        let some_bytes = |text: &str| parse_bytes(text).map(Some);
+        Self::read("DAVIT_POOL_LIMIT", &mut config.pool_limit, some_bytes)?;
         Self::read("DAVIT_ZERO_COPY", &mut config.zero_copy, parse_switch)?;
         Self::read("DAVIT_CUDA_STAGING", &mut cuda.staging, parse_staging)?;
         Self::read("LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS", &mut cuda.pins_mapped, parse_switch)?;
         Self::read("DAVIT_CUDA_PIN_MAPPED", &mut cuda.pins_mapped, parse_switch)?;
         Self::read("OMP_NUM_TEAMS", &mut cuda.teams, parse_count)?;
         Self::read("OMP_TEAMS_THREAD_LIMIT", &mut cuda.thread_limit, parse_count)?;
-        let some_bytes = |text: &str| parse_bytes(text).map(Some);
         Self::read("LIBOMPTARGET_STACK_SIZE", &mut cuda.stack_bytes, some_bytes)?;
         Self::read("LIBOMPTARGET_HEAP_SIZE", &mut cuda.heap_bytes, some_bytes)?;
         Self::read("LIBOMPTARGET_SHARED_MEMORY_SIZE", &mut cuda.shared_bytes, |text| {

@@ -12,6 +12,8 @@ use crate::addr::{DeviceAddr, HostRange};
 use crate::command::{Batch, Command, KernelId, Transfer, Value};
 pub use crate::desk::Desk;
 use crate::error::{Cause, Result};
+pub use crate::free_ranges::FreeRanges;
+pub use crate::pool::PAGE;
 use crate::program::Symbol;
 use crate::workers::Workers;
 
@@ -183,6 +185,11 @@ pub unsafe trait Backend: Any + Send + Sync {
     /// The arguments are those of an allocation that no command uses any more.
     unsafe fn free(&self, kind: MemoryKind, addr: DeviceAddr, layout: Layout);
 
+    /// Its supply of memory that can be freed in parts, if it has one. The answer never changes.
+    fn pages(&self) -> Option<&dyn Pages> {
+        None
+    }
+
     /// The bytes of device memory that nobody has allocated.
     fn available_memory(&self) -> Result<u64>;
 
@@ -271,6 +278,21 @@ pub unsafe trait Backend: Any + Send + Sync {
     /// A range given to [`Self::host_mapped`] is unmapped, and its last transfer is done.
     /// The same addresses may have been reported mapped again already.
     fn host_unmapped(&self, _range: HostRange) {}
+}
+
+/// Memory in whole [`PAGE`]s, which the engine splits and joins as it likes.
+///
+/// # Safety
+/// As for [`Backend`]. Allocations that touch can be used as one.
+pub unsafe trait Pages {
+    /// Allocates pages, or returns `None` if there are too few left.
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Option<DeviceAddr>>;
+
+    /// Frees pages, which may be any part of one allocation or of several.
+    ///
+    /// # Safety
+    /// They are allocated as that kind, and no command uses them any more.
+    unsafe fn free(&self, kind: MemoryKind, addr: DeviceAddr, bytes: usize);
 }
 
 /// An in-order queue of the device's own. Any thread may use it.

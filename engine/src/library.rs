@@ -12,12 +12,14 @@ use crate::threads::with_room;
 use crate::tool::Change;
 
 /// A loaded image, with its own copy of its globals. It is unloaded when it and its [`Kernel`]s
-/// have been dropped, and the work that was then in queues is done.
+/// have been dropped, and the work that was submitted to queues meanwhile is done.
 #[derive(Clone)]
 pub struct Library(Arc<Loaded>);
 
 struct Loaded {
     device: Arc<Device>,
+    /// The queues' epoch when it was loaded.
+    birth: u64,
     /// Taken only by `drop`.
     module: Option<Box<dyn Module>>,
 }
@@ -43,7 +45,8 @@ impl Library {
         let module =
             with_room(|| unsafe { device.backend.load(image.to_vec(), device.surroundings(&[])) })
                 .map_err(on_device)?;
-        let loaded = Arc::new(Loaded { device: Arc::clone(device), module: Some(module) });
+        let birth = device.busy.epoch();
+        let loaded = Arc::new(Loaded { device: Arc::clone(device), birth, module: Some(module) });
         device.note(|| Change::Load(Arc::as_ptr(&loaded).addr(), "an image", image));
         Ok(Self(loaded))
     }
@@ -116,6 +119,7 @@ impl Drop for Loaded {
     fn drop(&mut self) {
         self.device.note_unload(std::ptr::from_ref(self).addr());
         // The module goes first, since its destructors run on the device.
-        self.device.busy.drop_later((self.module.take(), Arc::clone(&self.device)));
+        let resource = (self.module.take(), Arc::clone(&self.device));
+        self.device.busy.drop_after_work(self.birth, resource);
     }
 }

@@ -1,6 +1,6 @@
 //! The set of devices, and the programs and handles that they share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use crate::arena::{Arena, Handle, Owned};
 use crate::backend::Backend;
@@ -17,10 +17,12 @@ use crate::tool::{Site, Warden};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Config {
-    /// Bytes of wholly idle memory that each device's pool keeps for reuse.
-    pub pool_limit: usize,
-    /// Whether a pool raises that limit when it has to ask again for memory that it gave back.
-    pub pool_grows: bool,
+    /// Bytes of idle memory that each device's pool keeps for reuse, for any length of time. By
+    /// default that follows what has been in use, and what stays idle is given back.
+    pub pool_limit: Option<usize>,
+    /// Makes each block an allocation of the back end's, of exactly the size that was asked for, and
+    /// never reuses one. A memory checker that watches the back end's allocator then sees each.
+    pub exact_blocks: bool,
     /// Use mapped data in place on devices that share the host's memory.
     pub zero_copy: bool,
     /// Turns an item's label into its name, for messages.
@@ -34,13 +36,23 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            pool_limit: 1 << 30,
-            pool_grows: true,
+            pool_limit: None,
+            exact_blocks: false,
             zero_copy: false,
             describe: |_| None,
             locate: Site::unknown,
             warden: None,
         }
+    }
+}
+
+/// A runtime's devices, for those who do not own them.
+#[derive(Default)]
+pub(crate) struct DeviceSet(OnceLock<Vec<Weak<Device>>>);
+
+impl DeviceSet {
+    pub fn for_each(&self, mut visit: impl FnMut(&Device)) {
+        self.0.get().into_iter().flatten().filter_map(Weak::upgrade).for_each(|it| visit(&it));
     }
 }
 
@@ -65,18 +77,21 @@ impl Runtime {
         config: Config,
         registry: Arc<Registry>,
     ) -> Self {
-        let (busy, count) = (Arc::<Busy>::default(), backends.len());
+        let (busy, set, count) = (Arc::<Busy>::default(), Arc::default(), backends.len());
         let device = |(number, backend)| {
             Arc::new(Device::new(
                 (number, count),
                 backend,
                 Arc::clone(&registry),
-                Arc::clone(&busy),
+                (Arc::clone(&busy), Arc::clone(&set)),
                 config,
             ))
         };
+        let devices: Vec<_> = backends.into_iter().enumerate().map(device).collect();
+        set.0.get_or_init(|| devices.iter().map(Arc::downgrade).collect());
+        crate::sweeper::register(&set);
         Self {
-            devices: backends.into_iter().enumerate().map(device).collect(),
+            devices,
             registry,
             queues: Arena::new("queue"),
             events: Arena::new("event"),

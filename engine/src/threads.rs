@@ -112,6 +112,11 @@ pub fn note_exit() {
     }
 }
 
+/// Whether [`note_exit`] has been called lately.
+pub(crate) fn is_exiting() -> bool {
+    EXITING.load(Relaxed) != 0
+}
+
 /// Call it before entering a library that does not survive its own destructor, as libomp does not.
 /// During an exit it holds any other thread until the process has gone. If that takes long, some
 /// destructor must be waiting for them, and they go on.

@@ -140,7 +140,7 @@ fn a_construct_that_runs_out_of_memory_leaves_the_table_as_it_was() {
 fn idle_memory_stays_within_the_limit() {
     let mock = Mock::new();
     let mut config = Config::default();
-    config.pool_limit = 8 << 20;
+    config.pool_limit = Some(8 << 20);
     let runtime = Runtime::new(vec![Arc::clone(&mock) as _], config);
     let device = &runtime.devices()[0];
     let allocate = |i: usize| device.allocate(MemoryKind::Device, 1000 * i).unwrap();

@@ -21,7 +21,7 @@ fn a_freed_node_goes_to_one_thread() {
         let swap = move |world: &(Nodes, Shadows), place: usize| {
             world.1.write(place);
             // SAFETY: `take` gave it to us.
-            unsafe { world.0.free(NonNull::new(HostAddr(place).as_ptr()).unwrap()) };
+            unsafe { world.0.free(NonNull::new(HostAddr(place).as_ptr()).unwrap(), 64) };
             take(world)
         };
         let world = Arc::default();

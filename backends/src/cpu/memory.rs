@@ -4,9 +4,10 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use davit_engine::backend::Pages;
 use davit_engine::command::{Command, Transfer};
-use davit_engine::{Axis, DeviceAddr, Workers};
-use rustix::mm::{Advice, madvise};
+use davit_engine::{Axis, DeviceAddr, MemoryKind, Result, Workers};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 
 use crate::host::{at, copy, copy_with_help};
 
@@ -17,15 +18,7 @@ pub(super) fn allocate(layout: Layout) -> Option<DeviceAddr> {
     let block = ptr::NonNull::new(unsafe {
         System.alloc(Some(layout).filter(|layout| layout.size() > 0)?)
     })?;
-    let addr = block.as_ptr().expose_provenance();
-    let (first, end) = (addr.next_multiple_of(HUGE_PAGE), addr + layout.size());
-    if first + HUGE_PAGE <= end {
-        // SAFETY: the range is ours, and the advice, if it is taken, changes no content.
-        let _ = unsafe {
-            madvise(at(first), end / HUGE_PAGE * HUGE_PAGE - first, Advice::LinuxHugepage)
-        };
-    }
-    Some(DeviceAddr(addr))
+    Some(DeviceAddr(block.as_ptr().expose_provenance()))
 }
 
 /// # Safety
@@ -33,6 +26,32 @@ pub(super) fn allocate(layout: Layout) -> Option<DeviceAddr> {
 pub(super) unsafe fn free(addr: DeviceAddr, layout: Layout) {
     // SAFETY: the caller's contract.
     unsafe { System.dealloc(at(addr.0), layout) }
+}
+
+/// Pages straight from the system.
+pub(super) struct SystemPages;
+
+// SAFETY: each mapping is new, and neighbouring ones are one range of ordinary memory.
+unsafe impl Pages for SystemPages {
+    fn allocate(&self, _: MemoryKind, bytes: usize) -> Result<Option<DeviceAddr>> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the mapping replaces nothing, and the advice changes no content.
+        unsafe {
+            let pages = mmap_anonymous(ptr::null_mut(), bytes, access, MapFlags::PRIVATE).ok();
+            if let Some(pages) = pages.filter(|_| bytes >= HUGE_PAGE) {
+                let _ = madvise(pages, bytes, Advice::LinuxHugepage);
+            }
+            Ok(pages.map(|pages| DeviceAddr(pages.expose_provenance())))
+        }
+    }
+
+    unsafe fn free(&self, _: MemoryKind, addr: DeviceAddr, bytes: usize) {
+        let pages = at(addr.0);
+        // SAFETY: they are ours and unused. A process with too many mappings cannot split another,
+        // and then only the addresses stay.
+        let _ =
+            unsafe { munmap(pages, bytes).or_else(|_| madvise(pages, bytes, Advice::LinuxDontNeed)) };
+    }
 }
 
 /// Does a command that is not a launch.

@@ -19,7 +19,7 @@ use std::alloc::Layout;
 use std::ffi::CStr;
 use std::sync::OnceLock;
 
-use davit_engine::backend::{Desk, Module, Signature, Surroundings, TeamSetting, TeamSettings};
+use davit_engine::backend::{Desk, Module, Pages, Signature, Surroundings, TeamSetting, TeamSettings};
 use davit_engine::command::{Batch, Command, Transfer};
 use davit_engine::{
     Backend, DeviceAddr, HostRange, KernelId, MemoryKind, Properties, Result, Workers,
@@ -120,6 +120,10 @@ unsafe impl Backend for Cpu {
     unsafe fn free(&self, _: MemoryKind, addr: DeviceAddr, layout: Layout) {
         // SAFETY: the caller's contract is the same.
         unsafe { memory::free(addr, layout) }
+    }
+
+    fn pages(&self) -> Option<&dyn Pages> {
+        Some(&memory::SystemPages)
     }
 
     fn available_memory(&self) -> Result<u64> {

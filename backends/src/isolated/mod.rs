@@ -20,7 +20,7 @@ use std::alloc::Layout;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use davit_engine::backend::{Desk, Module, Signature, Surroundings, TeamSetting, TeamSettings};
+use davit_engine::backend::{Desk, Module, PAGE, Pages, Signature, Surroundings, TeamSetting, TeamSettings};
 use davit_engine::command::{Batch, Command, Transfer};
 use davit_engine::{
     Backend, DeviceAddr, Error, Executor, HostRange, KernelId, MemoryKind, Properties, Result,
@@ -30,7 +30,7 @@ use davit_engine::{
 use self::environment::Environment;
 use self::pins::Pins;
 use self::process::Process;
-use self::space::{Quarters, Space};
+use self::space::{Area, Quarters, Space};
 use self::wire::Request;
 use crate::cpu::{self, Cpu};
 
@@ -114,8 +114,30 @@ impl Isolated {
             .map_err(Clone::clone)
     }
 
+    fn area(&self, kind: MemoryKind) -> Result<&Area> {
+        match kind {
+            MemoryKind::Device => Ok(&self.quarters()?.memory),
+            MemoryKind::Host | MemoryKind::Shared => Ok(&Space::get()?.common),
+        }
+    }
+
     fn check_alive(&self) -> Result<()> {
         self.process.get().and_then(|process| process.as_ref().ok()).map_or(Ok(()), |it| it.check())
+    }
+}
+
+// SAFETY: all the memory of one kind is one range of a file, which is allocated by the page.
+unsafe impl Pages for Isolated {
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Option<DeviceAddr>> {
+        let layout = Layout::from_size_align(bytes, PAGE);
+        layout.map_or(Ok(None), |layout| Backend::allocate(self, kind, layout))
+    }
+
+    unsafe fn free(&self, kind: MemoryKind, addr: DeviceAddr, bytes: usize) {
+        if let Ok(area) = self.area(kind) {
+            // SAFETY: the caller says that the pages are allocated and unused.
+            unsafe { area.free(addr, bytes) };
+        }
     }
 }
 
@@ -138,19 +160,16 @@ unsafe impl Backend for Isolated {
 
     fn allocate(&self, kind: MemoryKind, layout: Layout) -> Result<Option<DeviceAddr>> {
         self.check_alive()?;
-        Ok(match kind {
-            MemoryKind::Device => self.quarters()?.memory.allocate(layout),
-            MemoryKind::Host | MemoryKind::Shared => Space::get()?.common.allocate(layout),
-        })
+        Ok(self.area(kind)?.allocate(layout))
     }
 
     unsafe fn free(&self, kind: MemoryKind, addr: DeviceAddr, layout: Layout) {
-        let area = match kind {
-            MemoryKind::Device => self.quarters().map(|quarters| &quarters.memory),
-            MemoryKind::Host | MemoryKind::Shared => Space::get().map(|space| &space.common),
-        };
-        // SAFETY: the caller's contract is the same.
-        area.into_iter().for_each(|area| unsafe { area.free(addr, layout) });
+        // SAFETY: an allocation is whole pages of its own, and the caller says that it is unused.
+        unsafe { Pages::free(self, kind, addr, layout.size()) }
+    }
+
+    fn pages(&self) -> Option<&dyn Pages> {
+        Some(self)
     }
 
     fn available_memory(&self) -> Result<u64> {

@@ -80,7 +80,7 @@ impl Pins {
         let mut all = lock(&self.all);
         for pin in all.extract_if(.., |pin| pin.host == host) {
             // SAFETY: the program has finished with it.
-            unsafe { memory.free(pin.block, pin.layout) };
+            unsafe { memory.free(pin.block, pin.layout.size()) };
         }
         self.has_any.store(!all.is_empty(), Relaxed);
     }

@@ -12,8 +12,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use davit_engine::backend::FreeRanges;
+pub use davit_engine::backend::PAGE;
 use davit_engine::{DeviceAddr, Error, HostAddr, Result};
-use range_alloc::RangeAllocator;
 use rustix::fs::{MemfdFlags, Mode, SealFlags, fchmod, fcntl_add_seals, ftruncate, memfd_create};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 
@@ -22,7 +23,6 @@ use super::ring::Control;
 use crate::host::at;
 use crate::lock;
 
-pub const PAGE: usize = 4096;
 /// Above the sanitizers' shadow memory, and below executables.
 const ZONE: Range<usize> = 0x1100_0000_0000..0x5000_0000_0000;
 
@@ -54,7 +54,7 @@ pub struct Area {
     pub extent: Extent,
     /// Where the host sees it.
     window: usize,
-    free: Mutex<RangeAllocator<usize>>,
+    free: Mutex<FreeRanges>,
     /// The size from which it asks for huge pages.
     huge_from: usize,
     /// This many bytes at its start always have their pages.
@@ -147,10 +147,12 @@ impl Area {
         // Twice the memory leaves room for gaps.
         let extent = Extent::take(2 * memory_size())?;
         let window = extent.map(file, in_place).map_err(failed)?;
+        let mut free = FreeRanges::default();
+        free.insert(extent.range());
         Ok(Self {
             extent,
             window,
-            free: RangeAllocator::new(extent.range()).into(),
+            free: free.into(),
             huge_from: usize::MAX,
             ready: 0,
         })
@@ -166,12 +168,12 @@ impl Area {
         let (len, mut free) =
             (layout.size().max(1).checked_next_multiple_of(PAGE)?, lock(&self.free));
         // Pages come when they are touched, and there is no error then.
-        if len.saturating_add(self.extent.len - free.total_available()) > memory_size() {
+        if len.saturating_add(self.extent.len - free.bytes()) > memory_size() {
             return None;
         }
         let is_huge = len >= self.huge_from;
         let align = layout.align().max(if is_huge { 2 << 20 } else { PAGE });
-        let addr = free.allocate_range_aligned(len, align).ok()?.start;
+        let addr = free.take(len, align)?;
         if is_huge {
             // SAFETY: the advice, if it is taken, changes no content.
             let _ = unsafe { madvise(at(self.view(addr, len)?), len, Advice::LinuxHugepage) };
@@ -180,15 +182,16 @@ impl Area {
     }
 
     /// # Safety
-    /// The arguments are those of an allocation that nothing uses any more.
-    pub unsafe fn free(&self, DeviceAddr(addr): DeviceAddr, layout: Layout) {
-        let len = layout.size().max(1).next_multiple_of(PAGE);
-        if let Some(window) = self.view(addr, len) {
-            // SAFETY: the caller's contract. If it fails, the pages only stay.
-            let _ = (window >= self.window + self.ready)
-                .then(|| unsafe { madvise(at(window), len, Advice::LinuxRemove) });
-            lock(&self.free).free_range(addr..addr + len);
+    /// The pages are allocated, and nothing uses them any more.
+    pub unsafe fn free(&self, DeviceAddr(addr): DeviceAddr, bytes: usize) {
+        let len = bytes.max(1).next_multiple_of(PAGE);
+        let Some(window) = self.view(addr, len) else { return };
+        let unready = window.max((self.window + self.ready).next_multiple_of(PAGE))..window + len;
+        if !unready.is_empty() {
+            // SAFETY: nothing uses the pages. If it fails, they only stay.
+            let _ = unsafe { madvise(at(unready.start), unready.len(), Advice::LinuxRemove) };
         }
+        lock(&self.free).insert(addr..addr + len);
     }
 }
 

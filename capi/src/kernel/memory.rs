@@ -86,13 +86,26 @@ calls! {
         Ok(unsafe { owner.device.free_after_queues(DeviceAddr(memory)) }?)
     }
 
+    /// The memory is that of the stream's device.
+    fn __davit_allocate_async(memory: *mut *mut c_void, size: usize, stream: streams::Raw) {
+        // SAFETY: the pointer is null or writable.
+        unsafe { out(memory, "ptr")? }.set(std::ptr::null_mut())?;
+        let stream = Stream::new(stream)?;
+        if size > 0 {
+            let device = stream.primary.device;
+            let addr = stream.submit(|it| it.allocate_tracked(device, MemoryKind::Device, size))?;
+            // SAFETY: `out` has found that it is not null.
+            unsafe { memory.write(HostAddr(addr.0).as_ptr()) };
+        }
+        Ok(())
+    }
+
     fn __davit_free_later(memory: usize, stream: streams::Raw) {
-        Stream::new(stream)?;
-        if memory != 0 {
-            // SAFETY: the program submits no more work on what it frees.
-            unsafe {
-                owner(DeviceAddr(memory), false)?.device.free_after_queues(DeviceAddr(memory))
-            }?;
+        let (stream, memory) = (Stream::new(stream)?, DeviceAddr(memory));
+        if memory.0 != 0 {
+            let device = owner(memory, false)?.device;
+            // SAFETY: CUDA has the program order every use of the memory before this point.
+            stream.submit(|queue| unsafe { queue.free(device, memory) })?;
         }
         Ok(())
     }

@@ -46,6 +46,47 @@ unsafe fn copy(
     }
 }
 
+/// # Safety
+/// `memory` is null or writable.
+#[inline(always)]
+unsafe fn allocate(
+    device: i32,
+    kind: davit_memory_kind,
+    size: usize,
+    memory: *mut *mut c_void,
+    queue: davit_queue,
+) -> Result<()> {
+    // SAFETY: the pointer is null or writable.
+    let memory = unsafe { out(memory, "memory")? };
+    let kind = match kind {
+        DAVIT_MEMORY_DEVICE => MemoryKind::Device,
+        DAVIT_MEMORY_HOST => MemoryKind::Host,
+        DAVIT_MEMORY_SHARED => MemoryKind::Shared,
+        _ => return Err(Error::invalid(format!("there is no kind of memory numbered {kind}"))),
+    };
+    let device = convert::device(device)?;
+    let addr = match optional_queue(queue)? {
+        Some(queue) => queue.allocate(device, kind, size)?,
+        None => device.allocate(kind, size)?,
+    };
+    memory.set(HostAddr(addr.0).as_ptr())
+}
+
+/// # Safety
+/// Only work that has been submitted uses the memory any more; with a queue, only that queue's.
+#[inline(always)]
+unsafe fn free(device: i32, memory: *mut c_void, queue: davit_queue) -> Result<()> {
+    let (device, addr) = (convert::device(device)?, DeviceAddr(HostAddr::of(memory).0));
+    // SAFETY: each waits for the work that the caller says may use the memory.
+    unsafe {
+        match optional_queue(queue)? {
+            _ if memory.is_null() => Ok(()),
+            Some(queue) => queue.free(device, addr),
+            None => device.free_after_queues(addr),
+        }
+    }
+}
+
 /// Allocates memory, aligned to 64 bytes and not cleared. Any thread; does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn davit_alloc(
@@ -54,28 +95,45 @@ pub unsafe extern "C" fn davit_alloc(
     size: usize,
     memory: *mut *mut c_void,
 ) -> davit_status {
-    status(|| {
-        // SAFETY: the header's contract.
-        let memory = unsafe { out(memory, "memory")? };
-        let kind = match kind {
-            DAVIT_MEMORY_DEVICE => MemoryKind::Device,
-            DAVIT_MEMORY_HOST => MemoryKind::Host,
-            DAVIT_MEMORY_SHARED => MemoryKind::Shared,
-            _ => return Err(Error::invalid(format!("there is no kind of memory numbered {kind}"))),
-        };
-        memory.set(HostAddr(convert::device(device)?.allocate(kind, size)?.0).as_ptr())
-    })
+    // SAFETY: the header's contract.
+    status(|| unsafe { allocate(device, kind, size, memory, std::ptr::null_mut()) })
 }
 
-/// Frees an allocation of any kind; NULL is ignored. Work that is already in a queue may still use
-/// it: it is not reused until all such work is done. Any thread; does not block.
+/// Frees an allocation of any kind; NULL is ignored. Work that has been submitted to any queue since
+/// the allocation may still use it: it is not reused until all such work is done. Any thread; does
+/// not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn davit_free(device: i32, memory: *mut c_void) -> davit_status {
-    status(|| match convert::device(device)? {
-        _ if memory.is_null() => Ok(()),
-        // SAFETY: the program submits no more work on what it frees.
-        device => unsafe { device.free_after_queues(DeviceAddr(HostAddr::of(memory).0)) },
-    })
+    // SAFETY: the program submits no more work on what it frees.
+    status(|| unsafe { free(device, memory, std::ptr::null_mut()) })
+}
+
+/// As `davit_alloc`, for the later work of a queue of any device, and for whatever waits for that
+/// work. The memory may be some that `davit_free_async` has freed on that queue, and that its earlier
+/// work is still using. With a NULL queue it is `davit_alloc`. Any thread; does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn davit_alloc_async(
+    device: i32,
+    kind: davit_memory_kind,
+    size: usize,
+    memory: *mut *mut c_void,
+    queue: davit_queue,
+) -> davit_status {
+    // SAFETY: the header's contract.
+    status(|| unsafe { allocate(device, kind, size, memory, queue) })
+}
+
+/// Frees an allocation of any kind after the earlier work of a queue of any device. Other queues are
+/// not waited for, so that work has to come after every use of the memory. With a NULL queue it is
+/// `davit_free`. Any thread; does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn davit_free_async(
+    device: i32,
+    memory: *mut c_void,
+    queue: davit_queue,
+) -> davit_status {
+    // SAFETY: the program has ordered every use of the memory before the free.
+    status(|| unsafe { free(device, memory, queue) })
 }
 
 /// Lets the device reach host memory directly until `davit_unpin`. Pinning inside a pinned range

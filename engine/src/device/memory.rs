@@ -14,8 +14,8 @@ impl Device {
     /// Allocates `size` bytes, aligned to at least 64.
     #[inline(always)]
     pub fn allocate(&self, kind: MemoryKind, size: usize) -> Result<DeviceAddr> {
-        if self.is_watched() || self.staggers(size, 64) {
-            return self.lend(Wanted { kind, len: size, align: 64, padding: 0 }, None);
+        if self.is_watched() || self.staggers(size, 64) || !self.busy.is_empty() {
+            return self.lend(Wanted::plain(kind, size), size, None);
         }
         Context::with(
             #[inline(always)]
@@ -29,17 +29,54 @@ impl Device {
     /// As [`Self::allocate`], but aligned to 256 bytes. [`Self::block_at`] knows the exact size,
     /// and has no room in the block once it is freed.
     pub fn allocate_tracked(&self, kind: MemoryKind, size: usize) -> Result<DeviceAddr> {
-        self.lend(Wanted { kind, len: size, align: 256, padding: 0 }, Some(size.max(1)))
+        self.lend(Wanted::tracked(kind, size), size, Some(size.max(1)))
     }
 
+    /// Gives the program `wanted`, in a block that has room for `capacity` bytes.
     #[inline(never)]
-    fn lend(&self, wanted: Wanted, tracked_size: Option<usize>) -> Result<DeviceAddr> {
-        let taken = Context::with(|it| self.take_block(wanted, &mut it.caches, &mut it.heap));
+    pub(crate) fn lend(
+        &self,
+        wanted: Wanted,
+        capacity: usize,
+        tracked_size: Option<usize>,
+    ) -> Result<DeviceAddr> {
+        let roomy = Wanted { len: capacity, ..wanted };
+        let taken = Context::with(|it| self.take_block(roomy, &mut it.caches, &mut it.heap));
         let (block, addr) = taken.map_err(|error| error.on(self.number))?;
+        // Otherwise all earlier work is done, so an older birth holds nothing up.
+        if !self.busy.is_empty() {
+            block.set_birth(self.busy.epoch());
+        }
+        Ok(self.hand_over((block, addr), wanted, tracked_size))
+    }
+
+    /// The same, in a block that queued work may still be using. So it keeps its birth.
+    pub(crate) fn lend_again(
+        &self,
+        mut freed: Freed,
+        wanted: Wanted,
+        tracked_size: Option<usize>,
+    ) -> DeviceAddr {
+        let block = freed.1.take().expect("it has not been dropped");
+        let addr = self.start_in(&block, wanted);
+        self.hand_over((block, addr), wanted, tracked_size)
+    }
+
+    fn hand_over(
+        &self,
+        (block, addr): (Block, DeviceAddr),
+        wanted: Wanted,
+        tracked_size: Option<usize>,
+    ) -> DeviceAddr {
         let offset = addr.0 - block.addr.0;
         block.lend(offset, tracked_size);
         self.note(|| Change::Allocate(addr, wanted.len, wanted.kind));
-        Ok(addr)
+        addr
+    }
+
+    /// Ends the program's loan of `addr`. The block goes to the pool when the result is dropped.
+    pub(crate) fn take_back(self: &Arc<Self>, addr: DeviceAddr) -> Result<Freed> {
+        Ok(Freed(Arc::clone(self), Some(self.reclaim(addr, None)?)))
     }
 
     /// Takes back what [`Self::lend`] gave.
@@ -76,8 +113,8 @@ impl Device {
         .map_err(|error| error.on(self.number))
     }
 
-    /// As [`Self::free`], but the memory is not reused until the work that is now in queues is
-    /// done. Does not wait.
+    /// As [`Self::free`], but the memory is not reused until the work that has been submitted to
+    /// any queue since its allocation is done. Does not wait.
     ///
     /// # Safety
     /// Nothing but that work uses the memory any more.
@@ -87,7 +124,8 @@ impl Device {
             // SAFETY: the caller's contract, and there is no such work.
             return unsafe { self.free(addr, None) };
         }
-        self.busy.drop_later(Freed(Arc::clone(self), Some(self.reclaim(addr, None)?)));
+        let freed = self.take_back(addr)?;
+        self.busy.drop_after_work(freed.block().birth(), freed);
         Ok(())
     }
 
@@ -110,7 +148,11 @@ impl Device {
 
     /// Gives cached memory back to the device.
     pub fn trim(&self) {
+        let before = self.pool.reserved();
         Context::with(|context| self.pool.trim(&mut context.heap));
+        if crate::reclaim::trim_nodes() || self.pool.reserved() < before {
+            crate::sweeper::trim_host_heap();
+        }
     }
 
     /// Keeps a range of host memory where the device can reach it directly, until
@@ -136,7 +178,13 @@ impl Device {
 }
 
 /// A block that the program has freed, and that queued work may still be using.
-struct Freed(Arc<Device>, Option<Block>);
+pub(crate) struct Freed(Arc<Device>, Option<Block>);
+
+impl Freed {
+    pub fn block(&self) -> &Block {
+        self.1.as_ref().expect("it has not been dropped")
+    }
+}
 
 impl Drop for Freed {
     fn drop(&mut self) {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use copy::Place;
+pub(crate) use memory::Freed;
 pub use statistics::Statistics;
 pub use table::MappingInfo;
 
@@ -26,7 +27,7 @@ use crate::program::loaded::Loaded;
 use crate::program::{Registry, Symbol};
 use crate::queue::{Busy, Failed, SharedStreams};
 use crate::roster::{Roster, Seats};
-use crate::runtime::Config;
+use crate::runtime::{Config, DeviceSet};
 use crate::tool::{Tools, Use, Work};
 use statistics::Tally;
 
@@ -83,11 +84,11 @@ impl Device {
         (number, count): (usize, usize),
         backend: Arc<dyn Backend>,
         registry: Arc<Registry>,
-        busy: Arc<Busy>,
+        (busy, devices): (Arc<Busy>, Arc<DeviceSet>),
         config: Config,
     ) -> Self {
         let (properties, pins, posts, contended, mappings, loaded) = Default::default();
-        let pool = Pool::new(Arc::clone(&backend), &config);
+        let pool = Pool::new(Arc::clone(&backend), devices, &config);
         Self {
             number,
             count,

@@ -59,11 +59,11 @@ impl Cache {
         Some(block)
     }
 
-    /// Makes room for blocks that have had to be fetched.
-    pub(super) fn widen(&mut self, class: Class, blocks: usize) {
-        if class.is_cached() {
-            self.limit = LAST_LIMIT.min(self.limit + blocks * class.size());
-        }
+    /// Makes room for blocks that have had to be fetched, and says how many bytes that has added.
+    pub(super) fn widen(&mut self, class: Class, blocks: usize) -> usize {
+        let more = (LAST_LIMIT - self.limit).min(blocks * class.size());
+        self.limit += more;
+        more
     }
 
     /// Adds a block, unless there is no room for it.
@@ -112,7 +112,13 @@ impl Cache {
         self.shrink_to(self.limit / 2, into);
     }
 
-    pub(super) fn shrink_to(&mut self, bytes: usize, mut into: impl FnMut(Block)) {
+    /// Gives up every block, and the room for them.
+    pub(super) fn clear(&mut self, into: impl FnMut(Block)) {
+        self.shrink_to(0, into);
+        self.limit = FIRST_LIMIT;
+    }
+
+    fn shrink_to(&mut self, bytes: usize, mut into: impl FnMut(Block)) {
         while self.bytes > bytes {
             for stack in &mut self.stacks {
                 for block in stack.drain(..stack.len().div_ceil(2)) {

@@ -2,8 +2,10 @@
 
 use std::alloc::Layout;
 
+/// The unit of a back end's [`Pages`](crate::backend::Pages).
+pub const PAGE: usize = 4096;
 /// The strictest alignment that a block can be asked for.
-pub const MAX_ALIGN: usize = 4096;
+pub const MAX_ALIGN: usize = PAGE;
 /// The smallest block. A cache line, so that two threads' blocks never share one.
 const LINE: usize = 64;
 /// The largest block that a thread caches.
@@ -22,6 +24,24 @@ pub(super) struct Class {
 }
 
 impl Class {
+    /// Below every class that is not cached, and above every other.
+    pub const SMALLEST_LARGE: Self = Self::uncached(LARGEST_CACHED + 1);
+
+    const fn uncached(size: usize) -> Self {
+        Self { size, index: CACHED_CLASSES }
+    }
+
+    /// A class that has exactly this size, and the layout of its one block.
+    pub fn exact(size: usize, align: usize) -> Option<(Self, Layout)> {
+        let layout = Layout::from_size_align(size.max(1), align.max(LINE)).ok()?;
+        Some((Self::uncached(layout.size()), layout))
+    }
+
+    /// The largest class whose blocks serve for this one's. They are within a quarter of the request.
+    pub fn largest_substitute(self) -> Self {
+        if self.is_cached() { self } else { Self::uncached(self.size.saturating_add(self.size / 6)) }
+    }
+
     /// The smallest class with this size and alignment, if the address space has room for it.
     #[inline(always)]
     pub fn of(size: usize, align: usize) -> Option<Self> {
@@ -33,7 +53,7 @@ impl Class {
         if size <= LARGEST_CACHED {
             return Some(Self::cached(size));
         }
-        Some(Self { size: size.next_multiple_of(1 << (size.ilog2() - 4)), index: CACHED_CLASSES })
+        Some(Self::uncached(size.next_multiple_of(1 << (size.ilog2() - 4))))
     }
 
     #[inline(always)]
@@ -62,12 +82,16 @@ impl Class {
     /// Blocks in a slab.
     #[inline]
     pub fn blocks(self) -> usize {
-        (SLAB / self.size).clamp(1, 64)
+        if self.is_cached() { (SLAB / self.size).clamp(1, 64) } else { 1 }
+    }
+
+    pub fn slab_size(self) -> usize {
+        self.size * self.blocks()
     }
 
     pub fn slab_layout(self) -> Layout {
         let align = (1 << self.size.trailing_zeros()).min(MAX_ALIGN);
-        Layout::from_size_align(self.size * self.blocks(), align).expect("`of` bounds the size")
+        Layout::from_size_align(self.slab_size(), align).expect("`of` bounds the size")
     }
 }
 

@@ -1,10 +1,11 @@
 //! One device's memory, pooled by size class.
 //!
 //! A block goes from a thread's [`Cache`] to its user and back. Caches trade with the
-//! [`Depot`] when they run dry or overflow, and the depot returns wholly idle slabs to the back
-//! end once it has too many. Before an allocation fails, all of that is handed back.
+//! [`Depot`] when they run dry or overflow. The depot bounds its idle memory by what has been
+//! live, and [`supply`] returns the rest to the back end: before the pool grows, when the
+//! [`sweeper`](crate::sweeper) finds it unused, and before an allocation fails.
 //!
-//! Each cache has a lock only so that a thread that is out of memory can empty it; its owner goes
+//! Each cache has a lock only so that another thread can empty it; its owner goes
 //! around it meanwhile. Lock order: the list of caches, a cache, the depot.
 
 mod cache;
@@ -12,12 +13,11 @@ mod class;
 mod depot;
 mod slab;
 pub(crate) mod stagger;
+mod supply;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
-pub use class::MAX_ALIGN;
+pub use class::{MAX_ALIGN, PAGE};
 pub(crate) use slab::Block;
 pub use slab::SlabRef;
 
@@ -28,10 +28,10 @@ use crate::biased::Biased;
 use crate::error::{Cause, Result};
 use crate::mapping::Heap;
 use crate::roster::{Roster, Seats};
-use crate::runtime::Config;
-use crate::sync::{Mutex, lock, thread};
+use crate::runtime::{Config, DeviceSet};
+use crate::sweeper;
+use crate::sync::{Mutex, lock};
 use crate::table::Table;
-use crate::threads::with_room;
 
 /// One thread's cache for each pool that it has used.
 pub(crate) type Caches = Seats<Biased<Cache>>;
@@ -53,14 +53,17 @@ pub(crate) struct Pool {
     slabs: Table,
     caches: Roster<Biased<Cache>>,
     depot: Mutex<Depot>,
-    reserved: AtomicUsize,
+    /// See [`Config::exact_blocks`].
+    is_exact: bool,
+    /// Those of its runtime, its own among them.
+    devices: Arc<DeviceSet>,
 }
 
 impl Pool {
-    pub fn new(backend: Arc<dyn Backend>, config: &Config) -> Self {
-        let (slabs, caches, reserved) = Default::default();
-        let depot = Mutex::new(Depot::new(config.pool_limit, config.pool_grows));
-        Self { backend, slabs, caches, depot, reserved }
+    pub fn new(backend: Arc<dyn Backend>, devices: Arc<DeviceSet>, config: &Config) -> Self {
+        let (slabs, caches, is_exact) = (Table::default(), Roster::default(), config.exact_blocks);
+        let depot = Mutex::new(Depot::new(if is_exact { Some(0) } else { config.pool_limit }));
+        Self { backend, slabs, caches, depot, is_exact, devices }
     }
 
     /// Calls `body` on the thread's cache, unless that is being emptied.
@@ -72,7 +75,7 @@ impl Pool {
 
     /// Bytes that the pool has from the back end, in use or not.
     pub fn reserved(&self) -> usize {
-        self.reserved.load(Relaxed)
+        lock(&self.depot).reserved()
     }
 
     /// A block of at least `size` bytes. `align` is a power of two up to [`MAX_ALIGN`].
@@ -89,57 +92,58 @@ impl Pool {
         if let Some(Some(block)) = self.with_cache(caches, |cache| cache.pop(kind, class)) {
             return Ok(block);
         }
-        self.refill(kind, class, caches, heap)?.ok_or_else(exhausted)
+        self.refill(kind, (size, align), caches, heap)?.ok_or_else(exhausted)
     }
 
     #[cold]
     fn refill(
         &self,
         kind: MemoryKind,
-        class: Class,
+        (size, align): (usize, usize),
         caches: &mut Caches,
         heap: &mut Heap,
     ) -> Result<Option<Block>> {
-        let mut found = self.find_slab(kind, class, heap)?;
-        if found.is_none() {
-            self.trim(heap);
-            found = self.find_slab(kind, class, heap)?;
+        let shape = match self.is_exact {
+            true => Class::exact(size, align),
+            false => Class::of(size, align).map(|class| (class, class.slab_layout())),
+        };
+        let Some(shape @ (class, _)) = shape else { return Ok(None) };
+        let Some((slab, free)) = self.find_slab(kind, shape, heap)? else { return Ok(None) };
+        if class.is_cached() {
+            self.cache_all_but_first(slab, free, caches, heap);
         }
-        let Some((slab, free)) = found else { return Ok(None) };
-        let first = free.trailing_zeros() as usize;
+        Ok(Some(slab.block(free.trailing_zeros() as usize)))
+    }
+
+    /// `free` is the mask of the blocks of `slab` that the caller has.
+    fn cache_all_but_first(&self, slab: SlabRef, free: u64, caches: &mut Caches, heap: &mut Heap) {
+        let (class, first, mut added) = (slab.get().class, free.trailing_zeros() as usize, 0);
         let others = (first + 1..class.blocks()).rev().filter(|index| free >> index & 1 != 0);
         let mut others = others.map(|index| slab.block(index));
         let refused = self.with_cache(caches, |cache| {
-            cache.widen(class, free.count_ones() as usize);
+            added = cache.widen(class, free.count_ones() as usize);
             others.find_map(|block| cache.push(block).err())
         });
-        refused
-            .flatten()
-            .into_iter()
-            .chain(others)
-            .for_each(|block| self.free(block, caches, heap));
-        Ok(Some(slab.block(first)))
+        for block in refused.flatten().into_iter().chain(others) {
+            self.free(block, caches, heap);
+        }
+        if added > 0 {
+            self.change_depot(heap, |depot| depot.widen_caches(added));
+        }
     }
 
-    /// A slab, and the mask of the blocks in it that are now ours.
-    fn find_slab(
-        &self,
-        kind: MemoryKind,
-        class: Class,
-        heap: &mut Heap,
-    ) -> Result<Option<(SlabRef, u64)>> {
-        if let Some(found) = lock(&self.depot).take(kind, class) {
-            return Ok(Some(found));
+    /// Makes a change that may leave the depot with too much, and sees to that.
+    fn change_depot(&self, heap: &mut Heap, change: impl FnOnce(&mut Depot)) {
+        let mut depot = lock(&self.depot);
+        change(&mut depot);
+        let (surplus, needs_sweeping) = (depot.surplus_after_free(), depot.needs_sweeping());
+        drop(depot);
+        if let Some(surplus) = surplus {
+            self.release(surplus, heap);
         }
-        // This may be what starts the device.
-        let made = with_room(|| self.backend.allocate(kind, class.slab_layout()))?;
-        let Some(base) = made else { return Ok(None) };
-        let slab = SlabRef::new(base, class, kind);
-        let inserted = self.slabs.insert(slab.record(), &heap.pin(), &mut heap.local);
-        inserted.expect("a back end's allocations do not overlap");
-        heap.relieve();
-        self.reserved.fetch_add(class.slab_layout().size(), Relaxed);
-        Ok(Some((slab, depot::all_blocks(class))))
+        if needs_sweeping {
+            sweeper::start();
+        }
     }
 
     /// Takes back a block whose last command is done.
@@ -157,13 +161,10 @@ impl Pool {
     /// Gives the depot a block that its cache did not take, and makes room for the next.
     #[cold]
     fn overflow(&self, block: Block, caches: &mut Caches, heap: &mut Heap) {
-        let put = |block| lock(&self.depot).put(block);
         if block.class.is_cached() {
-            self.with_cache(caches, |cache| cache.spill(put));
+            self.with_cache(caches, |cache| cache.spill(|block| lock(&self.depot).put(block)));
         }
-        put(block);
-        let surplus = lock(&self.depot).surplus();
-        self.release(surplus, heap);
+        self.change_depot(heap, |depot| depot.put(block));
     }
 
     /// [`Self::reclaim`] and [`Self::free`].
@@ -255,52 +256,5 @@ impl Pool {
             (0..slab.get().class.blocks()).filter(is_lent).map(addr)
         };
         self.slabs.iter(&guard).flat_map(in_slab).collect()
-    }
-
-    /// Returns every slab with no block in use to the back end.
-    pub fn trim(&self, heap: &mut Heap) {
-        self.caches.for_each(|cache| {
-            let empty =
-                |cache: &mut Cache| cache.shrink_to(0, |block| lock(&self.depot).put(block));
-            while let Ok(None) = cache.try_visit(empty) {
-                thread::yield_now();
-            }
-        });
-        let idle = lock(&self.depot).take_idle(0);
-        self.release(idle, heap);
-    }
-
-    #[cold]
-    fn release(&self, slabs: Vec<SlabRef>, heap: &mut Heap) {
-        for slab in slabs {
-            let (kind, base, layout) =
-                (slab.get().kind, slab.get().base, slab.get().class.slab_layout());
-            let guard = heap.pin();
-            // Out of the table first: the back end may hand the address out again at once.
-            self.slabs.remove(slab.record(), &guard, &mut heap.local);
-            // SAFETY: we have just unlinked it, and none of its blocks is out.
-            unsafe { guard.defer(move || slab.release()) };
-            drop(guard);
-            crate::reclaim::ticket();
-            heap.relieve();
-            // SAFETY: these are the allocation's arguments, and all its blocks are free.
-            unsafe { self.backend.free(kind, base, layout) };
-            self.reserved.fetch_sub(layout.size(), Relaxed);
-        }
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        let guard = Heap::default().pin();
-        for record in self.slabs.iter(&guard) {
-            // SAFETY: the device is going, so no command uses its memory and nothing will
-            // look at a block again.
-            unsafe {
-                let slab = SlabRef::from_record(record);
-                self.backend.free(slab.get().kind, slab.get().base, slab.get().class.slab_layout());
-                slab.release();
-            }
-        }
     }
 }

@@ -1,9 +1,11 @@
-//! The record of one back-end allocation, cut into at most 64 equal blocks.
+//! The record of one piece of a back end's memory, cut into at most 64 equal blocks.
 
+use std::alloc::Layout;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, OnceLock};
 
 use super::cache::bin;
 use super::class::Class;
@@ -26,11 +28,14 @@ const OFFSET_SHIFT: u32 = 50;
 pub struct Slab {
     pub(super) base: DeviceAddr,
     pub(super) class: Class,
-    pub(super) kind: MemoryKind,
+    pub(super) layout: Layout,
+    pub(crate) kind: MemoryKind,
     /// See [`bin`].
     pub(super) bin: usize,
     /// Dividing an offset by the block size is multiplying it by this, and shifting.
     reciprocal: usize,
+    /// See [`Block::birth`].
+    births: OnceLock<Box<[AtomicU64]>>,
     /// [`LENT`] and [`TRACKED`], for each block.
     loans: Padded<[AtomicUsize; 64]>,
 }
@@ -54,16 +59,18 @@ pub(crate) struct Block {
 }
 
 impl SlabRef {
-    pub(super) fn new(base: DeviceAddr, class: Class, kind: MemoryKind) -> Self {
+    pub(super) fn new(base: DeviceAddr, (class, layout): (Class, Layout), kind: MemoryKind) -> Self {
         let reciprocal =
             if class.blocks() > 1 { (1 << RECIPROCAL_SHIFT) / class.size() + 1 } else { 0 };
         let loans = Padded(std::array::from_fn(|_| AtomicUsize::new(0)));
         Self::of(Arc::into_raw(Arc::new(Slab {
             base,
             class,
+            layout,
             kind,
             bin: bin(kind, class),
             reciprocal,
+            births: OnceLock::new(),
             loans,
         })))
     }
@@ -107,7 +114,7 @@ impl SlabRef {
 
     pub(super) fn record(self) -> Record {
         let begin = self.get().base.0;
-        let span = Span { begin, end: begin + self.get().class.slab_layout().size() };
+        let span = Span { begin, end: begin + self.get().layout.size() };
         Record { span, value: self.0.as_ptr().expose_provenance() }
     }
 
@@ -139,6 +146,22 @@ impl Block {
     #[inline]
     pub(super) fn bit(&self) -> u64 {
         1 << self.index
+    }
+
+    /// Its length in bytes.
+    pub fn size(&self) -> usize {
+        self.class.size()
+    }
+
+    /// An epoch of the queues' work that began no later than its latest loan.
+    pub fn birth(&self) -> u64 {
+        self.births.get().map_or(0, |births| births[usize::from(self.index)].load(Relaxed))
+    }
+
+    /// Call it before [`Self::lend`], which publishes it.
+    pub fn set_birth(&self, epoch: u64) {
+        let zeros = || (0..self.class.blocks()).map(|_| AtomicU64::new(0)).collect();
+        self.births.get_or_init(zeros)[usize::from(self.index)].store(epoch, Relaxed);
     }
 
     /// Hands it to the program, which gives it back by address. `Release` hands it on to whichever

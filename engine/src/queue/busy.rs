@@ -1,35 +1,87 @@
 //! The queues that have work, on all of a runtime's devices, and those whose work has failed.
 
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Weak};
 
 use slab::Slab;
 
+use super::deferred::Pending;
 use super::{Event, Queue, Shared};
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::sync::{AtomicUsize, Mutex, lock};
+use crate::sync::{AtomicU64, AtomicUsize, Mutex, Padded, lock};
 
 /// A queue joins before the submit that activates it returns, and leaves once its last step
 /// is known to be done.
 #[derive(Default)]
 pub(crate) struct Busy {
-    queues: Mutex<Slab<Arc<Shared>>>,
+    pub(super) state: Mutex<State>,
     count: AtomicUsize,
+    /// See [`deferred`](super::deferred). Written under the mutex.
+    epoch: Padded<AtomicU64>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    members: Slab<Member>,
+    /// The keys of the members that have had work in this epoch.
+    recent: Slab<usize>,
+    pub pending: Pending,
+}
+
+struct Member {
+    queue: Arc<Shared>,
+    /// Its key in [`State::recent`].
+    recent: Option<usize>,
+}
+
+impl State {
+    fn make_recent(&mut self, key: usize) {
+        self.members[key].recent.get_or_insert_with(|| self.recent.insert(key));
+    }
+
+    pub fn take_recent(&mut self) -> Vec<Arc<Shared>> {
+        let take = |key: usize| {
+            self.members[key].recent = None;
+            Arc::clone(&self.members[key].queue)
+        };
+        self.recent.drain().map(take).collect()
+    }
 }
 
 impl Busy {
-    pub(super) fn join(&self, queue: &Arc<Shared>) -> usize {
-        let mut queues = lock(&self.queues);
-        self.count.store(queues.len() + 1, Release);
-        queues.insert(Arc::clone(queue))
+    /// Returns the queue's key, and the epoch in which it now counts as having had work.
+    pub(super) fn join(&self, queue: &Arc<Shared>) -> (usize, u64) {
+        let mut state = lock(&self.state);
+        let key = state.members.insert(Member { queue: Arc::clone(queue), recent: None });
+        state.make_recent(key);
+        self.count.store(state.members.len(), Release);
+        (key, self.epoch())
+    }
+
+    /// Notes that a member has work in the current epoch, and returns that.
+    pub(super) fn note_work(&self, key: usize) -> u64 {
+        let mut state = lock(&self.state);
+        state.make_recent(key);
+        self.epoch()
     }
 
     pub(super) fn leave(&self, key: usize) {
-        let mut queues = lock(&self.queues);
-        queues.remove(key);
+        let mut state = lock(&self.state);
+        if let Some(recent) = state.members.remove(key).recent {
+            state.recent.remove(recent);
+        }
         // Release pairs with `is_empty`: whoever reads zero comes after all the queues' work.
-        self.count.store(queues.len(), Release);
+        self.count.store(state.members.len(), Release);
+    }
+
+    #[inline]
+    pub fn epoch(&self) -> u64 {
+        self.epoch.0.load(Relaxed)
+    }
+
+    pub(super) fn begin_epoch(&self, epoch: u64) {
+        self.epoch.0.store(epoch, Relaxed);
     }
 
     #[inline]
@@ -38,13 +90,7 @@ impl Busy {
     }
 
     fn snapshot(&self) -> Vec<Arc<Shared>> {
-        lock(&self.queues).iter().map(|(_, queue)| Arc::clone(queue)).collect()
-    }
-
-    /// Drops `resource` once everything submitted so far is done. Does not wait.
-    pub fn drop_later(&self, resource: impl Send + Sync + 'static) {
-        let resource = Arc::new(resource);
-        self.snapshot().iter().for_each(|queue| queue.keep(Arc::clone(&resource) as _));
+        lock(&self.state).members.iter().map(|(_, member)| Arc::clone(&member.queue)).collect()
     }
 }
 

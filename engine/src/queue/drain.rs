@@ -134,6 +134,7 @@ impl Shared {
                 // `run` restores the worker's own.
                 Step::Origin(origin) => std::mem::forget(origin.enter()),
                 Step::Keep(resource) => drop(resource),
+                Step::Release(key) => self.release(key),
             }
             drain.done += 1;
             if drain.outbox.is_full() {

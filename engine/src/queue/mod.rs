@@ -15,11 +15,13 @@
 //! or the lists of busy and failed queues.
 
 mod busy;
+mod deferred;
 mod drain;
 mod event;
 mod flow;
 mod legacy;
 mod marker;
+mod memory;
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
@@ -81,6 +83,8 @@ enum Step {
     Origin(Box<Origin>),
     /// Something that earlier steps may be using.
     Keep(#[allow(dead_code, reason = "it is here to be dropped")] Arc<dyn Send + Sync>),
+    /// Frees one of the inbox's `freed` blocks.
+    Release(memory::Key),
 }
 
 #[derive(Default)]
@@ -90,8 +94,10 @@ struct Inbox {
     /// Steps that are here, or that the worker has not yet said are done.
     unfinished: usize,
     is_active: bool,
-    /// Its key among the busy queues, while it is active or its stream has not landed.
-    key: Option<usize>,
+    /// Its key among the busy queues, while it is active or its stream has not landed, and the
+    /// latest epoch in which they know that it has had work.
+    membership: Option<(usize, u64)>,
+    freed: memory::FreedBlocks,
     /// Counts the commands that submitters forward.
     outbox: Outbox,
     /// The thread that is draining it.
@@ -108,7 +114,8 @@ struct Inbox {
 impl Inbox {
     #[inline]
     fn push(&mut self, step: Step) {
-        self.is_untold |= !matches!(step, Step::Record(_) | Step::Report(_) | Step::Keep(_));
+        self.is_untold |=
+ !matches!(step, Step::Record(_) | Step::Report(_) | Step::Keep(_) | Step::Release(_));
         self.steps.push_back(step);
         self.unfinished += 1;
     }
@@ -139,7 +146,7 @@ impl Shared {
     /// Joins or leaves the busy queues, as its state calls for.
     fn update_busy(self: &Arc<Self>, inbox: &mut Inbox) {
         if inbox.is_active || self.flow.get().is_some_and(|flow| !flow.has_landed()) {
-            inbox.key.get_or_insert_with(|| self.device.busy.join(self));
+            inbox.membership.get_or_insert_with(|| self.device.busy.join(self));
             return;
         }
         // First, so that a synchronize of the device finds it in one list or the other.
@@ -148,7 +155,7 @@ impl Shared {
         {
             self.device.failed.add(self, error);
         }
-        if let Some(key) = inbox.key.take() {
+        if let Some((key, _)) = inbox.membership.take() {
             self.device.busy.leave(key);
         }
     }
@@ -186,16 +193,19 @@ impl Shared {
     /// Holds on to `resource` until the work that is in the queue, if any, is done.
     fn keep(self: &Arc<Self>, resource: Arc<dyn Send + Sync>) {
         self.submit_with(|inbox| {
-            let landed = if inbox.unfinished > 0 { Ok(false) } else { self.poll() };
-            match landed {
-                Ok(false) => inbox.push(Step::Keep(Arc::clone(&resource))),
-                Ok(true) => {}
-                Err(error) => _ = inbox.error.get_or_insert(error),
+            if self.has_work(inbox) {
+                inbox.push(Step::Keep(Arc::clone(&resource)));
             }
         });
     }
 
-    /// As [`Self::submit_with`], for steps that tools are shown.
+    /// Whether anything that has been submitted may still be running.
+    fn has_work(&self, inbox: &mut Inbox) -> bool {
+        inbox.unfinished > 0
+            || self.poll().map_err(|error| _ = inbox.error.get_or_insert(error)) == Ok(false)
+    }
+
+    /// As [`Self::submit_with`], for steps that may use memory. Tools are shown them.
     #[inline]
     fn submit_work(self: &Arc<Self>, fill: impl FnOnce(&mut Inbox)) {
         let origin = self.device.is_watched().then(|| self.issue_ticket());
@@ -204,6 +214,12 @@ impl Shared {
                 inbox.push(Step::Origin(origin));
             }
             fill(inbox);
+            // Rule 1 of `deferred`. Joining the busy queues has the same effect.
+            if let Some((key, epoch)) = &mut inbox.membership
+                && *epoch != self.device.busy.epoch()
+            {
+                *epoch = self.device.busy.note_work(*key);
+            }
         });
     }
 

@@ -58,6 +58,8 @@ impl<T> Drop for NodeBox<T> {
     }
 }
 
+pub(crate) use lines::trim;
+
 /// Models and sanitizers have to see each node come and go.
 #[cfg(any(loom, fuzzing))]
 mod lines {
@@ -73,6 +75,10 @@ mod lines {
     pub unsafe fn free<T>(place: NonNull<T>) {
         // SAFETY: the caller's contract.
         drop(unsafe { Box::<MaybeUninit<T>>::from_raw(place.cast().as_ptr()) });
+    }
+
+    pub fn trim() -> bool {
+        false
     }
 }
 
@@ -98,6 +104,13 @@ mod lines {
     /// The place is from `allocate`, and is the caller's.
     pub unsafe fn free<T>(place: NonNull<T>) {
         // SAFETY: the caller's contract.
-        unsafe { of::<T>().free(place.cast()) }
+        unsafe { of::<T>().free(place.cast(), size_of::<T>()) }
+    }
+
+    /// Gives the system the pages of free nodes, where there are many. Says whether there were.
+    pub fn trim() -> bool {
+        // SAFETY: that is the size of the nodes at each index.
+        let trim = |(lines, nodes): (usize, &Nodes)| unsafe { nodes.trim(lines * LINE) };
+        BY_SIZE.iter().enumerate().map(trim).filter(|&was_due| was_due).count() > 0
     }
 }

@@ -12,7 +12,7 @@ mod nodes;
 use std::collections::VecDeque;
 use std::ptr::NonNull;
 
-pub(crate) use boxed::NodeBox;
+pub(crate) use boxed::{NodeBox, trim as trim_nodes};
 pub(crate) use grace::ticket;
 pub use grace::{Guard, Participant};
 #[cfg(loom)]

@@ -26,6 +26,18 @@ pub struct Wanted {
     pub padding: usize,
 }
 
+impl Wanted {
+    /// That of [`Device::allocate`].
+    pub(crate) fn plain(kind: MemoryKind, len: usize) -> Self {
+        Self { kind, len, align: 64, padding: 0 }
+    }
+
+    /// That of [`Device::allocate_tracked`].
+    pub(crate) fn tracked(kind: MemoryKind, len: usize) -> Self {
+        Self { kind, len, align: 256, padding: 0 }
+    }
+}
+
 /// A block of a device's pool, until [`Device::unreserve`].
 pub struct Reserved(Block);
 
@@ -87,7 +99,23 @@ impl Device {
     /// Whether such bytes start some way into their block. See [`stagger`].
     #[inline(always)]
     pub(crate) fn staggers(&self, len: usize, align: usize) -> bool {
-        len > stagger::ABOVE && align <= stagger::STEP && self.properties().shares_host_memory
+        len > stagger::ABOVE
+            && align <= stagger::STEP
+            && self.properties().shares_host_memory
+            && !self.config.exact_blocks
+    }
+
+    /// The bytes that a block needs to have for `wanted`.
+    #[inline(always)]
+    pub(crate) fn block_size_for(&self, Wanted { len, align, padding, .. }: Wanted) -> usize {
+        len.saturating_add(padding + if self.staggers(len, align) { stagger::ROOM } else { 0 })
+    }
+
+    /// Where `wanted` starts in such a block.
+    #[inline(always)]
+    pub(crate) fn start_in(&self, block: &Block, wanted: Wanted) -> DeviceAddr {
+        let is_moved = self.staggers(wanted.len, wanted.align);
+        block.addr.offset(wanted.padding + if is_moved { stagger::of(block.addr) } else { 0 })
     }
 
     /// A block for `wanted`, and where in it that starts.
@@ -102,10 +130,8 @@ impl Device {
         if let Some(warden) = self.config.warden {
             return self.take_guarded(warden, Wanted { kind, len, align, padding });
         }
-        let room = if self.staggers(len, align) { stagger::ROOM } else { 0 };
-        let size = len.saturating_add(padding + room);
-        let block = self.pool.allocate(kind, (size, align), caches, heap)?;
-        let addr = block.addr.offset(padding + if room > 0 { stagger::of(block.addr) } else { 0 });
+        let block = self.pool.allocate(kind, (self.block_size_for(wanted), align), caches, heap)?;
+        let addr = self.start_in(&block, wanted);
         Ok((block, addr))
     }
 

@@ -12,7 +12,6 @@ mod borrowed;
 #[cfg(not(loom))]
 mod fork;
 mod helpers;
-mod mask;
 mod occupied;
 mod parts;
 mod watcher;
@@ -32,7 +31,7 @@ pub use self::watcher::Executor;
 use self::watcher::Watcher;
 use crate::error::{Error, Result};
 use crate::sync::{self, Condvar, Mutex, MutexGuard, Padded, lock, thread};
-use crate::{context, threads};
+use crate::{context, signal_mask, threads};
 
 /// How long a thread sleeps without work before it exits.
 const RETIREMENT: Duration = Duration::from_secs(10);
@@ -270,7 +269,7 @@ impl Shared {
         let shared = Arc::clone(self);
         let builder = thread::Builder::new().name(name.into());
         let builder = if cfg!(loom) { builder } else { builder.stack_size(self.placement.stack) };
-        let _mask = mask::Blocked::new();
+        let _mask = signal_mask::Blocked::new();
         let spawned = builder.spawn(move || {
             if !cfg!(loom) {
                 EMPLOYER.set(Arc::as_ptr(&shared));

@@ -31,6 +31,7 @@ int __davit_set_limit(unsigned which, size_t bytes);
 
 int __davit_allocate(void **memory, size_t size, size_t memory_type);
 int __davit_free(void *memory, int is_host);
+int __davit_allocate_async(void **memory, size_t size, struct CUstream_st *);
 int __davit_free_later(void *memory, struct CUstream_st *);
 int __davit_host_register(void *host, size_t size);
 int __davit_host_unregister(void *host);

@@ -55,17 +55,13 @@ DAVIT_CALL(MallocManaged, (void **ptr, size_t size, unsigned flags DAVIT_OR(1)),
                     __davit_allocate(ptr, size, DAVIT_(MemoryTypeManaged))))
 DAVIT_CALL(Free, (void *ptr), __davit_free(ptr, 0))
 DAVIT_CALL(FreeHost, (void *ptr), __davit_free(ptr, 1))
+DAVIT_CALL(MallocAsync, (void **ptr, size_t size, DAVIT_(Stream_t) stream),
+           __davit_allocate_async(ptr, size, __davit_stream(stream)))
 DAVIT_CALL(FreeAsync, (void *ptr, DAVIT_(Stream_t) stream),
            __davit_free_later(ptr, __davit_stream(stream)))
 DAVIT_CALL(HostRegister, (void *ptr, size_t size, unsigned flags),
            DAVIT_IF(flags < 16, __davit_host_register(ptr, size)))
 DAVIT_CALL(HostUnregister, (void *ptr), __davit_host_unregister(ptr))
-
-DAVIT_INLINE DAVIT_(Error_t) DAVIT_(MallocAsync)(void **ptr, size_t size, DAVIT_(Stream_t) stream) {
-  unsigned flags;
-  DAVIT_TRY(DAVIT_(StreamGetFlags)(stream, &flags));
-  return DAVIT_(Malloc)(ptr, size);
-}
 
 DAVIT_INLINE DAVIT_(Error_t)
     DAVIT_(MallocPitch)(void **ptr, size_t *pitch, size_t width, size_t height) {

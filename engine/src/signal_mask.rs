@@ -1,4 +1,4 @@
-//! Keeping the program's signals away from workers. It may be waiting for one with `sigwait`, or
+//! Keeping the program's signals away from Davit's threads. It may be waiting for one with `sigwait`, or
 //! count on a handler's interrupting a thread of its own.
 
 use std::mem::zeroed;
@@ -18,7 +18,7 @@ const OWN: [i32; 9] = [
 ];
 
 /// While it lasts the thread blocks all others, and so do the threads that it starts.
-pub(super) struct Blocked(libc::sigset_t);
+pub(crate) struct Blocked(libc::sigset_t);
 
 impl Blocked {
     pub fn new() -> Self {
