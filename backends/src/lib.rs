@@ -40,6 +40,7 @@ mod lines;
 mod names;
 mod offload_devices;
 mod rank;
+mod sanitizer;
 mod settings;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -51,6 +52,7 @@ pub use lines::{Line, Lines};
 pub use names::{demangle, kernel_name, printable, say};
 pub use offload_devices::OffloadDevices;
 pub use rank::{local_rank, rank};
+pub use sanitizer::Sanitizer;
 pub use settings::{SettingError, Settings, parse_switch};
 
 /// The most devices that a process can have.
@@ -58,5 +60,7 @@ pub const MAX_DEVICES: usize = 64;
 
 /// Locks `mutex`. No critical section here can panic halfway through a change.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    let guard = mutex.lock().unwrap_or_else(PoisonError::into_inner);
+    davit_engine::race_detector::synchronize_on(mutex);
+    guard
 }

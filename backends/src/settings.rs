@@ -2,13 +2,13 @@
 
 use std::ffi::CStr;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use davit_engine::{Config, Registry, Runtime};
 
-use crate::DeviceList;
 use crate::cpu::Keeping;
 use crate::cuda::{self, Staging};
+use crate::{DeviceList, Sanitizer, lock, say};
 
 /// A setting that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,9 +42,8 @@ pub(crate) fn parse_kib(text: &str) -> Result<usize, String> {
     parse_bytes(&format!("{text}{unit}"))
 }
 
-fn parse_count(text: &str) -> Result<Option<u32>, String> {
-    let count = text.parse().map_err(|_| "it must be a whole number")?;
-    Ok(Some(count).filter(|&count| count > 0))
+pub(crate) fn parse_count(text: &str) -> Result<u32, String> {
+    text.trim().parse().map_err(|_| "it must be a whole number".into())
 }
 
 fn parse_staging(text: &str) -> Result<Staging, String> {
@@ -89,26 +88,58 @@ impl Settings {
         Self::read("DAVIT_DEVICE_PER_RANK", &mut settings.only_device, |text| {
             Ok(parse_switch(text)?.then(|| crate::local_rank().unwrap_or(0)))
         })?;
-        // `perf record` sets the second for its child, and reads the images when that has ended.
+        let sanitizer = Sanitizer::of_process();
+        settings.config.exact_blocks = sanitizer.is_some_and(Sanitizer::watches_allocations);
         let folder = |name| std::env::var_os(name).filter(|_| !text_of(name).trim().is_empty());
-        let perf_s = || Some(PathBuf::from(folder("PERF_BUILDID_DIR")?).join("davit"));
-        let folder = folder("DAVIT_KEEP_IMAGES").map(PathBuf::from).or_else(perf_s);
-        settings.images = folder.map_or(Keeping::Briefly, Keeping::In);
+        // `perf record` sets the second for its child, and reads the images when that has ended.
+        settings.images = match (folder("DAVIT_KEEP_IMAGES"), folder("PERF_BUILDID_DIR"), sanitizer)
+        {
+            (Some(folder), ..) => Keeping::In(folder.into()),
+            (_, Some(cache), _) => Keeping::PreferablyIn(PathBuf::from(cache).join("davit")),
+            (.., Some(Sanitizer::Memcheck)) => Keeping::Named,
+            (.., Some(_)) => Keeping::Open,
+            _ => Keeping::Briefly,
+        };
         let Self { config, cuda, .. } = &mut settings;
         let some_bytes = |text: &str| parse_bytes(text).map(Some);
         Self::read("DAVIT_POOL_LIMIT", &mut config.pool_limit, some_bytes)?;
         Self::read("DAVIT_ZERO_COPY", &mut config.zero_copy, parse_switch)?;
         Self::read("DAVIT_CUDA_STAGING", &mut cuda.staging, parse_staging)?;
-        Self::read("LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS", &mut cuda.pins_mapped, parse_switch)?;
+        let locking = |text: &str| {
+            parse_switch(text).or_else(|why| match text {
+                _ if text.eq_ignore_ascii_case("mandatory") => Ok(true),
+                _ => Err(why),
+            })
+        };
+        cuda.pins_mapped |=
+            Self::read_or_warn("LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS", locking).unwrap_or(false);
         Self::read("DAVIT_CUDA_PIN_MAPPED", &mut cuda.pins_mapped, parse_switch)?;
-        Self::read("OMP_NUM_TEAMS", &mut cuda.teams, parse_count)?;
-        Self::read("OMP_TEAMS_THREAD_LIMIT", &mut cuda.thread_limit, parse_count)?;
-        Self::read("LIBOMPTARGET_STACK_SIZE", &mut cuda.stack_bytes, some_bytes)?;
-        Self::read("LIBOMPTARGET_HEAP_SIZE", &mut cuda.heap_bytes, some_bytes)?;
-        Self::read("LIBOMPTARGET_SHARED_MEMORY_SIZE", &mut cuda.shared_bytes, |text| {
+        let count = |name| Self::read_or_warn(name, parse_count).filter(|&count| count > 0);
+        (cuda.teams, cuda.thread_limit) = (count("OMP_NUM_TEAMS"), count("OMP_TEAMS_THREAD_LIMIT"));
+        cuda.stack_bytes = Self::read_or_warn("LIBOMPTARGET_STACK_SIZE", parse_bytes);
+        cuda.heap_bytes = Self::read_or_warn("LIBOMPTARGET_HEAP_SIZE", parse_bytes);
+        let shared = Self::read_or_warn("LIBOMPTARGET_SHARED_MEMORY_SIZE", |text| {
             parse_bytes(text)?.try_into().map_err(|_| "no GPU has that much shared memory".into())
-        })?;
+        });
+        cuda.shared_bytes = shared.unwrap_or(cuda.shared_bytes);
         Ok(settings)
+    }
+
+    /// The value of one of OpenMP's or LLVM's variables, trimmed, unless it is unset or blank. Those
+    /// runtimes go on after a bad value, so here too that is only a warning, given once.
+    pub fn read_or_warn<T>(name: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+        static WARNED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+        let value = text_of(name);
+        let problem = match parse(Some(value.trim()).filter(|text| !text.is_empty())?) {
+            Ok(setting) => return Some(setting),
+            Err(problem) => problem,
+        };
+        let mut warned = lock(&WARNED);
+        if !warned.iter().any(|other| other == name) {
+            say(format_args!("warning: ignoring {name}={value:?}: {problem}"));
+            warned.push(name.into());
+        }
+        None
     }
 
     /// Sets `setting` from the variable `name`, trimmed, unless that is unset or blank.

@@ -16,7 +16,9 @@ macro_rules! versioned {
 
 mod diagnostics;
 mod intel;
+mod interpose;
 mod kernel;
 pub mod native;
 mod openmp;
 mod process;
+mod thread_sanitizer;

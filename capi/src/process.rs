@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, OsStr, c_void};
 use std::fmt::Display;
+use std::ops::{Deref, DerefMut};
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -9,9 +10,13 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock};
 
 use davit_backends::Settings;
 pub use davit_backends::{printable, say};
-use davit_engine::{Error, Program, Registry, Result, Runtime, threads};
+use davit_engine::{Error, Program, Registry, Result, Runtime, Workers, host_heap, threads};
 
 use crate::diagnostics;
+use crate::thread_sanitizer::ThreadSanitizer;
+
+#[global_allocator]
+static HEAP: host_heap::WithReserve = host_heap::WithReserve;
 
 /// Programs register before `main`, when no driver may be called. They wait here for the runtime,
 /// whose devices depend on them.
@@ -28,8 +33,7 @@ static RUNTIME: OnceLock<Runtime> = OnceLock::new();
 pub fn runtime() -> Result<&'static Runtime> {
     #[cold]
     fn first() -> Result<&'static Runtime> {
-        threads::enrol();
-        threads::with_room(start)
+        threads::inside(|| threads::with_room(start))
     }
     RUNTIME.get().map_or_else(first, Ok)
 }
@@ -41,6 +45,14 @@ static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn constructor() {
         // SAFETY: the handler only reads and writes atomics, and the library is never unloaded.
         unsafe { libc::pthread_atfork(None, None, Some(threads::note_fork)) };
+        crate::openmp::create_key();
+        // `exit` runs no key's destructor, so this one tells of a `pthread_exit` in `main`.
+        extern "C" fn after_main(_: *mut c_void) {
+            threads::inside(Workers::retire_promptly);
+        }
+        if rustix::thread::gettid() == rustix::process::getpid() {
+            threads::ExitHook::new(after_main).map(threads::ExitHook::arm);
+        }
     }
     constructor
 };
@@ -54,9 +66,11 @@ fn start() -> Result<&'static Runtime> {
         Ok((settings.runtime_for(Arc::clone(&REGISTRY))?, start_tools))
     });
     let (runtime, start_tools) = made.map_err(|error| Error::invalid(error.to_string()))?;
+    let thread_sanitizer = ThreadSanitizer::find();
     static STARTING: Mutex<()> = Mutex::new(());
     let _starting = lock(&STARTING);
     if RUNTIME.get().is_none() {
+        thread_sanitizer.map_or(Ok(()), |it| it.start(&runtime))?;
         start_tools(&runtime)?;
     }
     Ok(RUNTIME.get_or_init(|| runtime))
@@ -72,16 +86,36 @@ pub unsafe fn unregister(program: &Arc<Program>) {
     RUNTIME.get().inspect(|runtime| unsafe { runtime.unload(program) });
 }
 
+/// A mutex's guard, which also keeps its thread inside for the sake of a fork.
+pub struct Locked<'a, T> {
+    guard: MutexGuard<'a, T>,
+    _inside: threads::Inside,
+}
+
+impl<T> Deref for Locked<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.guard
+    }
+}
+
+impl<T> DerefMut for Locked<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.guard
+    }
+}
+
 /// Locks `mutex`. No critical section here can panic halfway through a change.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> Locked<'_, T> {
     if threads::is_stranded() {
         die(threads::stranded());
     }
-    threads::enrol();
-    davit_backends::lock(mutex)
+    let _inside = threads::enter();
+    Locked { guard: davit_backends::lock(mutex), _inside }
 }
 
-/// The boundary against panics and forks, for a call that takes no lock before it has a context.
+/// The boundary against panics and forks, for a call that takes no lock outside a context.
 #[inline(always)]
 pub fn guarded_lightly<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     if threads::is_stranded() {
@@ -96,7 +130,7 @@ pub fn guarded_lightly<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 pub fn guarded<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     guarded_lightly(
         #[inline(always)]
-        || (threads::enrol(), body()).1,
+        || threads::inside(body),
     )
 }
 
@@ -112,7 +146,7 @@ pub fn or_report_lightly<T>(routine: &str, failure: T, body: impl FnOnce() -> Re
 /// The boundary of any routine. It says why it failed, which its result alone cannot.
 #[inline(always)]
 pub fn or_report<T>(routine: &str, failure: T, body: impl FnOnce() -> Result<T>) -> T {
-    or_report_lightly(routine, failure, || (threads::enrol(), body()).1)
+    or_report_lightly(routine, failure, || threads::inside(body))
 }
 
 /// Prints an error and ends the process with status 1.

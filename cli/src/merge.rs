@@ -1,34 +1,109 @@
 //! `davit merge`.
 
-use std::fs::Permissions;
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::collections::HashSet;
+use std::fs::{File, Metadata, Permissions};
+use std::io::{self, BufWriter, Seek, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use davit_backends::say;
+use davit_tools::Input;
+use tempfile::{NamedTempFile, TempPath};
+
+/// What tells a file from every other, by whatever name it is reached.
+type Identity = (u64, u64);
+
+fn identity(metadata: &Metadata) -> Identity {
+    (metadata.dev(), metadata.ino())
+}
+
+#[derive(Default)]
+struct Inputs {
+    list: Vec<Input>,
+    identities: HashSet<Identity>,
+    /// The copies of those that can be read only once.
+    copies: Vec<TempPath>,
+}
+
+impl Inputs {
+    fn add(&mut self, name: &Path) -> io::Result<()> {
+        let (metadata, mut path) = (name.metadata()?, name.to_owned());
+        if !self.identities.insert(identity(&metadata)) {
+            say(format_args!("warning: {name:?} is given more than once, and is counted once"));
+            return Ok(());
+        }
+        if metadata.file_type().is_fifo() || metadata.file_type().is_socket() {
+            let mut copy = NamedTempFile::with_prefix("davit-")?;
+            io::copy(&mut File::open(name)?, &mut copy)?;
+            path = copy.path().into();
+            self.copies.push(copy.into_temp_path());
+        }
+        self.list.push(Input { name: name.into(), path });
+        Ok(())
+    }
+}
 
 pub fn run(files: &[PathBuf], output: Option<&Path>) -> Result<()> {
-    let summary = match output {
-        Some(output) => write_timeline(files, output)?,
-        None => davit_tools::merge(files, &mut io::sink())?,
+    let mut inputs = Inputs::default();
+    files.iter().try_for_each(|name| inputs.add(name).with_context(|| format!("{name:?}")))?;
+    let Some(output) = output else {
+        let summary = davit_tools::merge(&inputs.list, &mut io::sink())?;
+        return Ok(writeln!(io::stdout(), "davit: {summary}")?);
+    };
+    let there = output.metadata().ok().map(|metadata| identity(&metadata));
+    ensure!(
+        !there.is_some_and(|it| inputs.identities.contains(&it)),
+        "{output:?} is one of the inputs; give the timeline another name"
+    );
+    let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    if there == Some(identity(&stdout.metadata()?)) {
+        // The timeline has that stream to itself.
+        say(write_through(&inputs.list, output, || Ok(stdout))?);
+        return Ok(());
+    }
+    let summary = match output.symlink_metadata() {
+        Ok(it) if !it.is_file() || it.nlink() > 1 => {
+            write_through(&inputs.list, output, || File::create(output))?
+        }
+        old => replace(&inputs.list, output, old.ok())?,
     };
     Ok(writeln!(io::stdout(), "davit: {summary}")?)
 }
 
-/// Whatever was at `output` stays, unless all goes well.
-fn write_timeline(files: &[PathBuf], output: &Path) -> Result<String> {
-    if let Ok(there) = output.canonicalize() {
-        let is_input = files.iter().any(|file| file.canonicalize().is_ok_and(|it| it == there));
-        ensure!(!is_input, "{output:?} is one of the inputs; give the timeline another name");
-        ensure!(there.is_file(), "{output:?} is not a regular file");
-    }
-    let refusal = || format!("cannot write {output:?}");
+fn refusal(output: &Path) -> String {
+    format!("cannot write {output:?}")
+}
+
+fn write_draft(inputs: &[Input], draft: &mut File, output: &Path) -> Result<String> {
+    let mut timeline = BufWriter::new(draft);
+    let summary = davit_tools::merge(inputs, &mut timeline)?;
+    timeline.flush().with_context(|| refusal(output))?;
+    Ok(summary)
+}
+
+/// For a plain file. Whatever was there stays, unless all goes well.
+fn replace(inputs: &[Input], output: &Path, old: Option<Metadata>) -> Result<String> {
     let folder = std::path::absolute(output)?.with_file_name("");
-    let draft =
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
-    let mut timeline = BufWriter::new(draft.with_context(refusal)?);
-    let summary = davit_tools::merge(files, &mut timeline)?;
-    let draft = timeline.into_inner().map_err(io::Error::from).with_context(refusal)?;
-    draft.persist(output).with_context(refusal)?;
+    let permissions = old.map_or(Permissions::from_mode(0o666), |old| old.permissions());
+    let draft = tempfile::Builder::new().permissions(permissions).tempfile_in(folder);
+    let mut draft = draft.with_context(|| refusal(output))?;
+    let summary = write_draft(inputs, draft.as_file_mut(), output)?;
+    draft.persist(output).with_context(|| refusal(output))?;
+    Ok(summary)
+}
+
+/// For a link, a pipe or a device, which has to stay what it is. It is opened once every input has
+/// been read.
+fn write_through(
+    inputs: &[Input],
+    output: &Path,
+    open: impl FnOnce() -> io::Result<File>,
+) -> Result<String> {
+    let mut draft = tempfile::tempfile().context("cannot make a temporary file")?;
+    let summary = write_draft(inputs, &mut draft, output)?;
+    draft.rewind()?;
+    open().and_then(|mut file| io::copy(&mut draft, &mut file)).with_context(|| refusal(output))?;
     Ok(summary)
 }

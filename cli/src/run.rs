@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -50,7 +51,13 @@ impl Tools {
             let here = here.split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..]);
             set(name, Path::new(OsStr::from_bytes(&here)).join(path).as_ref());
         }
-        Ok(Options::from_env()?)
+        let options = Options::from_env()?;
+        // Under another `davit run`, this is one more program of that one's run.
+        if options.trace.is_some() || options.profile_file.is_some() {
+            let id = davit_tools::run_id().unwrap_or_else(|| RandomState::new().hash_one(()) >> 16);
+            set(davit_tools::RUN_VARIABLE, id.to_string().as_ref());
+        }
+        Ok(options)
     }
 }
 

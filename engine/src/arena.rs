@@ -20,6 +20,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use slab::Slab;
 
 use crate::error::{Cause, Error, Result};
+use crate::host_heap;
 use crate::sync::{self, AtomicU64, Mutex, Padded, Tracked, lock};
 
 const INDEX_BITS: u32 = 24;
@@ -116,7 +117,7 @@ impl<T> Arena<T> {
     fn insert_with(&self, value: T, flags: u64) -> Result<Handle> {
         let mut stripe = lock(self.stripe());
         if stripe.is_empty() {
-            self.refill(&mut stripe);
+            self.refill(&mut stripe)?;
         }
         let Some((index, slot)) = stripe.pop().and_then(|index| Some((index, self.slot(index)?)))
         else {
@@ -136,19 +137,24 @@ impl<T> Arena<T> {
     }
 
     #[cold]
-    fn refill(&self, stripe: &mut Vec<usize>) {
+    fn refill(&self, stripe: &mut Vec<usize>) -> Result<()> {
+        host_heap::check()?;
         let mut indices = lock(&self.indices);
         while stripe.len() < BATCH && indices.len() < 1 << INDEX_BITS {
-            let index = indices.insert(());
-            let (chunk, _) = locate(index);
-            let vacant = |_| Slot {
-                word: AtomicU64::new(0),
-                value: None.into(),
-                tracked: Tracked::default(),
-            };
-            self.chunks[chunk].get_or_init(|| (0..BATCH << chunk).map(vacant).collect());
-            stripe.push(index);
+            let (chunk, _) = locate(indices.vacant_key());
+            if self.chunks[chunk].get().is_none() {
+                let mut slots = Vec::new();
+                slots.try_reserve_exact(BATCH << chunk)?;
+                slots.resize_with(BATCH << chunk, || Slot {
+                    word: AtomicU64::new(0),
+                    value: None.into(),
+                    tracked: Tracked::default(),
+                });
+                self.chunks[chunk].get_or_init(|| slots.into());
+            }
+            stripe.push(indices.insert(()));
         }
+        Ok(())
     }
 
     /// Changes the word of a live slot, by a step that gives the caller a reference.

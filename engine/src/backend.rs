@@ -6,7 +6,7 @@ use std::any::Any;
 use std::ffi::CStr;
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::addr::{DeviceAddr, HostRange};
 use crate::command::{Batch, Command, KernelId, Transfer, Value};
@@ -123,6 +123,25 @@ pub struct Surroundings<'a> {
     pub count: usize,
     /// The program's symbols, among which are those that kernels reach by their host address.
     pub symbols: &'a [Symbol],
+    /// What this load has in common with any others of the same program.
+    pub attempts: &'a Attempts,
+}
+
+/// Several threads may load one program on one device at once, because any of them may hold the
+/// system loader's lock, which the others need. The image's constructors still have to run once,
+/// so their back end keeps what it needs for that here.
+#[derive(Debug, Default)]
+pub struct Attempts(OnceLock<Result<Arc<dyn Any + Send + Sync>>>);
+
+impl Attempts {
+    /// What the first caller makes, for which the others wait. So `make` must not need that lock.
+    ///
+    /// # Panics
+    /// If callers ask for different types.
+    pub fn share<T: Any + Send + Sync>(&self, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        let shared = self.0.get_or_init(|| Ok(Arc::new(make()?))).clone()?;
+        Ok(shared.downcast().expect("a back end always shares one type"))
+    }
 }
 
 /// What a kernel takes, and the most that it can be launched with.
@@ -361,4 +380,22 @@ pub trait Module: Send + Sync {
 
     /// Lists the kernels and globals.
     fn exports(&self) -> Result<Vec<Export>>;
+}
+
+impl<M: Module> Module for Arc<M> {
+    fn kernel(&self, name: &str) -> Result<Option<KernelId>> {
+        M::kernel(self, name)
+    }
+
+    fn global(&self, name: &str) -> Result<Option<(DeviceAddr, usize)>> {
+        M::global(self, name)
+    }
+
+    fn function_address(&self, name: &str) -> Option<DeviceAddr> {
+        M::function_address(self, name)
+    }
+
+    fn exports(&self) -> Result<Vec<Export>> {
+        M::exports(self)
+    }
 }

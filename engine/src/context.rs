@@ -1,13 +1,10 @@
 //! Everything that a thread keeps between calls, behind one thread-local access.
 //!
 //! A `thread_local!` with a destructor is gone before `atexit` handlers and ELF destructors
-//! run, and those may offload. So the slot has none, and a pthread key cleans up instead. If a
-//! later key destructor calls in, it gets a new context, and glibc runs ours again.
+//! run, and those may offload. So the slot has none, and [`threads`] cleans up with a pthread key.
 
 use std::cell::Cell;
-use std::ffi::c_void;
 use std::ptr::{NonNull, null_mut};
-use std::sync::OnceLock;
 
 use crate::arena::Owned;
 use crate::construct::{Construct, Plan};
@@ -16,7 +13,7 @@ use crate::mapping::Heap;
 use crate::pool::Caches;
 use crate::program::loaded::RecentKernels;
 use crate::queue::Queue;
-use crate::threads::{OwnPresence, with_room};
+use crate::threads::{self, with_room};
 
 /// The calling thread's caches and scratch space.
 #[derive(Default)]
@@ -36,8 +33,6 @@ struct Frame {
     construct: Construct,
     /// A kernel that runs on its caller's thread may call in again, and needs a frame too.
     next: *mut Frame,
-    /// Last, so that it outlasts the rest.
-    _presence: OwnPresence,
 }
 
 thread_local! {
@@ -56,20 +51,6 @@ pub(crate) fn release() {
 
 #[cold]
 fn new_frame() -> NonNull<Frame> {
-    extern "C" fn at_thread_exit(_: *mut c_void) {
-        release();
-    }
-    let _meanwhile = OwnPresence::default();
-    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
-    let key = KEY.get_or_init(|| {
-        let mut key = 0;
-        // SAFETY: `key` is writable, and the destructor has the required signature.
-        (unsafe { libc::pthread_key_create(&mut key, Some(at_thread_exit)) } == 0).then_some(key)
-    });
-    if let Some(key) = *key {
-        // SAFETY: the key is valid. The value only has to be non-null for the destructor to run.
-        unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
-    }
     Box::leak(with_room(Box::<Frame>::default)).into()
 }
 
@@ -79,6 +60,7 @@ fn with_frame<R>(body: impl FnOnce(&mut Frame) -> R) -> R {
         // Its threads share one set of thread-locals.
         return body(&mut Frame::default());
     }
+    let _inside = threads::enter();
     // SAFETY: the slot has no destructor, so it lasts as long as this thread.
     let free = unsafe { &*FREE.with(std::ptr::from_ref) };
     let frame = NonNull::new(free.get()).unwrap_or_else(new_frame).as_ptr();

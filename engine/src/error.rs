@@ -62,6 +62,8 @@ pub enum Cause {
         for_subject(.item)
     )]
     OutOfMemory { kind: MemoryKind, bytes: usize, item: Option<Subject> },
+    #[error("the host's heap is exhausted. Free some memory, or raise the limit on it (ulimit -v)")]
+    HostHeapExhausted,
     #[error("double free of {0}: it is already free, or its memory now belongs to a mapping")]
     DoubleFree(DeviceAddr),
     #[error(
@@ -154,6 +156,12 @@ impl From<Cause> for Error {
     #[cold]
     fn from(cause: Cause) -> Self {
         Self(Box::new(Facts { cause, device: None }))
+    }
+}
+
+impl From<std::collections::TryReserveError> for Error {
+    fn from(_: std::collections::TryReserveError) -> Self {
+        Cause::HostHeapExhausted.into()
     }
 }
 

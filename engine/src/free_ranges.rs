@@ -49,7 +49,8 @@ impl FreeRanges {
         let shortest = |len| self.by_len.range((len, 0)..).next().copied();
         let fits =
             |&(room, start): &(usize, usize)| start.next_multiple_of(align) - start <= room - len;
-        let (_, start) = shortest(len).filter(fits).or_else(|| shortest(len.checked_add(align)?))?;
+        let (_, start) =
+            shortest(len).filter(fits).or_else(|| shortest(len.checked_add(align)?))?;
         let (range, taken) = (self.remove(start), start.next_multiple_of(align));
         self.insert(range.start..taken);
         self.insert(taken + len..range.end);

@@ -4,10 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::addr::DeviceAddr;
-use crate::backend::{Export, Module, check_image_size};
+use crate::backend::{Attempts, Export, Module, check_image_size};
 use crate::command::KernelId;
 use crate::device::Device;
 use crate::error::{Cause, Error, Result};
+use crate::host_heap;
 use crate::threads::with_room;
 use crate::tool::Change;
 
@@ -41,10 +42,12 @@ impl Library {
         check_image_size(image.len())
             .and_then(|()| device.backend.check_image(image))
             .map_err(|reason| on_device(Cause::BadImage(reason).into()))?;
+        host_heap::check()?;
+        let (copy, attempts) = (host_heap::copy_of(image)?, Attempts::default());
+        let surroundings = device.surroundings(&[], &attempts);
         // SAFETY: the caller's contract.
         let module =
-            with_room(|| unsafe { device.backend.load(image.to_vec(), device.surroundings(&[])) })
-                .map_err(on_device)?;
+            with_room(|| unsafe { device.backend.load(copy, surroundings) }).map_err(on_device)?;
         let birth = device.busy.epoch();
         let loaded = Arc::new(Loaded { device: Arc::clone(device), birth, module: Some(module) });
         device.note(|| Change::Load(Arc::as_ptr(&loaded).addr(), "an image", image));

@@ -4,8 +4,6 @@
 //! every device once a second, and exits when none has needed it. A fork waits for a sweep that is
 //! under way, and the child starts a thread of its own when it needs one.
 
-use std::cell::Cell;
-use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
@@ -17,19 +15,10 @@ use crate::{reclaim, signal_mask, threads};
 
 const PERIOD: Duration = Duration::from_secs(1);
 
-type Runtimes = MutexGuard<'static, Vec<Weak<DeviceSet>>>;
-
-/// Locked during a sweep, and across a fork.
 static RUNTIMES: Mutex<Vec<Weak<DeviceSet>>> = Mutex::new(Vec::new());
 static IS_RUNNING: AtomicBool = AtomicBool::new(false);
 
-thread_local! {
-    /// It has no destructor, so that a thread can fork to its last moment.
-    static HELD_FOR_FORK: ManuallyDrop<Cell<Option<Runtimes>>> =
-        const { ManuallyDrop::new(Cell::new(None)) };
-}
-
-fn runtimes() -> Runtimes {
+fn runtimes() -> MutexGuard<'static, Vec<Weak<DeviceSet>>> {
     RUNTIMES.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -51,11 +40,12 @@ pub(crate) fn start() {
 
 #[cold]
 fn spawn() {
-    static HANDLERS: Once = Once::new();
-    // SAFETY: the handlers take no argument, and the library is never unloaded.
-    HANDLERS.call_once(|| unsafe {
-        libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_child));
-    });
+    extern "C" fn in_child() {
+        IS_RUNNING.store(false, Relaxed);
+    }
+    static HANDLER: Once = Once::new();
+    // SAFETY: the handler only writes an atomic, and the library is never unloaded.
+    HANDLER.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
     let _mask = signal_mask::Blocked::new();
     // If the system refuses a thread, the next call of `start` asks again.
     if std::thread::Builder::new().name("davit-sweeper".into()).spawn(run).is_err() {
@@ -66,12 +56,12 @@ fn spawn() {
 fn run() {
     loop {
         std::thread::sleep(PERIOD);
-        if sweep() {
+        if threads::between_forks(sweep) {
             continue;
         }
         // A call of `start` during that sweep did nothing, so look once more after lowering the flag.
         IS_RUNNING.store(false, SeqCst);
-        if !sweep() || IS_RUNNING.swap(true, SeqCst) {
+        if !threads::between_forks(sweep) || IS_RUNNING.swap(true, SeqCst) {
             return;
         }
     }
@@ -79,13 +69,13 @@ fn run() {
 
 /// Says whether anything needed it.
 fn sweep() -> bool {
-    let runtimes = runtimes();
     // A driver may be taking itself apart.
     if threads::is_exiting() {
         return false;
     }
     let (mut heap, mut was_needed) = (Heap::default(), false);
-    for devices in runtimes.iter().filter_map(Weak::upgrade) {
+    let all = runtimes().clone();
+    for devices in all.iter().filter_map(Weak::upgrade) {
         devices.for_each(|device| was_needed |= device.pool.sweep(&mut heap));
     }
     drop(heap);
@@ -96,17 +86,4 @@ fn sweep() -> bool {
 pub(crate) fn trim_host_heap() {
     // SAFETY: it changes no allocation.
     unsafe { libc::malloc_trim(0) };
-}
-
-extern "C" fn before_fork() {
-    HELD_FOR_FORK.with(|held| held.set(Some(runtimes())));
-}
-
-extern "C" fn after_fork() {
-    drop(HELD_FOR_FORK.with(|held| held.take()));
-}
-
-extern "C" fn in_child() {
-    IS_RUNNING.store(false, Relaxed);
-    after_fork();
 }

@@ -1,6 +1,7 @@
 //! The primitives that the concurrent code is built from: the standard library's, or
 //! loom's under `--cfg loom`, so that the models check the code that ships.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::PoisonError;
 
 pub(crate) use imp::*;
@@ -17,7 +18,23 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
             Err(_) => thread::yield_now(),
         }
     }
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    let guard = mutex.lock().unwrap_or_else(PoisonError::into_inner);
+    crate::race_detector::synchronize_on(mutex);
+    guard
+}
+
+/// Calls `body`, and returns `None` if it panics.
+pub(crate) fn contain_panic<R>(body: impl FnOnce() -> R) -> Option<R> {
+    // Loom's failures are panics.
+    if cfg!(loom) {
+        return Some(body());
+    }
+    let mut outcome = catch_unwind(AssertUnwindSafe(body)).map(Some);
+    // What a panic carries may panic when it is dropped.
+    while let Err(payload) = outcome {
+        outcome = catch_unwind(AssertUnwindSafe(|| drop(payload))).map(|()| None);
+    }
+    outcome.ok().flatten()
 }
 
 /// Gives a value a cache line of its own.
@@ -100,12 +117,6 @@ mod imp {
         }
         #[inline]
         pub(crate) fn write(&self, _version: usize) {}
-    }
-
-    /// Atomic integers whose pages are not touched until they are used.
-    pub(crate) fn zeroed(len: usize) -> Box<[AtomicUsize]> {
-        // SAFETY: zero is a valid value of an atomic integer.
-        unsafe { Box::new_zeroed_slice(len).assume_init() }
     }
 
     /// A number that no other running thread has.
@@ -225,10 +236,6 @@ mod imp {
     pub(crate) fn thread_token() -> usize {
         std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, thread::current().id())
             as usize
-    }
-
-    pub(crate) fn zeroed(len: usize) -> Box<[AtomicUsize]> {
-        (0..len).map(|_| AtomicUsize::new(0)).collect()
     }
 
     pub(crate) fn sleep(_: std::time::Duration) {

@@ -1,11 +1,19 @@
 //! What the engine needs of its callers' threads: enough stack, and a safe fork and exit.
 //!
 //! A fork leaves one thread. Whatever the others held, a lock or an entry or a queue, would be held
-//! for good. So a thread is counted before it can hold anything, until it ends, and a child whose
-//! parent had counted any other is *stranded*: it must not use a runtime. Idle workers are excused.
+//! for good. A thread holds such things only while it is *inside* a call, and says so in a word of
+//! its own. The child reads its copies of those words. If any other thread was inside, the child is
+//! *stranded*: it must not use a runtime.
+//!
+//! Other threads run on while the system copies the memory, but each stops at its first write to a
+//! page that has been copied. So the child sees each thread's writes up to some point, and no later.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ptr::{null, null_mut};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, compiler_fence};
+use std::sync::{OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 use crate::error::{Cause, Error};
@@ -15,51 +23,145 @@ use crate::sync::thread_token;
 const ROOM: usize = 256 << 10;
 const NEW_STACK: usize = 8 << 20;
 
-static COUNTED: AtomicUsize = AtomicUsize::new(0);
+/// The latest of all the records that there have been. None is ever freed.
+static PRESENCES: AtomicPtr<Presence> = AtomicPtr::new(null_mut());
+/// At least as many as the records that no thread has.
+static VACANT: AtomicUsize = AtomicUsize::new(0);
+static FORK_GATE: RwLock<()> = RwLock::new(());
 /// The thread that is ending the process, or zero.
 static EXITING: AtomicUsize = AtomicUsize::new(0);
 static IS_STRANDED: AtomicBool = AtomicBool::new(false);
 
-thread_local!(static OWN: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+/// One thread's record. A later thread reuses it.
+#[derive(Default)]
+#[repr(align(64))]
+struct Presence {
+    /// How many calls its thread is inside. Only that thread writes it.
+    depth: AtomicUsize,
+    is_taken: AtomicBool,
+    next: Option<&'static Presence>,
+}
 
-/// Counts the calling thread while it lives. A thread does not strand its own children.
-pub(crate) struct OwnPresence(());
-
-impl Default for OwnPresence {
-    fn default() -> Self {
-        OWN.set(OWN.get() + 1);
-        COUNTED.fetch_add(1, SeqCst);
-        Self(())
+impl Presence {
+    fn vacate(&self) {
+        VACANT.fetch_add(1, Relaxed);
+        self.is_taken.store(false, Release);
     }
 }
 
-impl Drop for OwnPresence {
+thread_local!(static OWN: Cell<Option<&'static Presence>> = const { Cell::new(None) });
+
+fn presences() -> impl Iterator<Item = &'static Presence> {
+    // SAFETY: records are leaked, and `Acquire` pairs with the push that published each.
+    std::iter::successors(unsafe { PRESENCES.load(Acquire).as_ref() }, |it| it.next)
+}
+
+/// The records of the other threads that have called in, and have not ended.
+fn others() -> impl Iterator<Item = &'static Presence> {
+    let own = OWN.get().map_or(null(), std::ptr::from_ref);
+    presences().filter(move |&it| it.is_taken.load(Relaxed) && !std::ptr::eq(it, own))
+}
+
+/// How many other threads are inside at the moment.
+#[cfg(not(loom))]
+pub(crate) fn others_inside() -> usize {
+    others().filter(|it| it.depth.load(Relaxed) > 0).count()
+}
+
+/// A pthread key whose only use is its destructor.
+#[derive(Clone, Copy)]
+pub struct ExitHook(libc::pthread_key_t);
+
+impl ExitHook {
+    /// `None` if the process has too many keys.
+    pub fn new(destructor: extern "C" fn(*mut c_void)) -> Option<Self> {
+        let mut key = 0;
+        // SAFETY: `key` is writable, and the destructor has the required signature.
+        (unsafe { libc::pthread_key_create(&mut key, Some(destructor)) } == 0).then_some(Self(key))
+    }
+
+    /// Has the destructor run when the calling thread ends.
+    pub fn arm(self) {
+        // SAFETY: the key is ours. The value only has to be non-null for the destructor to run.
+        unsafe { libc::pthread_setspecific(self.0, std::ptr::dangling()) };
+    }
+}
+
+/// Calls `body` when no fork is under way, and has any fork wait for it. It is for what the program
+/// has not asked for, and so cannot keep apart from its forks.
+pub(crate) fn between_forks<R>(body: impl FnOnce() -> R) -> R {
+    let _shared = FORK_GATE.read().unwrap_or_else(PoisonError::into_inner);
+    body()
+}
+
+/// The other side of [`between_forks`].
+#[cfg(not(loom))]
+pub(crate) fn lock_for_fork() -> std::sync::RwLockWriteGuard<'static, ()> {
+    FORK_GATE.write().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Gives the calling thread a record.
+#[cold]
+fn enrol() -> &'static Presence {
+    /// If a later key's destructor calls in, the thread enrols again, and glibc runs this again.
+    extern "C" fn at_thread_exit(_: *mut c_void) {
+        if !is_stranded() {
+            between_forks(crate::context::release);
+        }
+        OWN.take().inspect(|own| own.vacate());
+    }
+    static HOOK: OnceLock<Option<ExitHook>> = OnceLock::new();
+    let take = |it: &&Presence| !it.is_taken.load(Relaxed) && !it.is_taken.swap(true, Acquire);
+    let vacant = (VACANT.load(Relaxed) > 0).then(|| presences().find(take)).flatten();
+    vacant.inspect(|_| _ = VACANT.fetch_sub(1, Relaxed));
+    let own = vacant.unwrap_or_else(|| {
+        let new =
+            Box::into_raw(Box::new(Presence { is_taken: true.into(), ..Presence::default() }));
+        // SAFETY: the record is ours until the swap succeeds, and it and the others are leaked.
+        unsafe {
+            let _ = PRESENCES.fetch_update(Release, Acquire, |latest| {
+                (*new).next = latest.as_ref();
+                Some(new)
+            });
+            &*new
+        }
+    });
+    OWN.set(Some(own));
+    inside(|| HOOK.get_or_init(|| ExitHook::new(at_thread_exit)).map(ExitHook::arm));
+    own
+}
+
+/// While it lives, the thread that made it is inside.
+#[must_use]
+pub struct Inside {
+    own: &'static Presence,
+    outer_depth: usize,
+    _thread: std::marker::PhantomData<*const ()>,
+}
+
+/// Marks the calling thread as inside. Using a [`Context`](crate::Context) does that too, so an
+/// interface needs it only around its own locks, and the calls that use no context.
+#[inline(always)]
+pub fn enter() -> Inside {
+    let own = OWN.get().unwrap_or_else(enrol);
+    let outer_depth = own.depth.load(Relaxed);
+    own.depth.store(outer_depth + 1, Relaxed);
+    compiler_fence(SeqCst);
+    Inside { own, outer_depth, _thread: std::marker::PhantomData }
+}
+
+impl Drop for Inside {
+    #[inline(always)]
     fn drop(&mut self) {
-        OWN.set(OWN.get() - 1);
-        COUNTED.fetch_sub(1, SeqCst);
+        self.own.depth.store(self.outer_depth, Release);
     }
 }
 
-/// How often the calling thread is counted.
-pub(crate) fn own() -> usize {
-    OWN.get()
-}
-
-/// How often other threads are.
-pub(crate) fn others() -> usize {
-    COUNTED.load(SeqCst) - OWN.get()
-}
-
-/// Stops counting idle workers, for the time of a fork.
-#[cfg(not(loom))]
-pub(crate) fn excuse(presences: usize) {
-    COUNTED.fetch_sub(presences, SeqCst);
-}
-
-/// Undoes [`excuse`].
-#[cfg(not(loom))]
-pub(crate) fn recount(presences: usize) {
-    COUNTED.fetch_add(presences, SeqCst);
+/// Calls `body` with the thread inside.
+#[inline(always)]
+pub fn inside<R>(body: impl FnOnce() -> R) -> R {
+    let _inside = enter();
+    body()
 }
 
 /// Says that this child must not use a runtime.
@@ -67,25 +169,13 @@ pub(crate) fn strand() {
     IS_STRANDED.store(true, Relaxed);
 }
 
-/// Counts the calling thread. An interface calls it before it takes a lock of its own, or makes a
-/// call that does not use the thread's [`Context`](crate::Context).
-#[inline]
-pub fn enrol() {
-    if !is_enrolled() {
-        crate::Context::with(|_| ());
-    }
-}
-
-/// Whether the calling thread is counted, as it is from its first use of a context.
-#[inline(always)]
-pub fn is_enrolled() -> bool {
-    OWN.get() != 0
-}
-
 /// Call it first thing in a forked child, as from `pthread_atfork`.
 pub extern "C" fn note_fork() {
-    if others() > 0 {
-        strand();
+    for other in others() {
+        if other.depth.swap(0, Relaxed) > 0 {
+            strand();
+        }
+        other.vacate();
     }
 }
 
@@ -99,14 +189,14 @@ pub fn is_stranded() -> bool {
 #[cold]
 pub fn stranded() -> Error {
     let message = "this process was forked while other threads were using Davit, so it cannot. Fork \
-        before they start, or after they have ended and the queues' work is done, or \
+        when none is in a call or a construct and the queues' work is done, or \
         start the child with exec";
     Cause::Unsupported(message.into()).into()
 }
 
 /// Says that the calling thread is ending the process, and is about to run libraries' destructors.
 pub fn note_exit() {
-    if EXITING.swap(thread_token(), SeqCst) == 0 && others() > 0 {
+    if EXITING.swap(thread_token(), SeqCst) == 0 && others().next().is_some() {
         // For those that have just passed `yield_to_exit`.
         std::thread::sleep(Duration::from_millis(1));
     }

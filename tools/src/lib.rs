@@ -29,9 +29,9 @@ use davit_engine::{Device, Error, Label, Result, Runtime};
 
 pub use log::set_log_flags;
 pub use memo::Memo;
-pub use merge::merge;
+pub use merge::{Input, merge};
 pub use options::{Options, unheeded_variables};
-pub use trace::write_empty_trace;
+pub use trace::{RUN_VARIABLE, run_id, write_empty_trace};
 
 use check::Check;
 use profile::Profile;

@@ -1,22 +1,36 @@
 //! Joining the traces and profiles of several processes. Events are streamed, so memory does not
 //! grow with their number.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::{self, BufRead, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufRead, Read, Write};
+use std::path::PathBuf;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 use crate::names::counted;
 use crate::profile::Summary;
+use crate::say;
 use crate::trace::{ARROW_BITS, CLOSING, OPENING};
 
 type Event = Map<String, Value>;
 
+/// A trace or a profile to merge.
+pub struct Input {
+    /// What the user has called it.
+    pub name: PathBuf,
+    /// A regular file with its bytes, which are read twice.
+    pub path: PathBuf,
+}
+
 /// Shows a trace's events to a function, until that says to stop.
-struct Events<'a>(&'a mut dyn FnMut(Event) -> io::Result<bool>);
+struct Events<'a> {
+    take: &'a mut dyn FnMut(Event) -> io::Result<bool>,
+    /// Whether the input has got as far as its list of events.
+    has_begun: bool,
+}
 
 impl<'de> DeserializeSeed<'de> for &mut Events<'_> {
     type Value = ();
@@ -45,23 +59,32 @@ impl<'de> Visitor<'de> for &mut Events<'_> {
     }
 
     fn visit_seq<S: SeqAccess<'de>>(self, mut events: S) -> Result<(), S::Error> {
+        self.has_begun = true;
         while let Some(event) = events.next_element()?
-            && (self.0)(event).map_err(de::Error::custom)?
+            && (self.take)(event).map_err(de::Error::custom)?
         {}
         while events.next_element::<IgnoredAny>()?.is_some() {}
         Ok(())
     }
 }
 
-fn read(path: &Path, mut take: impl FnMut(Event) -> io::Result<bool>) -> io::Result<()> {
-    let outcome = std::fs::File::open(path).map(io::BufReader::new).and_then(|mut file| {
+/// Says whether the file is whole. One whose writer was killed ends in the middle of an event, perhaps
+/// before what is left of the closing brackets, or before zeros that the file system has put there.
+fn read(input: &Input, mut take: impl FnMut(Event) -> io::Result<bool>) -> io::Result<bool> {
+    let outcome = std::fs::File::open(&input.path).map(io::BufReader::new).and_then(|mut file| {
         if file.fill_buf()?.starts_with("\u{feff}".as_bytes()) {
             file.consume(3);
         }
-        let mut input = serde_json::Deserializer::from_reader(file);
-        Ok(Events(&mut take).deserialize(&mut input).and_then(|()| input.end())?)
+        let mut events = Events { take: &mut take, has_begun: false };
+        let mut json = serde_json::Deserializer::from_reader(&mut file);
+        let Err(error) = events.deserialize(&mut json).and_then(|()| json.end()) else {
+            return Ok(true);
+        };
+        let is_filler = |byte: io::Result<u8>| byte.is_ok_and(|it| b"\0\r\n ]}".contains(&it));
+        let is_torn = error.is_eof() || error.is_syntax() && file.bytes().all(is_filler);
+        if events.has_begun && is_torn { Ok(false) } else { Err(error.into()) }
     });
-    outcome.map_err(|error| io::Error::other(format!("{path:?}: {error}")))
+    outcome.map_err(|error| io::Error::other(format!("{:?}: {error}", input.name)))
 }
 
 /// When a process's clock was at zero, in microseconds, if this event says so.
@@ -89,10 +112,18 @@ impl Process {
             let (bytes, nanos) = (bytes.and_then(Value::as_u64), (micros * 1e3).round() as u64);
             self.slices.add_slice(line.unwrap_or_default(), name, bytes.unwrap_or(0), nanos);
         } else if name == Some(Summary::EVENT) {
-            if arg("version").and_then(Value::as_u64) != Some(Summary::VERSION.into()) {
-                return Err(io::Error::other("its profile is from a later release of Davit"));
+            let damaged =
+                |why: &dyn fmt::Display| io::Error::other(format!("its profile is damaged: {why}"));
+            match arg("version").and_then(Value::as_u64).map(|it| it.cmp(&Summary::VERSION.into()))
+            {
+                Some(Ordering::Equal) => {}
+                Some(Ordering::Greater) => {
+                    return Err(io::Error::other("its profile is from a later release of Davit"));
+                }
+                _ => return Err(damaged(&"it has no valid version")),
             }
-            self.profile = args.map(serde::Deserialize::deserialize).transpose()?;
+            let profile = args.map(serde::Deserialize::deserialize).transpose();
+            self.profile = profile.map_err(|error| damaged(&error))?;
         } else if let Some(zero) = zero_of(event) {
             self.name = arg("name").and_then(Value::as_str).unwrap_or_default().into();
             self.shift = zero.saturating_sub(origin);
@@ -110,7 +141,7 @@ impl Process {
 }
 
 /// Writes one timeline of all the `files`, on the machines' wall clocks, and returns one summary.
-pub fn merge(files: &[PathBuf], timeline: &mut dyn Write) -> io::Result<String> {
+pub fn merge(files: &[Input], timeline: &mut dyn Write) -> io::Result<String> {
     let mut origin = u64::MAX;
     for file in files {
         read(file, |event| Ok(zero_of(&event).map(|zero| origin = origin.min(zero)).is_none()))?;
@@ -120,7 +151,7 @@ pub fn merge(files: &[PathBuf], timeline: &mut dyn Write) -> io::Result<String> 
     timeline.write_all(OPENING)?;
     for file in files {
         let mut places = BTreeMap::new();
-        read(file, |mut event| {
+        let is_whole = read(file, |mut event| {
             let place =
                 *places.entry(event.get("pid").and_then(Value::as_u64)).or_insert_with(|| {
                     processes.push(Process::default());
@@ -130,6 +161,12 @@ pub fn merge(files: &[PathBuf], timeline: &mut dyn Write) -> io::Result<String> 
             timeline.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
             Ok(serde_json::to_writer(&mut *timeline, &event).map(|()| true)?)
         })?;
+        if !is_whole {
+            say(format_args!(
+                "warning: {:?} is cut short; it is read up to its last whole event",
+                file.name
+            ));
+        }
     }
     timeline.write_all(CLOSING)?;
     let each = || processes.iter().map(|it| (&*it.name, it.profile.as_ref().unwrap_or(&it.slices)));

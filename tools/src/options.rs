@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use davit_backends::{SettingError, Settings, parse_switch, rank};
 
 /// The starts of the names of LLVM's variables that do nothing here, and why.
-const UNHEEDED: [(&str, &str); 14] = [
+const UNHEEDED: [(&str, &str); 13] = [
     ("LIBOMPTARGET_AMDGPU_", "Davit has no back end for AMD GPUs"),
     ("LIBOMPTARGET_DEBUG", "try LIBOMPTARGET_INFO=-1"),
     ("LIBOMPTARGET_DEVICE_RTL_DEBUG", "the device's runtime is not told to debug"),
@@ -18,7 +18,6 @@ const UNHEEDED: [(&str, &str); 14] = [
     ("LIBOMPTARGET_PROFILE_GRANULARITY", "the trace has every event"),
     ("LIBOMPTARGET_RECORD", "Davit does not record and replay kernels"),
     ("LIBOMPTARGET_RR_", "Davit does not record and replay kernels"),
-    ("LIBOMPTARGET_TREAT_ATTACH_", "OpenMP's rule decides; use `always` to attach regardless"),
     ("OFFLOAD_TRACK_", "`davit run --check` names the lines of allocations and launches"),
     ("OMPX_APU_MAPS", "try DAVIT_ZERO_COPY=1"),
     ("OMP_TEAM_LIMIT", "try OMP_NUM_TEAMS"),
@@ -65,7 +64,7 @@ impl Options {
         let mut options = Self { trace, profile_file, ..Self::default() };
         Settings::read("DAVIT_CHECK", &mut options.check, parse_switch)?;
         Settings::read("DAVIT_PROFILE", &mut options.profile, parse_switch)?;
-        Settings::read("LIBOMPTARGET_INFO", &mut options.log, parse_flags)?;
+        options.log = Settings::read_or_warn("LIBOMPTARGET_INFO", parse_flags).unwrap_or(0);
         Ok(options)
     }
 

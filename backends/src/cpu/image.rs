@@ -1,27 +1,27 @@
 //! One device's private copy of a shared object, loaded from memory.
 
 use std::ffi::CStr;
-use std::fs::File;
 use std::sync::Arc;
 
-use davit_engine::backend::{Export, Module};
+use davit_engine::backend::{Export, Module, Surroundings};
 use davit_engine::{Cause, DeviceAddr, Error, HostAddr, KernelId, Result};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use rustc_hash::FxHashMap;
 
 use super::elf::{self, Linkage, Named};
+use super::files::ImageFile;
 use super::floats::{self, Controls};
 use super::host_runtime::HostRuntime;
 use super::kernel::{Code, Kernel, Shared};
 use super::openmp::{self, Survey, flang};
 use super::tables::Tables;
-use super::{Keeping, Options, grid, scheduler, store, thunks};
+use super::{Options, grid, scheduler, store, thunks};
 
 pub(super) struct Image {
     kernels: FxHashMap<String, Kernel>,
     globals: FxHashMap<String, (DeviceAddr, usize)>,
     _library: Library,
-    _file: Option<File>,
+    _file: Option<Arc<ImageFile>>,
 }
 
 /// Whose OpenMP runtime an image's own code calls.
@@ -53,9 +53,12 @@ impl OpenMp {
             ["omp", "__kmpc_"].iter().any(|it| name.starts_with(it))
                 && openmp::find_routine(name).is_some()
         };
+        // ThreadSanitizer follows system threads, and libomp can tell it how it orders them.
+        let needs_system_threads =
+            may_have_threadprivate || imports.clone().any(|name| name == "__tsan_func_entry");
         match (imports.clone().any(openmp::is_unknown_entry), imports.any(is_served)) {
             (false, false) => Self::Unused,
-            (false, true) if !may_have_threadprivate => Self::Device,
+            (false, true) if !needs_system_threads => Self::Device,
             _ => Self::Host,
         }
     }
@@ -70,7 +73,12 @@ pub(super) fn find(library: &Library, name: &str) -> Option<HostAddr> {
 impl Image {
     /// # Safety
     /// Loading and unloading the image, and the libraries that it needs, must be sound.
-    pub unsafe fn load(mut image: Vec<u8>, number: usize, options: &Options) -> Result<Self> {
+    pub unsafe fn load(
+        mut image: Vec<u8>,
+        surroundings: Surroundings<'_>,
+        options: &Options,
+    ) -> Result<Self> {
+        let Surroundings { number, attempts, .. } = surroundings;
         let linkage = Linkage::read(&image).map_err(|error| Cause::BadImage(error.to_string()))?;
         linkage.definitions.iter().for_each(|definition| elf::protect(&mut image, definition));
         for library in
@@ -81,14 +89,16 @@ impl Image {
         let openmp = OpenMp::of(&linkage);
         redirect(&mut image, &linkage, openmp, [number, options.offload_number]);
 
-        let (file, path) = store(&image, &options.images)
-            .map_err(|error| Error::system("store the image", error))?;
+        // The loader takes one path for one library, and runs its constructors once.
+        let file = attempts.share(|| {
+            store(&image, &options.images).map_err(|error| Error::system("store the image", error))
+        })?;
         // One that was linked with `-ffast-math` has a constructor that changes them.
         let _controls = Controls::preserve();
         // SAFETY: the caller's contract.
-        let library = unsafe { open(&path) }?;
+        let library = unsafe { open(&file.path) }?;
         let loaded = Self::index(library, linkage, &image, openmp)?;
-        Ok(Self { _file: (options.images == Keeping::Open).then_some(file), ..loaded })
+        Ok(Self { _file: file.must_stay.then_some(file), ..loaded })
     }
 
     /// The process's own executable, whose file is `image`.

@@ -49,8 +49,9 @@ unsafe impl Pages for SystemPages {
         let pages = at(addr.0);
         // SAFETY: they are ours and unused. A process with too many mappings cannot split another,
         // and then only the addresses stay.
-        let _ =
-            unsafe { munmap(pages, bytes).or_else(|_| madvise(pages, bytes, Advice::LinuxDontNeed)) };
+        let _ = unsafe {
+            munmap(pages, bytes).or_else(|_| madvise(pages, bytes, Advice::LinuxDontNeed))
+        };
     }
 }
 

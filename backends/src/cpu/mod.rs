@@ -19,7 +19,9 @@ use std::alloc::Layout;
 use std::ffi::CStr;
 use std::sync::OnceLock;
 
-use davit_engine::backend::{Desk, Module, Pages, Signature, Surroundings, TeamSetting, TeamSettings};
+use davit_engine::backend::{
+    Desk, Module, Pages, Signature, Surroundings, TeamSetting, TeamSettings,
+};
 use davit_engine::command::{Batch, Command, Transfer};
 use davit_engine::{
     Backend, DeviceAddr, HostRange, KernelId, MemoryKind, Properties, Result, Workers,
@@ -150,7 +152,7 @@ unsafe impl Backend for Cpu {
         surroundings: Surroundings<'_>,
     ) -> Result<Box<dyn Module>> {
         // SAFETY: the caller's contract is the same.
-        Ok(Box::new(unsafe { image::Image::load(image, surroundings.number, &self.options) }?))
+        Ok(Box::new(unsafe { image::Image::load(image, surroundings, &self.options) }?))
     }
 
     unsafe fn symbol(&self, kernel: KernelId) -> &str {

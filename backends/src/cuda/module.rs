@@ -51,7 +51,7 @@ impl Module {
         gpu: &Arc<Gpu>,
         mut image: Vec<u8>,
         surroundings: Surroundings<'_>,
-    ) -> Result<Self> {
+    ) -> Result<Arc<Self>> {
         let names = format::choose(&image, gpu.architecture).map_err(Cause::BadImage)?.names();
         let (driver, lane) = (gpu.enter()?, Lane::new(gpu)?);
         // PTX is a C string.
@@ -91,12 +91,15 @@ impl Module {
             indirect_table: None,
             is_constructed: false,
         };
-        // In this order, so that constructors see the environment.
-        module.describe(&driver, surroundings)?;
-        // SAFETY: the caller's contract.
-        unsafe { module.call_all(&driver, "init")? };
-        module.is_constructed = true;
-        Ok(module)
+        // The driver may have needed the system's loader so far, for its compiler.
+        surroundings.attempts.share(|| {
+            // In this order, so that constructors see the environment.
+            module.describe(&driver, surroundings)?;
+            // SAFETY: the caller's contract.
+            unsafe { module.call_all(&driver, "init")? };
+            module.is_constructed = true;
+            Ok(module)
+        })
     }
 
     fn find_global(&self, driver: &Current<'_>, name: &str) -> Result<Option<(usize, usize)>> {

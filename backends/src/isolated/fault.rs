@@ -23,7 +23,9 @@ fn what_is_at(address: usize, quarters: &Quarters) -> &'static str {
     let is_mapped = || unsafe { msync(at(address / PAGE * PAGE), PAGE, MsyncFlags::ASYNC) }.is_ok();
     match address {
         ..PAGE => ", through a null pointer",
-        _ if quarters.private.holds(address, 1) => ", which is past a stack, or has been freed",
+        _ if quarters.private.is_some_and(|it| it.holds(address, 1)) => {
+            ", which is past a stack, or has been freed"
+        }
         _ if super::space::is_for_devices(address) => ", which is not this device's memory",
         _ if is_mapped() => {
             ", which is host memory that was never mapped to the device. Map what the pointer \

@@ -4,6 +4,7 @@
 //! The host moves data itself, through a window on the device's memory (`space`). Only loading
 //! and launching take a request (`wire`) through shared memory (`ring`) to the [`child`].
 
+mod budget;
 pub mod child;
 mod environment;
 mod fault;
@@ -20,7 +21,9 @@ use std::alloc::Layout;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use davit_engine::backend::{Desk, Module, PAGE, Pages, Signature, Surroundings, TeamSetting, TeamSettings};
+use davit_engine::backend::{
+    Desk, Module, PAGE, Pages, Signature, Surroundings, TeamSetting, TeamSettings,
+};
 use davit_engine::command::{Batch, Command, Transfer};
 use davit_engine::{
     Backend, DeviceAddr, Error, Executor, HostRange, KernelId, MemoryKind, Properties, Result,
@@ -53,6 +56,7 @@ pub struct Isolated {
 impl Isolated {
     /// A device that has no process and no memory yet. `prefix` is that of an installed tree.
     pub fn new(options: cpu::Options, prefix: Option<PathBuf>) -> Self {
+        budget::count_device();
         let (quarters, process, pins, executable) = Default::default();
         Self {
             model: Cpu::new(options.clone()),
@@ -193,12 +197,14 @@ unsafe impl Backend for Isolated {
         }
     }
 
-    unsafe fn load(&self, image: Vec<u8>, _: Surroundings<'_>) -> Result<Box<dyn Module>> {
-        Ok(Box::new(module::Module::load(
-            self.process()?,
-            self.executable.get() == Some(&image),
-            image,
-        )?))
+    unsafe fn load(
+        &self,
+        image: Vec<u8>,
+        surroundings: Surroundings<'_>,
+    ) -> Result<Box<dyn Module>> {
+        let (process, is_its_own) = (self.process()?, self.executable.get() == Some(&image));
+        let load = || module::Module::load(process, is_its_own, image);
+        Ok(Box::new(surroundings.attempts.share(load)?))
     }
 
     unsafe fn symbol(&self, kernel: KernelId) -> &str {

@@ -99,7 +99,7 @@ impl Process {
         };
         let own = executable.map(|bytes| cpu::store(bytes, &cpu::Keeping::Briefly)).transpose();
         let own = own.map_err(|error| Error::system("hold the executable in memory", error))?;
-        let program = own.as_ref().map_or(prefix.join(super::PROGRAM), |(_, path)| path.clone());
+        let program = own.as_ref().map_or(prefix.join(super::PROGRAM), |file| file.path.clone());
         let mut attempt = 1;
         loop {
             let mut command = Command::new(&program);
@@ -155,7 +155,7 @@ impl Process {
     pub fn owns(&self, addr: usize, len: usize) -> bool {
         // A variable may lie across the end of its file's pages and the start of zeroed ones.
         let has = |addr| self.first_mappings.iter().any(|extent| extent.holds(addr, 1));
-        self.quarters.private.holds(addr, len)
+        self.quarters.private.map_or(!space::is_for_devices(addr), |it| it.holds(addr, len))
             || has(addr) && has(addr.saturating_add(len.max(1) - 1))
     }
 

@@ -2,6 +2,7 @@
 //!
 //! All of it lies far from where Linux puts a process's own mappings. The host keeps the addresses
 //! that are only a child's reserved, so a pointer of one side is never valid on the other by chance.
+//! Under a limit on addresses, only the distance keeps them apart.
 
 use std::alloc::Layout;
 use std::io;
@@ -9,7 +10,7 @@ use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, Once};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use davit_engine::backend::FreeRanges;
@@ -18,13 +19,16 @@ use davit_engine::{DeviceAddr, Error, HostAddr, Result};
 use rustix::fs::{MemfdFlags, Mode, SealFlags, fchmod, fcntl_add_seals, ftruncate, memfd_create};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 
+use super::budget::{Budget, GRAIN, are_addresses_limited, machine_memory};
 use super::environment::Environment;
 use super::ring::Control;
 use crate::host::at;
-use crate::lock;
+use crate::{lock, say};
 
 /// Above the sanitizers' shadow memory, and below executables.
 const ZONE: Range<usize> = 0x1100_0000_0000..0x5000_0000_0000;
+/// Where the zone's shared parts end, and the children's own begin.
+const MIDDLE: usize = 0x3000_0000_0000;
 
 /// A part of the shared file, and where a child maps it. The file mirrors the zone.
 #[derive(Clone, Copy, BorshSerialize, BorshDeserialize)]
@@ -38,13 +42,14 @@ pub struct Space {
     pub file: OwnedFd,
     /// Memory with one address on every side.
     pub common: Area,
+    budget: Budget,
 }
 
 /// What one of them has. Nothing is given back: a runtime's devices last as long as its process.
 pub struct Quarters {
     pub memory: Area,
-    /// For the child's own mappings.
-    pub private: Extent,
+    /// For the child's own mappings, unless addresses are limited.
+    pub private: Option<Extent>,
     pub control: Extent,
     pub environment: Environment,
 }
@@ -59,6 +64,8 @@ pub struct Area {
     huge_from: usize,
     /// This many bytes at its start always have their pages.
     ready: usize,
+    /// See [`Budget::limit`].
+    limit: Option<&'static str>,
 }
 
 /// Makes these addresses fault, and keeps them from any other use. They have to be free.
@@ -80,14 +87,14 @@ pub fn is_for_devices(addr: usize) -> bool {
     ZONE.contains(&addr)
 }
 
-fn memory_size() -> usize {
-    let system = rustix::system::sysinfo();
-    ((system.totalram + system.totalswap) * u64::from(system.mem_unit)) as usize
+fn file_size(budget: &Budget) -> usize {
+    budget.file.unwrap_or(usize::MAX).min(MIDDLE - ZONE.start)
 }
 
 fn failed(error: impl Into<io::Error>) -> Error {
-    let advice = "An isolated device needs no limit on address space (ulimit -v)";
-    Error::system("set addresses aside", format_args!("{}. {advice}", error.into()))
+    let advice =
+        if are_addresses_limited() { ". Raise the limit on addresses (ulimit -v)" } else { "" };
+    Error::system("set addresses aside", format_args!("{}{advice}", error.into()))
 }
 
 impl From<&Range<usize>> for Extent {
@@ -97,16 +104,26 @@ impl From<&Range<usize>> for Extent {
 }
 
 impl Extent {
-    /// Reserves the next free part of the zone.
-    fn take(len: usize) -> Result<Self> {
+    /// Reserves the next free part of the zone that the file mirrors.
+    fn take_shared(len: usize, budget: &Budget) -> Result<Self> {
         static NEXT: AtomicUsize = AtomicUsize::new(ZONE.start);
-        let len = len.next_multiple_of(1 << 30);
+        Self::take(len, &NEXT, ZONE.start + file_size(budget))
+    }
+
+    /// Reserves the next free part of the rest.
+    fn take_private(len: usize) -> Result<Self> {
+        static NEXT: AtomicUsize = AtomicUsize::new(MIDDLE);
+        Self::take(len, &NEXT, ZONE.end)
+    }
+
+    fn take(len: usize, next: &AtomicUsize, end: usize) -> Result<Self> {
+        let len = len.next_multiple_of(GRAIN);
         loop {
-            let extent = Self { begin: NEXT.fetch_add(len, Relaxed), len };
+            let extent = Self { begin: next.fetch_add(len, Relaxed), len };
+            if extent.range().end > end {
+                return Err(failed(io::ErrorKind::OutOfMemory));
+            }
             match reserve(&extent.range()) {
-                _ if extent.range().end > ZONE.end => {
-                    return Err(failed(io::ErrorKind::OutOfMemory));
-                }
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                 result => return result.map(|()| extent).map_err(failed),
             }
@@ -143,9 +160,13 @@ impl Extent {
 }
 
 impl Area {
-    fn new(file: &OwnedFd, in_place: bool) -> Result<Self> {
-        // Twice the memory leaves room for gaps.
-        let extent = Extent::take(2 * memory_size())?;
+    fn new(file: &OwnedFd, budget: &Budget, in_place: bool) -> Result<Self> {
+        let extent =
+            Extent::take_shared(if in_place { budget.common } else { budget.each }, budget)?;
+        if !in_place && are_addresses_limited() {
+            // SAFETY: it has just been reserved.
+            unsafe { release(&extent.range()) };
+        }
         let window = extent.map(file, in_place).map_err(failed)?;
         let mut free = FreeRanges::default();
         free.insert(extent.range());
@@ -155,6 +176,7 @@ impl Area {
             free: free.into(),
             huge_from: usize::MAX,
             ready: 0,
+            limit: budget.limit,
         })
     }
 
@@ -168,12 +190,19 @@ impl Area {
         let (len, mut free) =
             (layout.size().max(1).checked_next_multiple_of(PAGE)?, lock(&self.free));
         // Pages come when they are touched, and there is no error then.
-        if len.saturating_add(self.extent.len - free.bytes()) > memory_size() {
+        if len.saturating_add(self.extent.len - free.bytes()) > machine_memory() {
             return None;
         }
         let is_huge = len >= self.huge_from;
         let align = layout.align().max(if is_huge { 2 << 20 } else { PAGE });
-        let addr = free.take(len, align)?;
+        let Some(addr) = free.take(len, align) else {
+            static TOLD: Once = Once::new();
+            let (limit, most) = (self.limit?, self.extent.len >> 20);
+            TOLD.call_once(|| {
+                say(format_args!("note: {limit} leaves an isolated device {most} MiB"))
+            });
+            return None;
+        };
         if is_huge {
             // SAFETY: the advice, if it is taken, changes no content.
             let _ = unsafe { madvise(at(self.view(addr, len)?), len, Advice::LinuxHugepage) };
@@ -198,16 +227,17 @@ impl Area {
 impl Space {
     pub fn get() -> Result<&'static Self> {
         static SPACE: LazyLock<Result<Space>> = LazyLock::new(|| {
+            let budget = Budget::new()?;
             let make = || {
                 let file =
                     memfd_create("davit-devices", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
                 fchmod(&file, Mode::RUSR | Mode::WUSR)?;
-                ftruncate(&file, ZONE.len() as u64)?;
+                ftruncate(&file, file_size(&budget) as u64)?;
                 // Or else a child could make the host fault, by shortening it.
                 fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL).map(|()| file)
             };
             let file = make().map_err(|error| Error::system("make the devices' memory", error))?;
-            Ok(Space { common: Area::new(&file, true)?, file })
+            Ok(Space { common: Area::new(&file, &budget, true)?, file, budget })
         });
         SPACE.as_ref().map_err(Clone::clone)
     }
@@ -215,14 +245,18 @@ impl Space {
 
 impl Quarters {
     pub fn new(environment: Environment, cores: usize) -> Result<Self> {
-        let (file, control) = (&Space::get()?.file, Extent::take(size_of::<Control>())?);
+        let Space { file, budget, .. } = Space::get()?;
+        let control = Extent::take_shared(size_of::<Control>(), budget)?;
         control.map(file, true).map_err(failed)?;
         // Threads' stacks and heaps take many addresses, and little memory.
-        let private = Extent::take(2 * memory_size() + (256 << 30) + cores * (16 << 30))?;
+        let room = 2 * machine_memory() + (256 << 30) + cores * (16 << 30);
+        let private = (!are_addresses_limited()).then(|| Extent::take_private(room)).transpose()?;
         let Environment { huge_from, ready, .. } = environment;
-        let memory = Area { huge_from, ready, ..Area::new(file, false)? };
-        if ready > memory_size() {
-            return Err(Error::invalid("MIC_BUFFERSIZE is more than the machine's memory"));
+        let memory = Area { huge_from, ready, ..Area::new(file, budget, false)? };
+        if ready > machine_memory().min(memory.extent.len) {
+            return Err(Error::invalid(
+                "MIC_BUFFERSIZE is more than the machine's memory, or the process's limits allow",
+            ));
         }
         // SAFETY: the advice, if it is taken, changes no content.
         let _ = unsafe { madvise(at(memory.window), ready, Advice::LinuxPopulateWrite) };

@@ -23,7 +23,7 @@ pub struct Setup {
     pub polls: bool,
     pub cores: Vec<usize>,
     pub shared: [Extent; 2],
-    pub private: Extent,
+    pub private: Option<Extent>,
     /// The path of the library that stands in for libomptarget, as bytes.
     pub library: Vec<u8>,
 }

@@ -3,7 +3,6 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use davit_backends::Settings;
 use davit_engine::backend::{TeamSetting, TeamSettings};
 use davit_engine::{Error, Result};
 use rustix::thread::{futex, gettid};
@@ -19,14 +18,9 @@ struct NestLock {
     depth: AtomicU32,
 }
 
-/// OpenMP's, if the process has an OpenMP runtime.
+/// OpenMP's.
 pub fn default_device() -> i32 {
-    let mut number = 0;
-    let parse = |text: &str| text.parse().map_err(|_| "it must be a device's number".into());
-    crate::openmp::default_device().unwrap_or_else(|| {
-        Settings::read("OMP_DEFAULT_DEVICE", &mut number, parse)
-            .map_or_else(|error| die(error), |()| number)
-    })
+    crate::openmp::default_device()
 }
 
 fn ask(target: &Target, change: Option<TeamSetting>) -> Result<TeamSettings> {

@@ -94,7 +94,7 @@ calls! {
         stream: Raw,
         waits: i32,
     ) {
-        let stream = Stream::new(stream)?;
+        let stream = Stream::for_work(stream)?;
         let Some(&[to_device, from_device]) = DIRECTIONS.get(kind as usize) else {
             return Code::InvalidMemcpyDirection
                 .because(format!("there is no kind of copy {kind}"));
@@ -145,7 +145,7 @@ calls! {
         stream: Raw,
         waits: i32,
     ) {
-        let stream = Stream::new(stream)?;
+        let stream = Stream::for_work(stream)?;
         // SAFETY: the header's contract.
         let Some(shape) = unsafe { Shape::new(width, repeats, rank) }? else { return Ok(()) };
         let End { place, kind } = shape.end((to, |axis| axis.to_stride), true, &stream)?;

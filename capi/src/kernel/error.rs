@@ -60,7 +60,7 @@ impl From<Error> for Failure {
         let code = match error.cause() {
             Cause::NoSuchDevice { count: 0, .. } => Code::NoDevice,
             Cause::NoSuchDevice { .. } => Code::InvalidDevice,
-            Cause::OutOfMemory { .. } => Code::MemoryAllocation,
+            Cause::OutOfMemory { .. } | Cause::HostHeapExhausted => Code::MemoryAllocation,
             Cause::BadHandle { .. } => Code::InvalidResourceHandle,
             Cause::NoImage { .. } => Code::NoKernelImageForDevice,
             Cause::BadImage(_) => Code::InvalidKernelImage,

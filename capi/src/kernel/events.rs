@@ -44,13 +44,13 @@ calls! {
     }
 
     fn __davit_event_record(event: Raw, stream: streams::Raw) {
-        let (event, stream) = (get(event)?, Stream::new(stream)?);
+        let (event, stream) = (get(event)?, Stream::for_work(stream)?);
         stream.submit(|queue| queue.record(&event));
         Ok(())
     }
 
     fn __davit_stream_wait(stream: streams::Raw, event: Raw) {
-        let (event, stream) = (get(event)?, Stream::new(stream)?);
+        let (event, stream) = (get(event)?, Stream::for_work(stream)?);
         stream.submit(|queue| queue.wait_for(&event));
         Ok(())
     }

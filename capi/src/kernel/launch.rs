@@ -115,7 +115,7 @@ impl Configuration {
         key: HostAddr,
         pack: impl FnOnce(&Signature) -> Outcome<Words>,
     ) -> Outcome<Stream> {
-        let stream = Stream::new(self.stream)?;
+        let stream = Stream::for_work(self.stream)?;
         if !std::ptr::eq(stream.primary, Primary::chosen()?) {
             return Code::InvalidResourceHandle.because("the stream is not the current device's");
         }

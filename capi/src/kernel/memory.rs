@@ -90,7 +90,7 @@ calls! {
     fn __davit_allocate_async(memory: *mut *mut c_void, size: usize, stream: streams::Raw) {
         // SAFETY: the pointer is null or writable.
         unsafe { out(memory, "ptr")? }.set(std::ptr::null_mut())?;
-        let stream = Stream::new(stream)?;
+        let stream = Stream::for_work(stream)?;
         if size > 0 {
             let device = stream.primary.device;
             let addr = stream.submit(|it| it.allocate_tracked(device, MemoryKind::Device, size))?;
@@ -101,7 +101,7 @@ calls! {
     }
 
     fn __davit_free_later(memory: usize, stream: streams::Raw) {
-        let (stream, memory) = (Stream::new(stream)?, DeviceAddr(memory));
+        let (stream, memory) = (Stream::for_work(stream)?, DeviceAddr(memory));
         if memory.0 != 0 {
             let device = owner(memory, false)?.device;
             // SAFETY: CUDA has the program order every use of the memory before this point.

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 
 use davit_engine::arena::Lease;
-use davit_engine::{Cause, Error, HostAddr, Queue};
+use davit_engine::{Cause, Error, HostAddr, Queue, host_heap};
 
 use super::error::{Code, Failure, Outcome};
 use super::state::{Primary, THREAD, may_wait};
@@ -68,6 +68,13 @@ impl Stream {
             }
         };
         Ok(Self { primary: primary.healthy()?, kind })
+    }
+
+    /// One that the call is about to add to.
+    #[inline]
+    pub fn for_work(raw: Raw) -> Outcome<Self> {
+        host_heap::check()?;
+        Self::new(raw)
     }
 
     /// Lets `submit` add work, in the order that this kind of stream promises.
@@ -176,7 +183,7 @@ calls! {
         data: *mut c_void,
     ) {
         let (function, data) = (function.ok_or_else(|| null("fn"))?, HostAddr::of(data));
-        Stream::new(stream)?.call(move |code| {
+        Stream::for_work(stream)?.call(move |code| {
             if code == 0 {
                 // SAFETY: the program's own function and data.
                 unsafe { function(data.as_ptr()) }
@@ -195,7 +202,7 @@ calls! {
         let callback = callback.ok_or_else(|| null("callback"))?;
         let (named, data) = (HostAddr::of(named), HostAddr::of(data));
         // SAFETY: the program's own function and data.
-        Stream::new(stream)?
+        Stream::for_work(stream)?
             .call(move |code| unsafe { callback(named.as_ptr(), code, data.as_ptr()) });
         Ok(())
     }

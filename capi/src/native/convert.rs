@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use davit_engine::arena::{Handle, Lease};
-use davit_engine::{Cause, Device, Error, HostAddr, HostRange, Queue, Result};
+use davit_engine::{Cause, Device, Error, HostAddr, HostRange, Queue, Result, host_heap};
 
 use super::davit_queue;
 use crate::process::runtime;
@@ -21,7 +21,14 @@ pub fn device(number: i32) -> Result<&'static Arc<Device>> {
 /// The queue that work goes to; `None` to do it now.
 #[inline]
 pub fn optional_queue(queue: davit_queue) -> Result<Option<Lease<'static, Queue>>> {
-    (!queue.is_null()).then(|| runtime()?.queues().get(handle(queue))).transpose()
+    (!queue.is_null()).then(|| queue_for_work(queue)).transpose()
+}
+
+/// A queue that the call is about to add to.
+#[inline]
+pub fn queue_for_work(queue: davit_queue) -> Result<Lease<'static, Queue>> {
+    host_heap::check()?;
+    runtime()?.queues().get(handle(queue))
 }
 
 #[inline]

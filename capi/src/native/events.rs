@@ -2,7 +2,7 @@
 
 use davit_engine::Event;
 
-use super::convert::{self, handle, opaque, out};
+use super::convert::{self, handle, opaque, out, queue_for_work};
 use super::davit_queue;
 use super::status::{davit_status, status};
 use crate::process::runtime;
@@ -33,10 +33,7 @@ pub extern "C" fn davit_event_destroy(event: davit_event) -> davit_status {
 #[unsafe(no_mangle)]
 pub extern "C" fn davit_event_record(event: davit_event, queue: davit_queue) -> davit_status {
     status(|| {
-        let _: () = runtime()?
-            .queues()
-            .get(handle(queue))?
-            .record(&*runtime()?.events().get(handle(event))?);
+        queue_for_work(queue)?.record(&*runtime()?.events().get(handle(event))?);
         Ok(())
     })
 }
@@ -46,10 +43,7 @@ pub extern "C" fn davit_event_record(event: davit_event, queue: davit_queue) -> 
 #[unsafe(no_mangle)]
 pub extern "C" fn davit_queue_wait(queue: davit_queue, event: davit_event) -> davit_status {
     status(|| {
-        let _: () = runtime()?
-            .queues()
-            .get(handle(queue))?
-            .wait_for(&*runtime()?.events().get(handle(event))?);
+        queue_for_work(queue)?.wait_for(&*runtime()?.events().get(handle(event))?);
         Ok(())
     })
 }

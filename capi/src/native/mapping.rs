@@ -180,6 +180,8 @@ unsafe fn batch(
         Context::with_construct(|construct, context| {
             for item in items {
                 let item = item?;
+                construct.items.try_reserve(2).and(construct.attaches.try_reserve(1))?;
+                questions.try_reserve(usize::from(!item.address.is_null()))?;
                 add(&item, code, construct)?;
                 questions.extend(
                     (!item.address.is_null())

@@ -85,7 +85,7 @@ pub unsafe extern "C" fn davit_queue_callback(
 ) -> davit_status {
     status(|| {
         let (callback, data) = (callback.ok_or_else(|| null("callback"))?, HostAddr::of(data));
-        runtime()?.queues().get(handle(queue))?.call(move |so_far| {
+        convert::queue_for_work(queue)?.call(move |so_far| {
             let so_far = so_far.map_or_else(|error| report(&error), |()| DAVIT_OK);
             // SAFETY: the program's own function and data.
             match unsafe { callback(so_far, data.as_ptr()) } {

@@ -59,7 +59,7 @@ pub(crate) fn report(error: &Error) -> davit_status {
     match error.cause() {
         Cause::NoSuchDevice { .. } => DAVIT_ERROR_NO_DEVICE,
         Cause::BadHandle { .. } => DAVIT_ERROR_BAD_HANDLE,
-        Cause::OutOfMemory { .. } => DAVIT_ERROR_OUT_OF_MEMORY,
+        Cause::OutOfMemory { .. } | Cause::HostHeapExhausted => DAVIT_ERROR_OUT_OF_MEMORY,
         Cause::DoubleFree(_) | Cause::ForeignFree(_) | Cause::WrongKind { .. } => {
             DAVIT_ERROR_BAD_FREE
         }

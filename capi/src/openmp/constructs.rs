@@ -7,9 +7,9 @@ use davit_engine::{
     Arg, Cause, Construct, Context, Device, Geometry, HostAddr, Operation, Result, Value, tool,
 };
 
-use super::abi::{Columns, Ident, KernelArgs, Mapper, map};
+use super::abi::{Columns, Ident, KernelArgs, Mapper};
 use super::rows::{Directive, Rows};
-use super::{devices, names, or_die_lightly};
+use super::{device_addresses, devices, names, or_die_lightly};
 
 /// What `__tgt_target_kernel` returns to have the program run its host version of the region.
 const RUN_ON_HOST: i32 = -1;
@@ -89,6 +89,10 @@ impl Call {
         device: &Arc<Device>,
         rows: &Rows,
     ) -> Result<()> {
+        if directive == Directive::Exit {
+            // SAFETY: the rows are the compiler's.
+            unsafe { device_addresses::take_back(rows) };
+        }
         Context::with_construct(
             #[inline(always)]
             |construct, context| {
@@ -97,14 +101,8 @@ impl Call {
                 // SAFETY: the caller's contract.
                 unsafe { self.run(device, &directive.data_operation(), construct, context)? };
                 if returns_addresses {
-                    for (index, row) in
-                        rows.iter().enumerate().filter(|(_, row)| row.has(map::RETURN_PARAM))
-                    {
-                        // SAFETY: the caller's contract.
-                        let base = unsafe { row.pointer_value() };
-                        let translated = device.translate_pointer(base, row.begin, context);
-                        rows.set_base(index, translated.map_or(base.0, |addr| addr.0));
-                    }
+                    // SAFETY: the rows are the compiler's.
+                    unsafe { device_addresses::hand_out(rows, device, context) };
                 }
                 Ok(())
             },

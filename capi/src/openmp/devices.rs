@@ -2,14 +2,16 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::ptr;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
-use davit_backends::Settings;
+use davit_backends::{Settings, parse_switch};
 use davit_engine::{Cause, Device, Error, Result, threads};
 
 use super::libomp::libomp;
-use super::{or_die_lightly, or_report, registration, tasks};
-use crate::process::{die, lock, runtime, say};
+use super::rows::ALWAYS_ATTACHES;
+use super::{default_device, or_die_lightly, or_report, registration, tasks};
+use crate::process::{die, runtime, say};
 
 /// `omp_initial_device`. In a construct the same number means "the default device".
 const INITIAL_DEVICE: i64 = -1;
@@ -25,21 +27,16 @@ enum Offload {
     Mandatory,
 }
 
-fn offload_policy() -> Result<Offload> {
-    static POLICY: OnceLock<Result<Offload>> = OnceLock::new();
-    let read = || {
-        let mut policy = Offload::Default;
-        let parse = |text: &str| match text.to_ascii_lowercase().as_str() {
-            "disabled" => Ok(Offload::Disabled),
-            "default" => Ok(Offload::Default),
-            "mandatory" => Ok(Offload::Mandatory),
-            _ => Err("it must be mandatory, disabled or default".into()),
-        };
-        Settings::read("OMP_TARGET_OFFLOAD", &mut policy, parse)
-            .map_err(|error| Error::invalid(error.to_string()))?;
-        Ok(policy)
+fn offload_policy() -> Offload {
+    static POLICY: OnceLock<Offload> = OnceLock::new();
+    let parse = |text: &str| match text.to_ascii_lowercase().as_str() {
+        "disabled" => Ok(Offload::Disabled),
+        "default" => Ok(Offload::Default),
+        "mandatory" => Ok(Offload::Mandatory),
+        _ => Err("it must be mandatory, disabled or default".into()),
     };
-    POLICY.get_or_init(read).clone()
+    let read = || Settings::read_or_warn("OMP_TARGET_OFFLOAD", parse).unwrap_or(Offload::Default);
+    *POLICY.get_or_init(read)
 }
 
 /// The devices that OpenMP sees. The host's number is their count.
@@ -48,9 +45,14 @@ pub fn visible() -> Result<&'static [Arc<Device>]> {
     static OFFERED: OnceLock<&[Arc<Device>]> = OnceLock::new();
     #[cold]
     fn offer() -> Result<&'static [Arc<Device>]> {
-        davit_engine::threads::enrol();
+        let _inside = threads::enter();
+        if Settings::read_or_warn("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS", parse_switch)
+            == Some(true)
+        {
+            ALWAYS_ATTACHES.store(true, Relaxed);
+        }
         let devices =
-            if offload_policy()? == Offload::Disabled { &[] } else { runtime()?.devices() };
+            if offload_policy() == Offload::Disabled { &[] } else { runtime()?.devices() };
         Ok(OFFERED.get_or_init(|| devices))
     }
     let devices = OFFERED.get().copied().map_or_else(offer, Ok)?;
@@ -75,7 +77,7 @@ pub fn named(number: impl Into<i64>) -> Result<Option<&'static Arc<Device>>> {
 pub fn for_memory(number: i32) -> Result<Option<&'static Arc<Device>>> {
     #[cold]
     fn refuse(number: i32, error: Error) -> Error {
-        if number == INVALID_DEVICE || matches!(offload_policy(), Ok(Offload::Mandatory)) {
+        if number == INVALID_DEVICE || offload_policy() == Offload::Mandatory {
             die(format_args!("in a device memory routine: {error}"));
         }
         error
@@ -89,15 +91,8 @@ pub fn for_construct(number: i64) -> Result<Option<&'static Arc<Device>>> {
     if visible()?.is_empty() {
         return without_devices(number).map(|()| None);
     }
-    if let (INITIAL_DEVICE, Some(default)) = (number, tasks::default_device_of_task()) {
-        return named(default);
-    }
-    // Asked of every construct, because it then shares its thread-local access with the context's.
-    if !threads::is_enrolled() {
-        introduce(number);
-    }
     match number {
-        INITIAL_DEVICE => named(libomp().map_or(0, |libomp| (libomp.default_device)())),
+        INITIAL_DEVICE => named(tasks::default_device_of_task().unwrap_or_else(default_device)),
         number => named(number),
     }
 }
@@ -113,21 +108,6 @@ pub fn for_task(number: i64) -> Option<&'static Device> {
         .map(|it| &**it)
 }
 
-/// libomp registers a thread at its first call, under a ticket lock whose waiters spin and yield. With
-/// more threads than cores, each turn of that lock waits for a round of the scheduler. So new threads
-/// that need the default device ask one at a time, and the others sleep.
-#[cold]
-#[inline(never)]
-fn introduce(number: i64) {
-    static DOOR: Mutex<()> = Mutex::new(());
-    if number == INITIAL_DEVICE
-        && let Some(libomp) = libomp()
-    {
-        let _alone = lock(&DOOR);
-        (libomp.default_device)();
-    }
-}
-
 /// Decides whether a construct may fall back to the host when there is no device at all.
 #[cold]
 fn without_devices(number: i64) -> Result<()> {
@@ -135,10 +115,10 @@ fn without_devices(number: i64) -> Result<()> {
     if number == i64::from(INVALID_DEVICE) {
         return Err(Cause::NoSuchDevice { number, count: 0 }.into());
     }
-    if offload_policy()? == Offload::Disabled {
+    if offload_policy() == Offload::Disabled {
         return Ok(());
     }
-    match (offload_policy()?, registration::why_nothing_runs(runtime()?.devices())) {
+    match (offload_policy(), registration::why_nothing_runs(runtime()?.devices())) {
         (Offload::Mandatory, Some(reason)) => Err(reason),
         (Offload::Mandatory, None) if !names_host => Err(Error::invalid(
             "OMP_TARGET_OFFLOAD is mandatory, but DAVIT_DEVICES offers no device",

@@ -7,8 +7,8 @@ use std::ffi::c_void;
 use std::sync::OnceLock;
 
 use super::abi::slice;
-use super::interpose::{self, Object, Replacement};
 use super::libomp::find;
+use crate::interpose::{self, Object, Replacement};
 
 /// `omp_default_mem_space` in the newer header. The older has zero.
 const NEW_DEFAULT_SPACE: usize = 99;

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use davit_engine::{
-    Axis, Cause, DeviceAddr, Error, HostAddr, HostRange, MemoryKind, Place, Result,
+    Axis, Cause, Device, DeviceAddr, Error, HostAddr, HostRange, MemoryKind, Place, Result,
 };
 use smallvec::SmallVec;
 
@@ -104,10 +104,13 @@ impl Rect {
             (SmallVec::from_elem(0, volume.len()), element, 0usize);
         for axis in (0..volume.len()).rev() {
             let (count, offset, size) = (volume[axis], offsets[axis], dimensions[axis]);
+            // The outermost dimension plays no part in an address, so only the memory limits it.
+            let size = if axis == 0 { offset.saturating_add(count) } else { size };
             let fits = offset.checked_add(count).is_some_and(|end| end <= size);
             let next = stride.checked_mul(size).filter(|_| fits).ok_or_else(|| {
                 Error::invalid(format!(
-                    "{count} elements from {offset} do not fit dimension {axis}, which has {size}"
+                    "{count} elements from {offset} do not fit dimension {axis}, which has {}",
+                    dimensions[axis]
                 ))
             })?;
             (strides[axis], start, stride) = (stride, start.saturating_add(offset * stride), next);
@@ -179,7 +182,28 @@ fn host_range(pointer: *const c_void, size: usize) -> Result<HostRange> {
     })
 }
 
-fn real_device(number: i32) -> Result<&'static davit_engine::Device> {
+/// Whether `device`, or else the host, can use these addresses as they are.
+fn is_accessible(range: HostRange, device: Option<&Device>) -> Result<bool> {
+    let addr = DeviceAddr(range.begin().0);
+    // The device whose memory they are, unless they are the host's.
+    let owner = visible()?.iter().find_map(|owner| {
+        let global = || Some((MemoryKind::Device, owner.room_in_global(addr)?));
+        let foreign =
+            || owner.backend().recognizes(addr).then_some((MemoryKind::Device, usize::MAX));
+        let block = owner.block_at(addr).map(|block| (block.kind, block.room));
+        block.or_else(global).or_else(foreign).map(|(kind, room)| (owner, kind, room))
+    });
+    let reaches_host = device.is_none_or(|device| device.properties().reaches_host_memory);
+    let Some((owner, kind, room)) = owner else { return Ok(reaches_host) };
+    let is_in_host = kind != MemoryKind::Device || owner.properties().shares_host_memory;
+    let is_owner_s_own = device.is_some_and(|device| {
+        let is_alike = device.properties().kind == owner.properties().kind;
+        std::ptr::eq(device, &**owner) || is_alike && kind != MemoryKind::Device
+    });
+    Ok(range.len() <= room && (is_owner_s_own || reaches_host && is_in_host))
+}
+
+fn real_device(number: i32) -> Result<&'static Device> {
     for_memory(number)?
         .map(|device| &**device)
         .ok_or_else(|| Error::invalid("the device must not be the host"))
@@ -235,12 +259,9 @@ versioned! {
 
     fn omp_target_is_accessible(pointer: *const c_void, size: usize, device: i32) -> i32 {
         or_report("omp_target_is_accessible", 0, || {
-            let is_reached = for_memory(device)?.is_none_or(|device| {
-                let block = || device.block_at(DeviceAddr(pointer.addr()));
-                device.properties().reaches_host_memory
-                    || block().is_some_and(|block| block.kind != MemoryKind::Device && size <= block.room)
-            });
-            Ok((is_reached && !pointer.is_null() && HostRange::new(HostAddr::of(pointer), size).is_some()).into())
+            let device = for_memory(device)?;
+            let range = HostRange::new(HostAddr::of(pointer), size).filter(|_| !pointer.is_null());
+            Ok(range.map_or(Ok(false), |range| is_accessible(range, device.map(|it| &**it)))?.into())
         })
     }
 

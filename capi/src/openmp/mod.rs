@@ -2,11 +2,12 @@
 
 mod abi;
 mod constructs;
+mod default_device;
+mod device_addresses;
 mod devices;
 mod flang;
 mod host_allocators;
 mod interop;
-mod interpose;
 mod legacy;
 mod libomp;
 mod mappers;
@@ -20,16 +21,12 @@ mod rows;
 mod sections;
 mod tasks;
 
+pub use default_device::{create_key, default_device};
 pub use names::{describe_label, spell_label};
 
 use davit_engine::{Result, threads};
 
 use crate::process::{die, guarded_lightly, or_report};
-
-/// OpenMP's default device, if the process has libomp.
-pub fn default_device() -> Option<i32> {
-    libomp::libomp().map(|libomp| (libomp.default_device)())
-}
 
 /// The boundary of a call that cannot report failure, and that the program cannot go on without.
 ///
@@ -38,7 +35,7 @@ pub fn default_device() -> Option<i32> {
 #[inline(always)]
 unsafe fn or_die<T>(location: *const abi::Ident, body: impl FnOnce() -> Result<T>) -> T {
     // SAFETY: the caller's contract.
-    unsafe { or_die_lightly(location, || (threads::enrol(), body()).1) }
+    unsafe { or_die_lightly(location, || threads::inside(body)) }
 }
 
 /// The same, for one that [`guarded_lightly`] would do for.

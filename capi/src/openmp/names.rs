@@ -20,11 +20,16 @@ fn split(text: &str, path_first: bool) -> Option<(&str, &str, &str)> {
     (line != "0").then_some((first, second, line))
 }
 
+/// Whether it cannot be a source file's name.
+fn is_variable(name: &str) -> bool {
+    !name.contains(['.', '/', '<'])
+}
+
 /// An item's name, file and line. clang puts the name first. flang puts it last, where it cannot be
 /// taken for a file.
 fn split_item(text: &str) -> Option<(&str, &str, &str)> {
     match split(text, true)? {
-        (file, name, line) if !name.contains(['.', '/', '<']) => Some((name, file, line)),
+        (file, name, line) if is_variable(name) => Some((name, file, line)),
         _ => split(text, false),
     }
 }
@@ -99,6 +104,14 @@ pub fn describe_label(label: Label) -> Option<String> {
         "" => format!("'{name}'"),
         _ => format!("'{name}' ({DECLARED} {file}:{line})"),
     })
+}
+
+/// Whether flang has made this label.
+pub fn is_flang_s(label: Label) -> bool {
+    let text = HostAddr(label.0).as_ptr::<c_char>();
+    // SAFETY: the label is that of a construct which is running, so the compiler's string is loaded.
+    let text = (label.0 != 0).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy());
+    text.is_some_and(|text| split(&text, true).is_some_and(|(_, name, _)| is_variable(name)))
 }
 
 /// `a[0:n]`

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use davit_engine::{
     Cause, Device, Error, HostAddr, HostRange, Image, Program, Result, Role, Symbol, threads,
 };
 
 use super::abi::{self, Descriptor, Entry, OldEntry, entry, requires};
-use super::interpose::Object;
 use super::or_die;
+use crate::interpose::Object;
 use crate::process::{self, REGISTRY};
 
 /// The requirements that every object in a process has to agree on.
@@ -31,7 +31,7 @@ struct Objects {
 /// Whether some object is known to run on some device, or there is none.
 static SOMETHING_RUNS: AtomicBool = AtomicBool::new(true);
 
-fn objects() -> MutexGuard<'static, Objects> {
+fn objects() -> process::Locked<'static, Objects> {
     static OBJECTS: Mutex<Objects> =
         Mutex::new(Objects { by_descriptor: BTreeMap::new(), requirements: None });
     process::lock(&OBJECTS)

@@ -3,6 +3,8 @@
 //! `MEMBER_OF` matters little here: a member lies in its parent's entry, and the engine counts
 //! an entry once however many items name it.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use davit_engine::{
     Arg, Attach, Construct, Error, HostAddr, HostRange, Item, Label, MapFlags, Operation, Private,
     Result, Value, When,
@@ -10,6 +12,7 @@ use davit_engine::{
 
 use super::abi::{Columns, Mapper, map};
 use super::{mappers, members, names, sections};
+use crate::process::REGISTRY;
 
 pub const POINTER: i64 = size_of::<usize>() as i64;
 /// A row without these bits is an item and nothing else.
@@ -21,6 +24,9 @@ const SPECIAL: u64 = map::PTR_AND_OBJ
     | map::NON_CONTIG;
 
 const PRESENT: u64 = MapFlags::PRESENT.bits() as u64;
+
+/// `LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS`. It is set before any construct finds a device.
+pub static ALWAYS_ATTACHES: AtomicBool = AtomicBool::new(false);
 
 /// One list item, or one part of one.
 #[derive(Clone, Copy)]
@@ -146,6 +152,10 @@ impl Rows {
         (0..self.count).map(|index| self.get(index))
     }
 
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
     /// Hands the program a row's device address, for `use_device_ptr` and `use_device_addr`.
     pub fn set_base(&self, index: usize, base: usize) {
         assert!(index < self.count);
@@ -167,13 +177,14 @@ impl Rows {
         let pointer = match self.count {
             1 => None,
             2 => Some(self.get(1))
-                .filter(|row| row.bits == map::ATTACH)
+                .filter(|row| row.bits == map::ATTACH && !ALWAYS_ATTACHES.load(Relaxed))
                 .map(|row| range(row.base, row))?
                 .map(Some)?,
             _ => return None,
         };
-        let row =
-            Some(self.get(0)).filter(|row| !row.has(SPECIAL) && self.columns.mappers.is_null())?;
+        let row = Some(self.get(0)).filter(|row| {
+            !row.has(SPECIAL) && row.base != HostAddr(0) && self.columns.mappers.is_null()
+        })?;
         Some((
             Item {
                 range: range(row.begin, row)?,
@@ -194,6 +205,7 @@ impl Rows {
             all_bits |= row.bits;
             let arg = if self.mapper(index).is_some()
                 || row.has(SPECIAL & !(map::ATTACH | map::LITERAL) | PRESENT)
+                || row.base == HostAddr(0)
             {
                 let Some(arg) = self.add_special(index, directive, construct)? else { continue };
                 arg
@@ -212,12 +224,19 @@ impl Rows {
         if all_bits >> map::MEMBER_OF_SHIFT != 0 && directive != Directive::Update {
             self.cover_members(&mut construct.items)?;
         }
+        if all_bits & PRESENT != 0 && REGISTRY.requires_unified_memory() {
+            // All the host's memory is then present, unless a copy is asked for.
+            for item in construct.items.iter_mut().filter(|it| !it.flags.contains(MapFlags::CLOSE))
+            {
+                item.flags.remove(MapFlags::PRESENT);
+            }
+        }
         Ok(all_bits & map::RETURN_PARAM != 0)
     }
 
     #[inline(never)]
     fn cover_members(&self, items: &mut [Item]) -> Result<()> {
-        for row in self.iter().filter(Row::lies_at_base) {
+        for row in self.iter().filter(|row| row.lies_at_base() && row.base != HostAddr(0)) {
             let parent = row.parent().filter(|&it| it < self.count).map(|it| self.get(it));
             let Some(parent) = parent.filter(|it| it.base == row.base) else { continue };
             let span = parent.range(parent.begin, parent.size)?;
@@ -266,6 +285,9 @@ impl Rows {
                 add_capture(&row, construct)?;
             }
             Arg::Value(Value::Word(row.base.0 as u64))
+        } else if row.base == HostAddr(0) && names::is_flang_s(row.label) {
+            // An optional argument that is absent.
+            Arg::Value(Value::Word(0))
         } else if row.has(map::PRIVATE) {
             add_private(&row, construct)?
         } else if row.has(map::NON_CONTIG) {
@@ -292,8 +314,8 @@ pub unsafe fn add(row: Row, directive: Directive, construct: &mut Construct) -> 
     if row.has(map::ATTACH) {
         // map(p[2:4]) in clang 22: a row for the section, then (&p, &p[2], ATTACH).
         if attaches {
-            let when =
-                if row.flags().contains(MapFlags::ALWAYS) { When::Always } else { When::New };
+            let is_always = row.flags().contains(MapFlags::ALWAYS) || ALWAYS_ATTACHES.load(Relaxed);
+            let when = if is_always { When::Always } else { When::New };
             construct.attaches.push(Attach {
                 pointer: row.range(row.base, row.size)?,
                 pointee: row.begin,

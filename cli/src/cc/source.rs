@@ -86,6 +86,9 @@ impl<'a> Source<'a> {
         let mut command = self.pass();
         command.args(["--cuda-device-only", &format!("--offload-arch={}", gpu.name), gpu.ptx]);
         command.args(["-w", "-fno-openmp", "-fno-lto", "-O3", "-g0"]);
+        // Lanes pass a shuffle values that they have never set. clang would take that as a promise
+        // that they have, and delete the branch which sets only one lane's.
+        command.args(["-Xclang", "-no-enable-noundef-analysis"]);
         command.args((self.dialect == Dialect::Hip).then_some("-D__HIP_DEVICE_COMPILE__"));
         command
     }

@@ -3,7 +3,7 @@
 use super::Run;
 use super::describe::{Item, MapFlags, When};
 use super::plan::{Claim, Patch};
-use crate::addr::HostAddr;
+use crate::addr::{DeviceAddr, HostAddr};
 use crate::error::{Cause, Error, Result};
 use crate::mapping::{Counts, Found, Heap, POINTER, Phase, Retained, Storage, User};
 use crate::reclaim::Guard;
@@ -284,25 +284,30 @@ impl Run<'_> {
     fn claim_attach(&mut self, index: usize, holder: Found<'_>, guard: &Guard) -> Result<()> {
         let (attach, mappings) = (&self.construct.attaches[index], &self.device.mappings);
         // In place, the device's pointer is the host's, which must keep its value.
-        if holder.state().storage() == Storage::InPlace {
+        if holder.state().storage() == Storage::InPlace || attach.pointer.len() < POINTER {
             return Ok(());
         }
-        let Some((pointee, target)) = mappings.find_pointee(attach.pointee, guard, self.heap)
-        else {
-            return Ok(());
-        };
+        // SAFETY: `Device::run`'s caller says that pointers to attach are readable.
+        let base = HostAddr(unsafe { attach.pointer.begin().as_ptr::<usize>().read_unaligned() });
+        let pointee = mappings.find_pointee(attach.pointee, guard, self.heap);
         let is_new = |entry| self.plan.claim_on(entry).is_some_and(|n| self.plan.claims[n].created);
-        let is_due = attach.when == When::Always || is_new(holder) || is_new(pointee);
-        if attach.pointer.len() < POINTER || (!is_due && attach.when == When::New) {
+        let is_due = attach.when == When::Always
+            || is_new(holder)
+            || pointee.is_some_and(|(entry, _)| is_new(entry));
+        if !is_due && attach.when == When::New {
+            return Ok(());
+        }
+        // Null is the same on both sides. Any other pointer to unmapped memory is left as it is,
+        // unless that is bytes which nothing has filled, and which could be copied back.
+        if pointee.is_none() && base != HostAddr(0) && !is_new(holder) {
             return Ok(());
         }
         let item = Item::new(attach.pointer, MapFlags::empty());
         match self.retain(holder, Counts::NONE).ok_or_else(|| self.overflow(&item))? {
             Attempt::Claimed(claim) => {
-                // SAFETY: `Device::run`'s caller says that pointers to attach are readable.
-                let base = unsafe { attach.pointer.begin().as_ptr::<usize>().read_unaligned() };
-                let value = target.translate(HostAddr(base));
-                self.plan.patches.push(Patch { attach: index, claim, value, is_due });
+                let value = pointee.map_or(DeviceAddr(base.0), |(_, it)| it.translate(base));
+                let has_pointee = pointee.is_some();
+                self.plan.patches.push(Patch { attach: index, claim, value, is_due, has_pointee });
             }
             Attempt::Leaving(user) => self.leave(user),
             _ => {}

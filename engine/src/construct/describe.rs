@@ -45,7 +45,7 @@ impl MapFlags {
 
     #[inline(always)]
     pub(super) fn alignment(self) -> usize {
-        1 << (self.bits() >> Self::ALIGNMENT_SHIFT)
+        MAX_ALIGN.min(1 << (self.bits() >> Self::ALIGNMENT_SHIFT))
     }
 }
 
@@ -85,7 +85,8 @@ impl Item {
     }
 }
 
-/// When a pointer is attached, given that it and its pointee are both mapped.
+/// When a pointer is attached, given that it and its pointee are both mapped. A null pointer is written
+/// on the same conditions. In a new entry, so is the host's value of one whose pointee is not mapped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum When {
     /// If this construct created either entry.

@@ -130,7 +130,9 @@ impl Run<'_> {
         });
         for patch in patches.iter() {
             let (entry, offset) = patch.place(claims, attaches);
-            entry.attachments().mark(offset, entry.range.len());
+            if patch.has_pointee {
+                entry.attachments().mark(offset, entry.range.len());
+            }
             if self.device.is_watched() {
                 let Attach { pointer, pointee, .. } = attaches[patch.attach];
                 let (item, storage) =

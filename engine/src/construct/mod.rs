@@ -39,6 +39,9 @@ use crate::pool::Caches;
 use crate::tool::{Interests, Origin, Work};
 use claim::Purpose;
 
+/// The plan of a construct with more items is too large to take for granted.
+const MANY_ITEMS: usize = 4096;
+
 /// One construct in progress on one thread.
 struct Run<'a> {
     device: &'a Device,
@@ -133,6 +136,9 @@ impl Device {
         Context { heap, caches, plan, .. }: &mut Context,
         steps: impl FnOnce(&mut Run<'_>) -> Result<()>,
     ) -> Result<()> {
+        if construct.items.len() > MANY_ITEMS {
+            plan.make_room(construct)?;
+        }
         let mut run = Run { device: self, construct, plan, heap, caches };
         let result = steps(&mut run);
         if result.is_err() {

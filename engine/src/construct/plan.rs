@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::Run;
 use super::claim::Purpose;
-use super::describe::{Item, MapFlags};
+use super::describe::{Construct, Item, MapFlags};
 use crate::addr::DeviceAddr;
 use crate::command::Route;
 use crate::device::Outbox;
@@ -77,6 +77,8 @@ pub(super) struct Patch {
     pub value: DeviceAddr,
     /// Whether to write it even if it seems to be there already.
     pub is_due: bool,
+    /// Whether it leads to an entry. Otherwise it has the host's value, and does not become attached.
+    pub has_pointee: bool,
 }
 
 #[derive(Default)]
@@ -138,6 +140,16 @@ impl Plan {
             self.extend_index();
         }
         number
+    }
+
+    /// Makes room for a construct of any size, which the host's heap may not have.
+    #[cold]
+    pub(super) fn make_room(&mut self, construct: &Construct) -> Result<()> {
+        let (items, attaches) = (construct.items.len(), construct.attaches.len());
+        self.targets.try_reserve(items)?;
+        self.patches.try_reserve(attaches)?;
+        self.claims.try_reserve(items + attaches)?;
+        Ok(self.index.try_reserve(items + attaches)?)
     }
 
     /// Removes all the claims.

@@ -79,6 +79,8 @@ impl Device {
         if !self.maps_in_place() || item.flags.contains(MapFlags::CLOSE) {
             let (block, addr) = self.allocate_copy(item, caches, heap)?;
             (storage, device, slab) = (Storage::Pooled, addr, Some(block.slab()));
+        } else {
+            crate::host_heap::check()?;
         }
         let mapping = Mapping { range, base, device, label, slab };
         let user = self.mappings.insert(

@@ -16,7 +16,7 @@ pub use statistics::Statistics;
 pub use table::MappingInfo;
 
 use crate::addr::HostRange;
-use crate::backend::{Backend, Desk, Properties, Surroundings};
+use crate::backend::{Attempts, Backend, Desk, Properties, Surroundings};
 use crate::command::{Batch, Command, Transfer};
 use crate::construct::{Contended, Label};
 use crate::context::Context;
@@ -135,8 +135,12 @@ impl Device {
         &*self.backend
     }
 
-    pub(crate) fn surroundings<'a>(&self, symbols: &'a [Symbol]) -> Surroundings<'a> {
-        Surroundings { number: self.number, count: self.count, symbols }
+    pub(crate) fn surroundings<'a>(
+        &self,
+        symbols: &'a [Symbol],
+        attempts: &'a Attempts,
+    ) -> Surroundings<'a> {
+        Surroundings { number: self.number, count: self.count, symbols, attempts }
     }
 
     /// Adds a command that is not run from `outbox` to the statistics.

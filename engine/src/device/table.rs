@@ -145,6 +145,7 @@ impl Device {
         if range.is_empty() {
             return Err(Error::invalid("cannot associate zero bytes").on(self.number));
         }
+        crate::host_heap::check()?;
         Context::with(|context| {
             self.load_programs(context)?;
             match self.pin_range(range, addr, Storage::Associated, context) {

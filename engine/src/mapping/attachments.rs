@@ -9,79 +9,124 @@ use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crate::addr::DeviceAddr;
-use crate::sync::{AtomicPtr, AtomicUsize, zeroed};
+use crate::sync::{AtomicPtr, AtomicUsize};
 
 /// The size of a pointer on the host and on every device.
 pub(crate) const POINTER: usize = size_of::<usize>();
 
-/// Empty, at the cost of one word, until the first pointer is attached.
-#[derive(Default)]
-pub(crate) struct Attachments(AtomicPtr<Index>);
+/// The most bytes that a leaf covers, and the most children of a branch.
+const LEAF: usize = 1024;
+const FAN_OUT: usize = 32;
 
-/// Both arrays start as untouched zero pages, so a large entry pays only near its pointers.
-struct Index {
-    /// A bit for each byte of the entry, set where an attached pointer starts. Packed
-    /// structures put pointers at any offset.
-    starts: Box<[AtomicUsize]>,
-    /// What was last written to the pointer at each `offset / POINTER`.
-    values: Box<[AtomicUsize]>,
+/// A radix tree over the entry's bytes, which has nodes only where there are pointers. It is one
+/// word until the first is attached.
+#[derive(Default)]
+pub(crate) struct Attachments(AtomicPtr<Node>);
+
+enum Node {
+    Leaf {
+        /// A bit for each byte, set where an attached pointer starts. Packed structures put
+        /// pointers at any offset.
+        starts: Box<[AtomicUsize]>,
+        /// What was last written to the pointer at each `offset / POINTER`.
+        values: Box<[AtomicUsize]>,
+    },
+    /// Each child covers `1 << shift` bytes.
+    Branch { shift: u32, children: Box<[Attachments]> },
 }
 
-impl Index {
+impl Node {
     fn new(len: usize) -> Self {
-        Self { starts: zeroed(len.div_ceil(64)), values: zeroed(len.div_ceil(POINTER)) }
-    }
-
-    fn next_start(&self, from: usize, end: usize) -> Option<usize> {
-        let mut mask = usize::MAX << (from % 64);
-        for word in from / 64..end.div_ceil(64) {
-            let bits = self.starts[word].load(Acquire) & mask;
-            if bits != 0 {
-                return Some(word * 64 + bits.trailing_zeros() as usize).filter(|&at| at < end);
-            }
-            mask = usize::MAX;
+        fn defaults<T: Default>(count: usize) -> Box<[T]> {
+            (0..count).map(|_| T::default()).collect()
         }
-        None
+        if len <= LEAF {
+            let (starts, values) = (defaults(len.div_ceil(64)), defaults(len.div_ceil(POINTER)));
+            return Self::Leaf { starts, values };
+        }
+        let each = len.div_ceil(FAN_OUT).next_power_of_two().max(LEAF);
+        Self::Branch { shift: each.ilog2(), children: defaults(len.div_ceil(each)) }
     }
 }
 
 impl Attachments {
     #[inline]
-    fn index(&self) -> Option<&Index> {
+    fn node(&self) -> Option<&Node> {
         // SAFETY: the pointer is null or a `Box` that lives until `clear` or `drop`.
         unsafe { self.0.load(Acquire).as_ref() }
     }
 
+    fn node_or_new(&self, len: usize) -> &Node {
+        if self.is_empty() {
+            let new = Box::into_raw(Box::new(Node::new(len)));
+            if self.0.compare_exchange(ptr::null_mut(), new, AcqRel, Acquire).is_err() {
+                // SAFETY: another thread's node won, so ours was never shared.
+                drop(unsafe { Box::from_raw(new) });
+            }
+        }
+        self.node().expect("it has just been made")
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.index().is_none()
+        self.node().is_none()
     }
 
     /// Notes that the pointer at `offset`, in an entry of `len` bytes, is attached.
     pub fn mark(&self, offset: usize, len: usize) {
-        if self.is_empty() {
-            let new = Box::into_raw(Box::new(Index::new(len)));
-            if self.0.compare_exchange(ptr::null_mut(), new, AcqRel, Acquire).is_err() {
-                // SAFETY: another thread's index won, so ours was never shared.
-                drop(unsafe { Box::from_raw(new) });
+        match self.node_or_new(len) {
+            Node::Leaf { starts, .. } => {
+                starts[offset / 64].fetch_or(1 << (offset % 64), Relaxed);
             }
-        }
-        if let Some(index) = self.index() {
-            index.starts[offset / 64].fetch_or(1 << (offset % 64), Relaxed);
+            Node::Branch { shift, children } => {
+                children[offset >> shift].mark(offset % (1 << shift), 1 << shift);
+            }
         }
     }
 
-    /// Notes that `value` has arrived in the marked pointer at `offset`.
+    /// Where the value of the pointer at `offset` is kept, if that has been marked.
+    fn slot(&self, offset: usize) -> Option<&AtomicUsize> {
+        match self.node()? {
+            Node::Leaf { starts, values } => {
+                let is_marked = starts[offset / 64].load(Acquire) >> (offset % 64) & 1 != 0;
+                is_marked.then(|| &values[offset / POINTER])
+            }
+            Node::Branch { shift, children } => {
+                children[offset >> shift].slot(offset % (1 << shift))
+            }
+        }
+    }
+
+    /// Notes that `value` has arrived in the pointer at `offset`, if that is marked.
     pub fn set_value(&self, offset: usize, value: DeviceAddr) {
-        if let Some(index) = self.index() {
+        if let Some(slot) = self.slot(offset) {
             // Release pairs with `value`: a thread that skips the write may rely on ours.
-            index.values[offset / POINTER].store(value.0, Release);
+            slot.store(value.0, Release);
         }
     }
 
     /// The value last attached at `offset`, or zero.
     pub fn value(&self, offset: usize) -> DeviceAddr {
-        DeviceAddr(self.index().map_or(0, |index| index.values[offset / POINTER].load(Acquire)))
+        DeviceAddr(self.slot(offset).map_or(0, |slot| slot.load(Acquire)))
+    }
+
+    /// The first marked offset from `from` up to `end`.
+    fn next_start(&self, from: usize, end: usize) -> Option<usize> {
+        match self.node()? {
+            Node::Leaf { starts, .. } => (from / 64..end.div_ceil(64)).find_map(|word| {
+                let skipped = from.saturating_sub(word * 64);
+                let bits = starts[word].load(Acquire) >> skipped << skipped;
+                let first = (bits != 0).then(|| word * 64 + bits.trailing_zeros() as usize);
+                first.filter(|&at| at < end)
+            }),
+            Node::Branch { shift, children } => {
+                (from >> shift..end.div_ceil(1 << shift)).find_map(|index| {
+                    let base = index << shift;
+                    let (from, end) = (from.saturating_sub(base), (end - base).min(1 << shift));
+                    Some(base + children[index].next_start(from, end)?)
+                })
+            }
+        }
     }
 
     /// The runs of `offsets` that hold no part of an attached pointer.
@@ -90,7 +135,7 @@ impl Attachments {
         let mut search_from = start.saturating_sub(POINTER - 1);
         std::iter::from_fn(move || {
             while start < end {
-                let pointer = self.index().and_then(|index| index.next_start(search_from, end));
+                let pointer = self.next_start(search_from, end);
                 let run = start..pointer.unwrap_or(end);
                 start = pointer.map_or(end, |at| at + POINTER);
                 search_from = start;
@@ -106,11 +151,11 @@ impl Attachments {
     /// No other thread uses `self`, and nothing borrowed from it is alive.
     #[inline]
     pub unsafe fn clear(&self) {
-        let index = self.0.load(Acquire);
-        if !index.is_null() {
+        let node = self.0.load(Acquire);
+        if !node.is_null() {
             self.0.store(ptr::null_mut(), Relaxed);
             // SAFETY: it came from a `Box`, and the caller says that nobody else has it.
-            drop(unsafe { Box::from_raw(index) });
+            drop(unsafe { Box::from_raw(node) });
         }
     }
 }
@@ -139,5 +184,21 @@ mod tests {
                 assert_eq!(copied, (start..end).filter(is_plain).collect::<Vec<_>>());
             }
         }
+    }
+
+    #[test]
+    fn pointers_are_found_across_the_nodes_of_a_large_entry() {
+        const LEN: usize = (3 << 40) + 5;
+        let pointers = [0, LEAF - 3, 32 * LEAF - 1, 1 << 30, (1 << 40) - 4, LEN - POINTER];
+        let attachments = Attachments::default();
+        for at in pointers {
+            attachments.mark(at, LEN);
+            attachments.set_value(at, DeviceAddr(at + 1));
+        }
+        let gaps: Vec<_> = pointers.windows(2).map(|it| it[0] + POINTER..it[1]).collect();
+        assert_eq!(attachments.around(0..LEN).collect::<Vec<_>>(), gaps);
+        assert_eq!(attachments.around(LEAF..2 * LEAF).next(), Some(LEAF + 5..2 * LEAF));
+        assert!(pointers.iter().all(|&at| attachments.value(at) == DeviceAddr(at + 1)));
+        assert_eq!([1, 1 << 20].map(|at| attachments.value(at)), [DeviceAddr(0); 2]);
     }
 }

@@ -39,7 +39,11 @@ impl Class {
 
     /// The largest class whose blocks serve for this one's. They are within a quarter of the request.
     pub fn largest_substitute(self) -> Self {
-        if self.is_cached() { self } else { Self::uncached(self.size.saturating_add(self.size / 6)) }
+        if self.is_cached() {
+            self
+        } else {
+            Self::uncached(self.size.saturating_add(self.size / 6))
+        }
     }
 
     /// The smallest class with this size and alignment, if the address space has room for it.

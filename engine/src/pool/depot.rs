@@ -179,7 +179,8 @@ impl Depot {
     /// Gives up the oldest slab for as long as `is_due` says so, given when that became idle.
     fn give_up_slabs(&mut self, is_due: impl Fn(&Self, u64) -> bool) -> Vec<SlabRef> {
         let oldest = || {
-            let (_, &key) = self.idle.first_key_value().filter(|(since, _)| is_due(self, **since))?;
+            let (_, &key) =
+                self.idle.first_key_value().filter(|(since, _)| is_due(self, **since))?;
             self.reserved -= key.1.slab_size();
             Some(self.remove(key)?.0)
         };

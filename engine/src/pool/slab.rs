@@ -59,7 +59,11 @@ pub(crate) struct Block {
 }
 
 impl SlabRef {
-    pub(super) fn new(base: DeviceAddr, (class, layout): (Class, Layout), kind: MemoryKind) -> Self {
+    pub(super) fn new(
+        base: DeviceAddr,
+        (class, layout): (Class, Layout),
+        kind: MemoryKind,
+    ) -> Self {
         let reciprocal =
             if class.blocks() > 1 { (1 << RECIPROCAL_SHIFT) / class.size() + 1 } else { 0 };
         let loans = Padded(std::array::from_fn(|_| AtomicUsize::new(0)));

@@ -13,6 +13,7 @@ use super::slab::SlabRef;
 use crate::addr::DeviceAddr;
 use crate::backend::{MemoryKind, Pages};
 use crate::error::Result;
+use crate::host_heap;
 use crate::mapping::Heap;
 use crate::sync::{lock, thread};
 use crate::threads::with_room;
@@ -41,6 +42,7 @@ impl Pool {
             return Ok(Some(found));
         }
         self.devices.for_each(|device| device.pool.trim(heap));
+        host_heap::check()?;
         attempt(heap)
     }
 
@@ -50,6 +52,9 @@ impl Pool {
         (class, layout): (Class, Layout),
         heap: &mut Heap,
     ) -> Result<Option<(SlabRef, u64)>> {
+        if host_heap::check().is_err() {
+            return Ok(None);
+        }
         let mut base = self.pages_for(class).and_then(|_| self.reuse_pages(kind, class, heap));
         if base.is_none() {
             let surplus = lock(&self.depot).surplus_before(layout.size());
@@ -113,7 +118,12 @@ impl Pool {
 
     /// # Safety
     /// The arguments are those of a slab that nothing uses any more.
-    unsafe fn free_slab(&self, kind: MemoryKind, base: DeviceAddr, (class, layout): (Class, Layout)) {
+    unsafe fn free_slab(
+        &self,
+        kind: MemoryKind,
+        base: DeviceAddr,
+        (class, layout): (Class, Layout),
+    ) {
         // SAFETY: nothing uses it, and it goes back to where `new_slab` had it from.
         unsafe {
             match self.pages_for(class) {

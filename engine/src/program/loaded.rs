@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Program, Role};
 use crate::addr::{DeviceAddr, HostAddr, HostRange};
-use crate::backend::Module;
+use crate::backend::{Attempts, Module};
 use crate::command::{Command, KernelId, Route, Transfer};
 use crate::context::Context;
 use crate::device::Device;
@@ -26,8 +26,8 @@ use crate::sync::bucket;
 use crate::threads::with_room;
 use crate::tool::Change;
 
-/// How long a thread waits for another's load before it tries for itself. The other may be
-/// waiting for the system loader's lock, which this one holds.
+/// How long a thread waits for another's load before it joins in. The other may be waiting for the
+/// system loader's lock, which this one holds. See [`Attempts`].
 const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -45,7 +45,8 @@ pub(crate) struct Loaded {
 #[derive(Default)]
 struct State {
     instances: FxHashMap<usize, Instance>,
-    loading: Vec<usize>,
+    /// Those that threads are loading, with what those threads share.
+    loading: FxHashMap<usize, Arc<Attempts>>,
 }
 
 /// One program on one device.
@@ -136,20 +137,21 @@ impl Device {
         // Before anything is locked, since a tool may answer the device's start by loading.
         let scene = self.is_watched().then(|| self.scene());
         let (loaded, key) = (&self.loaded, key(program));
-        let is_busy =
-            |state: &mut State| state.loading.contains(&key) && !state.instances.contains_key(&key);
+        let is_busy = |state: &mut State| {
+            state.loading.contains_key(&key) && !state.instances.contains_key(&key)
+        };
         let waited = loaded.changed.wait_timeout_while(loaded.lock(), PATIENCE, is_busy);
         let mut state = waited.unwrap_or_else(PoisonError::into_inner).0;
         if state.instances.contains_key(&key) {
             return Ok(());
         }
-        state.loading.push(key);
+        let attempts = Arc::clone(state.loading.entry(key).or_default());
         drop(state);
 
-        let mut result = with_room(|| self.instantiate(program, context)).map(Some);
+        let mut result = with_room(|| self.instantiate(program, &attempts, context)).map(Some);
 
         let mut state = loaded.lock();
-        state.loading.retain(|&other| other != key);
+        state.loading.retain(|_, other| !Arc::ptr_eq(other, &attempts));
         if !state.instances.contains_key(&key)
             && self.registry.has(program)
             && let Some(mut instance) = result.as_mut().ok().and_then(Option::take)
@@ -188,10 +190,16 @@ impl Device {
     }
 
     /// Loads the image and finds its symbols. A symbol that the device link dropped is skipped.
-    fn instantiate(&self, program: &Arc<Program>, context: &mut Context) -> Result<Instance> {
-        let image = program.with_image(&*self.backend, <[u8]>::to_vec)?;
+    fn instantiate(
+        &self,
+        program: &Arc<Program>,
+        attempts: &Attempts,
+        context: &mut Context,
+    ) -> Result<Instance> {
+        let image = program.with_image(&*self.backend, crate::host_heap::copy_of)??;
         // SAFETY: `Registry::add`'s caller vouches for the program's code.
-        let module = unsafe { self.backend.load(image, self.surroundings(&program.symbols))? };
+        let module =
+            unsafe { self.backend.load(image, self.surroundings(&program.symbols, attempts))? };
         let (mut kernels, mut globals) = (Vec::new(), Vec::new());
         for symbol in &program.symbols {
             let (range, size) = match symbol.role {

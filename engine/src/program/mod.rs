@@ -131,6 +131,11 @@ impl Registry {
         self.touch();
     }
 
+    /// Whether [`Self::require_unified_memory`] has been called.
+    pub fn requires_unified_memory(&self) -> bool {
+        self.unified_memory.load(Relaxed)
+    }
+
     fn touch(&self) {
         self.generation.fetch_add(1, Release);
     }

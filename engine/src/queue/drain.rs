@@ -1,7 +1,6 @@
 //! The worker's side of a queue. The rules cited are in [`super`].
 
 use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -59,7 +58,11 @@ impl Shared {
 
     fn flush(&self, drain: &mut Drain) {
         // SAFETY: whoever submitted each command vouched for it.
-        let result = unsafe { self.device.flush(&mut drain.outbox) };
+        let result = attempt(|| unsafe { self.device.flush(&mut drain.outbox) });
+        if result.is_err() {
+            // After a panic they would run later, when their memory may be gone.
+            drain.outbox.batch.commands.clear();
+        }
         drain.note(result);
     }
 
@@ -92,7 +95,9 @@ impl Shared {
             match step {
                 Step::Command(_) if drain.error.is_some() => {}
                 Step::Command(command) if self.streams => {
-                    let result = self.forward_command(&command, &drain.values, &mut drain.outbox);
+                    let result = attempt(|| {
+                        self.forward_command(&command, &drain.values, &mut drain.outbox)
+                    });
                     drain.note(result);
                 }
                 Step::Command(command) => drain.add(command),
@@ -133,8 +138,8 @@ impl Shared {
                 }
                 // `run` restores the worker's own.
                 Step::Origin(origin) => std::mem::forget(origin.enter()),
-                Step::Keep(resource) => drop(resource),
-                Step::Release(key) => self.release(key),
+                Step::Keep(resource) => _ = sync::contain_panic(|| drop(resource)),
+                Step::Release(key) => _ = sync::contain_panic(|| self.release(key)),
             }
             drain.done += 1;
             if drain.outbox.is_full() {
@@ -208,6 +213,12 @@ impl Shared {
     }
 }
 
+/// A panic, in a callback or a tool, fails the queue rather than leaving its waiters asleep.
+fn attempt(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let panicked = || Err(Cause::Aborted("work on the queue panicked".into()).into());
+    sync::contain_panic(work).unwrap_or_else(panicked)
+}
+
 impl Drain {
     /// Keeps the first error (rule 4).
     fn note(&mut self, result: Result<()>) {
@@ -216,10 +227,8 @@ impl Drain {
         }
     }
 
-    /// A panic fails the queue rather than leaving its waiters asleep.
     fn attempt(&mut self, work: impl FnOnce() -> Result<()>) {
-        let panicked = |_| Err(Cause::Aborted("work on the queue panicked".into()).into());
-        self.note(catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked));
+        self.note(attempt(work));
     }
 
     fn add(&mut self, mut command: Command) {

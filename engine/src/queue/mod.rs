@@ -44,6 +44,9 @@ use crate::strided;
 use crate::sync::{self, Mutex, MutexGuard, Padded, lock};
 use crate::tool::Origin;
 
+/// How many steps or values an inbox grows by when the host's heap is exhausted.
+const SHORT_STEP: usize = 64;
+
 /// Runs commands one after another, and beside those of every other queue. Any thread may
 /// submit to it, and submitting never waits for work. Clones are the same queue. Work that is
 /// pending when the last is dropped still runs.
@@ -115,9 +118,21 @@ impl Inbox {
     #[inline]
     fn push(&mut self, step: Step) {
         self.is_untold |=
- !matches!(step, Step::Record(_) | Step::Report(_) | Step::Keep(_) | Step::Release(_));
+            !matches!(step, Step::Record(_) | Step::Report(_) | Step::Keep(_) | Step::Release(_));
+        if self.steps.len() == self.steps.capacity() {
+            self.grow();
+        }
         self.steps.push_back(step);
         self.unfinished += 1;
+    }
+
+    /// Doubling could take more than the [reserve](crate::host_heap) has. A short step usually fits,
+    /// and submitters are refused from then on.
+    #[cold]
+    fn grow(&mut self) {
+        if self.steps.try_reserve(1).is_err() {
+            self.steps.reserve_exact(SHORT_STEP);
+        }
     }
 }
 
@@ -417,6 +432,10 @@ impl Queue {
     ) {
         self.0.submit_work(|inbox| {
             let first = inbox.values.len();
+            let count = args.size_hint().1.unwrap_or(SHORT_STEP);
+            if inbox.values.try_reserve(count).is_err() {
+                inbox.values.reserve_exact(count + SHORT_STEP);
+            }
             inbox.values.extend(args);
             let args = first..inbox.values.len();
             inbox.push(Step::Command(Command::Launch { kernel, geometry, args }));

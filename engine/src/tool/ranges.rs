@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::ptr::with_exposed_provenance;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use crate::context::Context;
 use crate::mapping::Heap;
@@ -15,10 +15,19 @@ use crate::table::{Record, Span, Table};
 const BATCH: usize = 256;
 
 /// Values for ranges that do not overlap. What is left in it when it is dropped is leaked.
+///
+/// It takes values through a shared reference, so it must not pass for one of a shorter-lived type:
+///
+/// ```compile_fail
+/// use davit_engine::tool::Ranges;
+/// fn widen<'a>(it: &'a Ranges<for<'b> fn(&'b u8)>) -> &'a Ranges<fn(&'static u8)> {
+///     it
+/// }
+/// ```
 pub struct Ranges<T> {
     /// A record's value is from [`Arc::into_raw`], and is released a grace period after it goes.
     table: Table,
-    values: PhantomData<Arc<T>>,
+    values: PhantomData<Mutex<Arc<T>>>,
 }
 
 impl<T> Default for Ranges<T> {

@@ -67,6 +67,8 @@ pub unsafe trait Warden: Debug + Send + Sync {
 impl Device {
     /// Takes a block from the pool, unseen by tools. `align` is a power of two up to a page.
     pub fn reserve(&self, kind: MemoryKind, len: usize, align: usize) -> Result<Reserved> {
+        crate::MapFlags::empty().aligned(align)?;
+        let align = align.max(1);
         Context::with(|it| self.pool.allocate(kind, (len, align), &mut it.caches, &mut it.heap))
             .map(Reserved)
     }

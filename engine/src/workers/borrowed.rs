@@ -46,6 +46,7 @@ impl Job for BlockingJob {
         {
             *lock(&self.step) = Step::Panicked(panic);
         }
+        crate::race_detector::synchronize_on(&self.step);
         self.done.open();
     }
 }

@@ -1,19 +1,19 @@
 //! Letting a process fork while its workers are idle.
 //!
 //! A fork keeps none of the workers. An idle one holds nothing, so the child only has to forget it.
-//! Every pool is locked across the fork, after a short wait for its workers to become idle. A pool
+//! Every pool is locked across the fork, after a wait for its workers to finish their work. A pool
 //! that is still busy leaves the child [stranded](crate::threads).
 
 use std::cell::RefCell;
-use std::sync::{Arc, Once, Weak};
+use std::sync::{Arc, Once, RwLockWriteGuard, Weak};
 use std::time::{Duration, Instant};
 
-use super::{Shared, State};
+use super::{EMPLOYER, Shared, State};
 use crate::sync::{Mutex, MutexGuard, lock};
 use crate::threads;
 
-/// Ample for a worker that has finished its work, and has yet to say so.
-const PATIENCE: Duration = Duration::from_millis(50);
+/// The longest wait. The work may itself be waiting for something that follows the fork.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 static POOLS: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 
@@ -21,6 +21,7 @@ static POOLS: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 struct Locked {
     pools: Vec<(MutexGuard<'static, State>, Arc<Shared>)>,
     _list: MutexGuard<'static, Vec<Weak<Shared>>>,
+    _gate: RwLockWriteGuard<'static, ()>,
 }
 
 thread_local! {
@@ -40,6 +41,11 @@ pub(super) fn register(pool: &Arc<Shared>) {
     pools.push(Arc::downgrade(pool));
 }
 
+/// Every pool of the process.
+pub(super) fn pools() -> Vec<Arc<Shared>> {
+    lock(&POOLS).iter().filter_map(Weak::upgrade).collect()
+}
+
 impl State {
     fn is_idle(&self) -> bool {
         self.running == 0 && self.demand() == 0
@@ -48,21 +54,30 @@ impl State {
 
 impl Locked {
     fn new() -> Self {
-        let list = lock(&POOLS);
+        let (_gate, list) = (threads::lock_for_fork(), lock(&POOLS));
         let hold = |pool: Arc<Shared>| {
             // SAFETY: the guard is stored beside a reference to its pool, and is dropped first.
             let guard = lock(&unsafe { &*Arc::as_ptr(&pool) }.state);
             (guard, pool)
         };
-        Self { pools: list.iter().filter_map(Weak::upgrade).map(hold).collect(), _list: list }
+        Self {
+            pools: list.iter().filter_map(Weak::upgrade).map(hold).collect(),
+            _list: list,
+            _gate,
+        }
     }
 
     fn is_idle(&self) -> bool {
         self.pools.iter().all(|(state, _)| state.is_idle())
     }
 
-    fn idle_presences(&self) -> usize {
-        self.pools.iter().map(|(state, _)| state.idle_presences).sum()
+    /// Whether the child can use its runtime if the fork waits, as far as can be told.
+    fn is_worth_waiting(&self) -> bool {
+        let is_stuck = |state: &State| !state.is_idle() && state.taken_at_fork == Some(state.taken);
+        let running: usize = self.pools.iter().map(|(state, _)| state.running).sum();
+        EMPLOYER.get().is_null()
+            && threads::others_inside() <= running
+            && !self.pools.iter().any(|(state, _)| is_stuck(state))
     }
 }
 
@@ -71,24 +86,20 @@ extern "C" fn before_fork() {
         return;
     }
     let (began, mut locked) = (Instant::now(), Locked::new());
-    // With other threads of the program's around, the child is stranded whatever the workers do.
-    let is_hopeless = |locked: &Locked| {
-        let running: usize = locked.pools.iter().map(|(state, _)| state.running).sum();
-        threads::others() > locked.idle_presences() + running
-    };
-    while !locked.is_idle() && !is_hopeless(&locked) && began.elapsed() < PATIENCE {
+    while !locked.is_idle() && locked.is_worth_waiting() {
+        if began.elapsed() > PATIENCE {
+            locked.pools.iter_mut().for_each(|(state, _)| state.taken_at_fork = Some(state.taken));
+            break;
+        }
         drop(locked);
         std::thread::sleep(Duration::from_micros(100));
         locked = Locked::new();
     }
-    threads::excuse(locked.idle_presences());
     LOCKED.with(|slot| slot.replace(Some(locked)));
 }
 
 extern "C" fn in_parent() {
-    if let Some(locked) = LOCKED.with(|slot| slot.take()) {
-        threads::recount(locked.idle_presences());
-    }
+    drop(LOCKED.with(|slot| slot.take()));
 }
 
 extern "C" fn in_child() {

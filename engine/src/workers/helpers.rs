@@ -19,6 +19,7 @@ use rustix::thread::CpuSet;
 use super::occupied::Occupied;
 use super::parts::{Cursor, Parts};
 use super::{State, Workers};
+use crate::race_detector;
 use crate::sync::{self, AtomicU64, AtomicUsize, lock};
 
 /// In an offer's word: the owner sleeps on it.
@@ -144,6 +145,7 @@ impl Drop for Helpers<'_> {
     fn drop(&mut self) {
         if let Some(offer) = self.offer.get() {
             self.dismiss(offer);
+            race_detector::synchronize_on(&offer.word);
         }
     }
 }
@@ -171,6 +173,7 @@ impl Offer {
         // SAFETY: this helper is counted in the word, so the owner has not gone on (rule 3).
         unsafe { (*self.help)() };
         scopeguard::ScopeGuard::into_inner(abort);
+        race_detector::synchronize_on(&self.word);
         if self.word.fetch_sub(ONE_HELPER, Release) == ONE_HELPER | SLEEPING {
             sync::wake_all(&self.word);
         }

@@ -31,7 +31,7 @@ pub use self::watcher::Executor;
 use self::watcher::Watcher;
 use crate::error::{Error, Result};
 use crate::sync::{self, Condvar, Mutex, MutexGuard, Padded, lock, thread};
-use crate::{context, signal_mask, threads};
+use crate::{context, race_detector, signal_mask};
 
 /// How long a thread sleeps without work before it exits.
 const RETIREMENT: Duration = Duration::from_secs(10);
@@ -39,12 +39,20 @@ const RETIREMENT: Duration = Duration::from_secs(10);
 /// See [`Workers::keep_all_threads`].
 static KEEPS_THREADS: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
 
+/// See [`Workers::retire_promptly`].
+static RETIRES_PROMPTLY: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+const PROMPT_RETIREMENT: Duration = Duration::from_millis(100);
+
+fn keeps_threads() -> bool {
+    KEEPS_THREADS.load(Relaxed) && !RETIRES_PROMPTLY.load(Relaxed)
+}
+
 thread_local! {
     /// The pool that this thread works for.
     static EMPLOYER: std::cell::Cell<*const Shared> = const { std::cell::Cell::new(std::ptr::null()) };
 }
 
-/// Something for a worker to do. It must not panic.
+/// Something for a worker to do. A panic ends the job, and not the worker.
 pub trait Job: Send + Sync {
     /// Does it.
     fn run(self: Arc<Self>);
@@ -87,8 +95,9 @@ struct State {
     ids: Vec<Pid>,
     /// Threads that are working or ending, and so may hold locks.
     running: usize,
-    /// How often the others are counted in [`threads`].
-    idle_presences: usize,
+    /// What `taken` was when a fork last gave up waiting for those.
+    #[cfg(not(loom))]
+    taken_at_fork: Option<u64>,
     executor: Executor,
     /// Workers that will look at the backlog before they sleep.
     searching: usize,
@@ -153,9 +162,21 @@ impl Workers {
         }
     }
 
+    /// From now on the idle threads of every pool exit at once, even if they were to be kept. A
+    /// process whose main thread has ended lives until its last thread does.
+    #[cfg(not(loom))]
+    pub fn retire_promptly() {
+        RETIRES_PROMPTLY.store(true, Relaxed);
+        for pool in fork::pools() {
+            let state = lock(&pool.state);
+            state.sleepers.iter().for_each(|sleeper| sleeper.notify_one());
+            pool.watcher.notify_one();
+        }
+    }
+
     /// Waits until the workers have finished their jobs and ended. A new job calls that off.
     pub fn stop(&self) {
-        if KEEPS_THREADS.load(Relaxed) {
+        if keeps_threads() {
             return;
         }
         let mut state = self.0.close();
@@ -292,7 +313,7 @@ impl Shared {
         let mut has_lingered = false;
         loop {
             if let Some(job) = state.backlog.pop_front() {
-                state = self.perform(state, || job.run());
+                state = self.perform(state, || _ = sync::contain_panic(|| job.run()));
                 has_lingered = false;
             } else if let Some(offer) = state.take_offer() {
                 state = self.perform(state, move || offer.accept(&self.placement.cores));
@@ -313,8 +334,8 @@ impl Shared {
                 state.sleepers.push(Arc::clone(&bell));
                 let place =
                     |state: &State| state.sleepers.iter().rposition(|b| Arc::ptr_eq(b, &bell));
-                state = nap(&bell, state, RETIREMENT, |state| place(state).is_none());
-                while KEEPS_THREADS.load(Relaxed) && place(&state).is_some() {
+                state = nap(&bell, state, |state| place(state).is_none());
+                while keeps_threads() && place(&state).is_some() {
                     state = bell.wait(state).unwrap_or_else(PoisonError::into_inner);
                 }
                 if let Some(place) = place(&state) {
@@ -335,6 +356,8 @@ impl Shared {
         mut state: MutexGuard<'a, State>,
         work: impl FnOnce(),
     ) -> MutexGuard<'a, State> {
+        // The worker may have had the mutex back from a condition variable.
+        race_detector::synchronize_on(&self.state);
         self.publish_demand(&state);
         state.taken += 1;
         state.searching -= 1;
@@ -349,27 +372,23 @@ impl Shared {
         mut state: MutexGuard<'a, State>,
         body: impl FnOnce(),
     ) -> MutexGuard<'a, State> {
-        // Loom's threads share one set of thread-locals.
-        let presences = || if cfg!(loom) { 0 } else { threads::own() };
         state.running += 1;
-        state.idle_presences -= presences();
         drop(state);
         body();
         let mut state = lock(&self.state);
         state.running -= 1;
-        state.idle_presences += presences();
         state
     }
 }
 
-/// Sleeps until `called`, the pool closes, or `limit` passes without a notification.
+/// Sleeps until `called`, the pool closes, or it is time to exit.
 fn nap<'a>(
     bell: &Condvar,
     mut state: MutexGuard<'a, State>,
-    limit: Duration,
     called: impl Fn(&State) -> bool,
 ) -> MutexGuard<'a, State> {
     while !called(&state) && !state.closed {
+        let limit = if RETIRES_PROMPTLY.load(Relaxed) { PROMPT_RETIREMENT } else { RETIREMENT };
         let (held, wait) = bell.wait_timeout(state, limit).unwrap_or_else(PoisonError::into_inner);
         state = held;
         if wait.timed_out() {

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use rustix::thread::Pid;
 
-use super::{RETIREMENT, Shared, nap};
+use super::{Shared, nap};
 use crate::sync::{self, lock};
 
 const STALL: Duration = Duration::from_millis(1);
@@ -82,14 +82,16 @@ impl Shared {
         let (mut state, mut stalled) = (lock(&self.state), Duration::ZERO);
         let mut sleeps = Sleeps::default();
         while state.watcher == Watcher::Awake {
-            let (taken, executor, workers) = (state.taken, state.executor, state.ids.clone());
+            let (taken, executor) = (state.taken, state.executor);
             drop(state);
             // It looks less often the longer the workers have been computing.
             let pause = STALL.max(stalled / 4).min(SPIN_STALL / 4);
             sync::sleep(pause);
             let is_stalled = |state: &super::State| state.taken == taken && state.searching == 0;
-            let must_look = !cfg!(loom) && is_stalled(&lock(&self.state));
-            let is_computing = must_look && sleeps.are_cores_busy(executor, &workers, self.cores);
+            let stalled_state = Some(lock(&self.state)).filter(|it| !cfg!(loom) && is_stalled(it));
+            let workers = stalled_state.map(|state| state.ids.clone());
+            let is_computing =
+                workers.is_some_and(|ids| sleeps.are_cores_busy(executor, &ids, self.cores));
             state = lock(&self.state);
             stalled = if is_stalled(&state) { stalled + pause } else { Duration::ZERO };
             if stalled.is_zero() {
@@ -99,7 +101,7 @@ impl Shared {
             let extra = state.live.saturating_sub(self.cores) as u32;
             if state.demand() <= state.searching {
                 (state.watcher, stalled) = (Watcher::Asleep, Duration::ZERO);
-                state = nap(&self.watcher, state, RETIREMENT, |s| s.watcher == Watcher::Awake);
+                state = nap(&self.watcher, state, |s| s.watcher == Watcher::Awake);
             } else if !state.sleepers.is_empty() || state.live < self.cores {
                 // The work was not worth a worker when it came.
                 self.recruit(&mut state).ok().flatten().inspect(|sleeper| sleeper.notify_one());

@@ -11,6 +11,7 @@ use davit_engine::tool::now;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::thread::{Pid, gettid};
 
+use super::claim::{claim, try_claim};
 use crate::say;
 
 pub(crate) const OPENING: &[u8] = b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[";
@@ -40,9 +41,9 @@ pub(super) struct Output {
     hold: Option<(Pid, u64)>,
 }
 
-/// Leaves a trace with no events at `path`.
+/// Leaves a trace with no events at `path`, unless that has those of a process of this run.
 pub fn write_empty_trace(path: &Path) -> io::Result<()> {
-    std::fs::write(path, [OPENING, CLOSING].concat())
+    try_claim(path)?.map_or(Ok(()), |file| file.write_all_at(&[OPENING, CLOSING].concat(), 0))
 }
 
 /// The bytes of events that would end the file on a block's boundary.
@@ -52,8 +53,11 @@ fn room_after(end: u64) -> usize {
 
 impl Output {
     pub fn create(path: &Path, first_event: &str) -> io::Result<Self> {
-        let (file, first) =
-            (File::create(path)?, [OPENING, b"\n", first_event.as_bytes()].concat());
+        let ((file, own), first) =
+            (claim(path)?, [OPENING, b"\n", first_event.as_bytes()].concat());
+        if own != path {
+            say(format_args!("note: {path:?} is another process's, so this one writes {own:?}"));
+        }
         file.write_all_at(&[&first, CLOSING].concat(), 0)?;
         let (end, [text, rest]) = (first.len() as u64, [2 * BLOCK, BLOCK].map(Vec::with_capacity));
         Ok(Self {

@@ -3,6 +3,7 @@
 //! Each thread notes slices in a lane of its own. Every so often it takes the file, if that is free, and
 //! spells them into the file's one buffer. A lane is always taken before the file.
 
+mod claim;
 mod file;
 mod pen;
 mod slice;
@@ -24,6 +25,7 @@ use crate::names;
 use crate::per_thread::{PerThread, as_owner, as_visitor, is_in_use, patiently};
 use crate::profile::Summary;
 
+pub use claim::{RUN_VARIABLE, run_id};
 pub use file::write_empty_trace;
 pub(crate) use file::{CLOSING, OPENING};
 pub(crate) use slice::ARROW_BITS;
@@ -74,7 +76,7 @@ impl Trace {
         let program = program.file_name().unwrap_or_default().to_string_lossy();
         let rank = davit_backends::rank();
         let name = rank.map_or(program.to_string(), |rank| format!("{program}, rank {rank}"));
-        let args = json!({"name": name, "rank": rank, "unix_time_us": clock_zero()});
+        let args = json!({"name": name, "rank": rank, "run": claim::run_id(), "unix_time_us": clock_zero()});
         let first =
             json!({"ph": "M", "name": "process_name", "pid": process, "tid": 0, "args": args});
         let file = Output::create(path, &first.to_string())?.into();

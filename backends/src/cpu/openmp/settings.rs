@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use davit_engine::backend::{TeamSetting, TeamSettings};
 
-use crate::settings::{parse_kib, parse_switch};
-use crate::{lock, say};
+use crate::lock;
+use crate::settings::{parse_count, parse_kib, parse_switch};
 
 /// The most threads in a team.
 pub(super) const MAX_THREADS: u32 = 4096;
@@ -68,10 +68,6 @@ pub struct Settings {
     has_changes: AtomicBool,
 }
 
-fn parse_count(text: &str) -> Result<u32, String> {
-    text.trim().parse().map_err(|_| "it must be a whole number".into())
-}
-
 fn parse_schedule(text: &str) -> Result<(u32, i32), String> {
     let text = text.to_ascii_lowercase();
     let (modifier, rest) = text.split_once(':').unwrap_or(("", &text));
@@ -119,25 +115,10 @@ impl Environment {
     }
 }
 
-/// Tries `NAME_DEV_n`, `NAME_DEV`, `NAME` and `NAME_ALL`, in that order. The host's runtime goes on
-/// after a bad value, so here too that is only a warning.
+/// Tries `NAME_DEV_n`, `NAME_DEV`, `NAME` and `NAME_ALL`, in that order.
 fn read<T>(name: &str, device: usize, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-    /// Several devices may read one variable.
-    static WARNED: Mutex<Vec<String>> = Mutex::new(Vec::new());
-    [&format!("_DEV_{device}"), "_DEV", "", "_ALL"].iter().find_map(|suffix| {
-        let name = format!("{name}{suffix}");
-        let value = std::env::var_os(&name)?.to_string_lossy().into_owned();
-        let problem = match parse(Some(value.trim()).filter(|text| !text.is_empty())?) {
-            Ok(setting) => return Some(setting),
-            Err(problem) => problem,
-        };
-        let mut warned = lock(&WARNED);
-        if !warned.contains(&name) {
-            say(format_args!("warning: kernels ignore {name}={value:?}: {problem}"));
-            warned.push(name);
-        }
-        None
-    })
+    let with_suffix = |suffix| crate::Settings::read_or_warn(&format!("{name}{suffix}"), &parse);
+    [&format!("_DEV_{device}"), "_DEV", "", "_ALL"].into_iter().find_map(with_suffix)
 }
 
 /// A number of threads, as an ICV holds it.

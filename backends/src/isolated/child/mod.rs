@@ -70,8 +70,8 @@ fn spawn(stack: usize, body: impl FnOnce() -> io::Result<()> + Send + 'static) -
 
 impl Device {
     fn load(&self, image: Vec<u8>) -> Result<Loaded> {
-        let surroundings =
-            Surroundings { number: self.number, count: self.number + 1, symbols: &[] };
+        let (number, attempts) = (self.number, &Default::default());
+        let surroundings = Surroundings { number, count: number + 1, symbols: &[], attempts };
         // SAFETY: running the host's code is what this process is for.
         self.keep(unsafe { self.cpu.load(image, surroundings)? })
     }
@@ -182,7 +182,7 @@ fn run() -> io::Result<()> {
     lane.watch = None;
     setup.shared.into_iter().try_for_each(|extent| map(extent).map(drop))?;
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
-    fence::keep_to(setup.private)?;
+    setup.private.map_or(Ok(()), fence::keep_to)?;
 
     let mut cores = CpuSet::new();
     setup.cores.iter().for_each(|&core| cores.set(core));

@@ -45,6 +45,8 @@ thread_local! {
     static REGION: Cell<*mut Region> = const { Cell::new(null_mut()) };
     /// The id of the operation that is under way.
     static OPERATION: Cell<u64> = const { Cell::new(0) };
+    /// What the tool has stored for it, if it is outside any construct.
+    static LONE_DATA: Cell<Data> = const { Cell::new(0) };
 }
 
 fn fresh_id() -> u64 {
@@ -52,14 +54,23 @@ fn fresh_id() -> u64 {
     NEXT.fetch_add(1, Relaxed)
 }
 
+/// Gives the operation that begins an id, and the tool a clear word for it.
+fn begin_operation() {
+    OPERATION.set(fresh_id());
+    LONE_DATA.set(0);
+}
+
 fn host() -> i32 {
     visible().map_or(0, |devices| devices.len() as i32)
 }
 
-/// The thread's construct's target task data, its own data and its code. Outside one there is only code.
+/// The thread's construct's target task data, its own data and its code. Outside one there is no task, and
+/// the data is the operation's.
 fn setting() -> (*mut Data, *mut Data, Address) {
     match REGION.get() {
-        region if region.is_null() => (null_mut(), null_mut(), sites::caller().code),
+        region if region.is_null() => {
+            (null_mut(), LONE_DATA.with(Cell::as_ptr), sites::caller().code)
+        }
         // SAFETY: see `REGION`.
         region => unsafe { ((*region).target_task, &raw mut (*region).data, (*region).code) },
     }
@@ -67,7 +78,7 @@ fn setting() -> (*mut Data, *mut Data, Address) {
 
 fn target_id() -> u64 {
     // SAFETY: see `REGION`.
-    unsafe { REGION.get().as_ref() }.map_or(0, |region| region.data)
+    unsafe { REGION.get().as_ref() }.map_or(LONE_DATA.get(), |region| region.data)
 }
 
 /// The copy that a command makes, if it makes one.
@@ -170,13 +181,12 @@ impl Relay {
         let ((target_task, data, code), id) = (setting(), OPERATION.with(Cell::as_ptr));
         let DataOp { kind, from, from_device, to, to_device, bytes, .. } = it;
         if end.is_none() {
-            OPERATION.set(fresh_id());
+            begin_operation();
         }
         // SAFETY: see above.
         unsafe {
             if let Some(tell) = self.ompt.data_op_emi() {
-                let (endpoint, mut none) = (end.map_or(BEGIN, |_| END), 0);
-                let data = if data.is_null() { &raw mut none } else { data };
+                let endpoint = end.map_or(BEGIN, |_| END);
                 // Memory has no address before it is allocated.
                 let to = if (kind, endpoint) == (op::ALLOC, BEGIN) { 0 } else { to };
                 tell(
@@ -208,10 +218,9 @@ impl Relay {
     }
 
     fn submit(&self, scene: &Scene<'_>, teams: u32, end: Option<Interval>) {
-        let (id, mut none) = (OPERATION.with(Cell::as_ptr), 0);
-        let data = if REGION.get().is_null() { &raw mut none } else { setting().1 };
+        let (id, (_, data, _)) = (OPERATION.with(Cell::as_ptr), setting());
         if end.is_none() {
-            OPERATION.set(fresh_id());
+            begin_operation();
         }
         // SAFETY: see above.
         unsafe {

@@ -88,7 +88,7 @@ impl Tracer {
     }
 
     /// Gives the tool its buffer back, with no lock held.
-    fn deliver(&self, mut state: std::sync::MutexGuard<'_, State>) {
+    fn deliver(&self, mut state: crate::process::Locked<'_, State>) {
         let (buffer, callbacks) = (state.buffer.take(), state.callbacks);
         drop(state);
         if let (Some((buffer @ 1.., _, used)), Some((_, complete))) = (buffer, callbacks) {

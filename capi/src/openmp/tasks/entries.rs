@@ -12,8 +12,8 @@ use davit_engine::{threads, tool};
 
 use super::family::{Parent, TargetTask};
 use super::{IS_INTERPOSED, host, keep_workers, stand_ins};
+use crate::interpose::Replacement;
 use crate::openmp::abi::{Dependence, Ident};
-use crate::openmp::interpose::Replacement;
 use crate::openmp::libomp::Libomp;
 use crate::openmp::{devices, names};
 

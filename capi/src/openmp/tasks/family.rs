@@ -375,7 +375,7 @@ impl Parent {
 
     /// Starts a target task.
     pub fn start(&self, task: Box<TargetTask>, dependences: &[Dependence]) {
-        threads::enrol();
+        let _inside = threads::enter();
         let (key, node) = (self.key, self.add(task, dependences));
         if (host().in_explicit_task)() != 0 {
             let sleep = move || {

@@ -21,9 +21,9 @@ use davit_engine::{Error, Result, Workers};
 
 pub use self::family::default_device_of_task;
 use super::abi::{self, Dependence};
-use super::interpose::{self, Object};
 use super::libomp::{Libomp, libomp};
 use super::ompt;
+use crate::interpose::{self, Object};
 use crate::process::{die, guarded};
 
 /// The imports by which an object makes target tasks, or has Davit make them.

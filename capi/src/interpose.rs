@@ -122,6 +122,21 @@ impl Object {
         self.slots().any(|(_, name)| names.contains(&name))
     }
 
+    /// Makes the replacements in this object's own calls, and says whether all have been made.
+    ///
+    /// # Safety
+    /// Each new function can stand for its original, whichever of the others are in place.
+    pub unsafe fn rebind(&self, replacements: &[Replacement]) -> bool {
+        let mut is_whole = true;
+        for (slot, name) in self.slots() {
+            if let Some(replacement) = replacements.iter().find(|it| it.name == name) {
+                // SAFETY: the slot is this object's, for a function that the new one can stand for.
+                is_whole &= unsafe { self.store(slot, replacement.new) };
+            }
+        }
+        is_whole
+    }
+
     /// The symbol by which it exports the function at `address`.
     fn symbol_of(&self, address: usize) -> Option<*const Elf64_Sym> {
         const RTLD_DL_SYMENT: i32 = 1;
@@ -173,13 +188,7 @@ pub unsafe fn replace(replacements: &[Replacement]) -> bool {
             library.store((&raw const (*symbol).st_value).addr(), new.wrapping_sub(library.base))
         })
     });
-    each_object(&mut |object| {
-        for (slot, name) in object.slots() {
-            if let Some(replacement) = replacements.iter().find(|it| it.name == name) {
-                // SAFETY: the caller's contract.
-                is_whole &= unsafe { object.store(slot, replacement.new) };
-            }
-        }
-    });
+    // SAFETY: the caller says that each new function can stand for its original.
+    each_object(&mut |object| is_whole &= unsafe { object.rebind(replacements) });
     is_whole
 }
