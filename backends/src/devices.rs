@@ -2,15 +2,15 @@
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
-use davit_engine::{Backend, Registry};
+use davit_engine::{Backend, Program, Registry};
 use rustix::thread::CpuSet;
 
 use crate::cpu::{self, Cpu};
 use crate::cuda::{self, Cuda};
 use crate::isolated::Isolated;
-use crate::{MAX_DEVICES, OffloadDevices, Settings, host};
+use crate::{MAX_DEVICES, OffloadDevices, Settings, host, say};
 
 /// As many as LLVM offers, since programs and test suites have come to expect that.
 const USUAL_CPUS: usize = 4;
@@ -153,6 +153,21 @@ fn gpus_for(registry: &Registry, options: cuda::Options) -> Result<Vec<Cuda>, St
     if gpus.is_empty() { Err(refusal) } else { Ok(gpus) }
 }
 
+/// Says why a program that was built for a GPU is about to run on the CPU. One that cannot run there
+/// gets the reason in its error.
+fn warn_of_fallback(registry: &Registry, why: &str) {
+    static WARNED: Once = Once::new();
+    let has_both = |program: &Arc<Program>| {
+        program.has_image(cuda::is_for_nvidia) && program.has_image(|it| !cuda::is_for_nvidia(it))
+    };
+    if registry.programs().iter().any(has_both) {
+        let advice = "To choose the CPU, set DAVIT_DEVICES=cpu";
+        WARNED.call_once(|| {
+            say(format_args!("warning: the kernels will run on the CPU: {why}. {advice}"))
+        });
+    }
+}
+
 impl DeviceList {
     /// Whether it leaves the choice to the program's images.
     pub fn is_automatic(&self) -> bool {
@@ -174,7 +189,10 @@ impl DeviceList {
                     let gpus = gpus.into_iter().take(MAX_DEVICES).map(Offer::gpu);
                     return Ok((gpus.collect(), String::new()));
                 }
-                Err(why) => (&USUAL[..], why),
+                Err(why) => {
+                    warn_of_fallback(registry, &why);
+                    (&USUAL[..], why)
+                }
             },
         };
         let mut offers = Vec::new();

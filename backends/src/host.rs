@@ -13,7 +13,7 @@ pub(crate) use crate::affinity::cores;
 /// What one thread takes of a large copy at a time.
 const PART: usize = 1 << 20;
 /// The smallest copy that workers help with.
-pub(crate) const LARGE: usize = 8 * PART;
+const LARGE: usize = 8 * PART;
 /// A copy of this size would push itself out of the cache anyway.
 const BEYOND_CACHE: usize = 32 << 20;
 
@@ -82,7 +82,7 @@ unsafe fn copy_in_parts(to: usize, from: usize, len: usize, workers: &Workers) {
 ///
 /// # Safety
 /// As for [`ptr::copy_nonoverlapping`].
-unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
+pub(crate) unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
     let head = to.align_offset(64).min(len);
     let tail = len - (len - head) % 64;
     // SAFETY: the caller's contract; the stores are aligned, and fenced before we return.

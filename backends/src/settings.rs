@@ -114,6 +114,10 @@ impl Settings {
         cuda.pins_mapped |=
             Self::read_or_warn("LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS", locking).unwrap_or(false);
         Self::read("DAVIT_CUDA_PIN_MAPPED", &mut cuda.pins_mapped, parse_switch)?;
+        // libomp tells of a bad value.
+        if text_of("OMP_WAIT_POLICY").trim().eq_ignore_ascii_case("passive") {
+            cuda.spinning_threads = 0;
+        }
         let count = |name| Self::read_or_warn(name, parse_count).filter(|&count| count > 0);
         (cuda.teams, cuda.thread_limit) = (count("OMP_NUM_TEAMS"), count("OMP_TEAMS_THREAD_LIMIT"));
         cuda.stack_bytes = Self::read_or_warn("LIBOMPTARGET_STACK_SIZE", parse_bytes);

@@ -396,6 +396,10 @@ davit_status davit_device_can_exchange(int32_t device, int32_t other, bool *answ
 // Creates an event. Any thread; does not block.
 davit_status davit_event_create(davit_event *event);
 
+// Gives the event behind a `cudaEvent_t` from `cudaEventCreate`. It ends with that one. Any thread;
+// does not block.
+davit_status davit_event_from_cuda(void *cuda_event, davit_event *event);
+
 // Ends an event's handle, even while it is pending. Any thread; does not block.
 davit_status davit_event_destroy(davit_event event);
 
@@ -520,9 +524,24 @@ davit_status davit_list_mappings(int32_t device, davit_mapping_visitor visit, vo
 // Allocates memory, aligned to 64 bytes and not cleared. Any thread; does not block.
 davit_status davit_alloc(int32_t device, davit_memory_kind kind, size_t size, void **memory);
 
-// Frees an allocation of any kind; NULL is ignored. Work that is already in a queue may still use
-// it: it is not reused until all such work is done. Any thread; does not block.
+// Frees an allocation of any kind; NULL is ignored. Work that has been submitted to any queue since
+// the allocation may still use it: it is not reused until all such work is done. Any thread; does
+// not block.
 davit_status davit_free(int32_t device, void *memory);
+
+// As `davit_alloc`, for the later work of a queue of any device, and for whatever waits for that
+// work. The memory may be some that `davit_free_async` has freed on that queue, and that its earlier
+// work is still using. With a NULL queue it is `davit_alloc`. Any thread; does not block.
+davit_status davit_alloc_async(int32_t device,
+                               davit_memory_kind kind,
+                               size_t size,
+                               void **memory,
+                               davit_queue queue);
+
+// Frees an allocation of any kind after the earlier work of a queue of any device. Other queues are
+// not waited for, so that work has to come after every use of the memory. With a NULL queue it is
+// `davit_free`. Any thread; does not block.
+davit_status davit_free_async(int32_t device, void *memory, davit_queue queue);
 
 // Lets the device reach host memory directly until `davit_unpin`. Pinning inside a pinned range
 // nests. `address`, unless NULL, receives the device's address for it. Any thread; may block.
@@ -564,6 +583,10 @@ davit_status davit_queue_create(int32_t device, davit_queue *queue);
 // Gives the calling thread's own queue on a device. Other threads may use it too. The handle ends
 // with the thread, and cannot be destroyed. Any thread; does not block.
 davit_status davit_queue_of_thread(int32_t device, davit_queue *queue);
+
+// Gives the queue behind a `cudaStream_t` from `cudaStreamCreate`. It ends with the stream. Any
+// thread; does not block.
+davit_status davit_queue_from_cuda(void *stream, davit_queue *queue);
 
 // Ends a queue's handle. Its pending work still runs, and only its events and callbacks hear of a
 // failure. Any thread; does not block.

@@ -15,6 +15,7 @@ macro_rules! versioned {
 }
 
 mod diagnostics;
+mod driver_shutdown;
 mod intel;
 mod interpose;
 mod kernel;

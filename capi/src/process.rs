@@ -76,6 +76,18 @@ fn start() -> Result<&'static Runtime> {
     Ok(RUNTIME.get_or_init(|| runtime))
 }
 
+/// Adds a program to the registry.
+///
+/// # Safety
+/// Its images are part of the program that is running.
+pub unsafe fn register(program: &Arc<Program>) {
+    if program.has_image(davit_backends::cuda::is_for_nvidia) {
+        crate::driver_shutdown::postpone();
+    }
+    // SAFETY: the process has chosen to run that code.
+    unsafe { REGISTRY.add(program) };
+}
+
 /// Takes a program out of the registry, and off every device.
 ///
 /// # Safety

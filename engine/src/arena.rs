@@ -39,6 +39,14 @@ const GENERATION_SHIFT: u32 = 34;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Handle(pub u64);
 
+impl Handle {
+    /// Whether it has an arena's tag, as neither a small integer nor an address has.
+    #[inline]
+    pub fn is_tagged(self) -> bool {
+        self.0 >> (INDEX_BITS + GENERATION_BITS) != 0
+    }
+}
+
 #[repr(align(64))]
 struct Slot<T> {
     word: AtomicU64,
@@ -83,7 +91,6 @@ impl<T> Arena<T> {
     /// An empty arena. `kind` is a noun for messages.
     pub fn new(kind: &'static str) -> Arc<Self> {
         static ARENAS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
-        // Neither a small integer nor an address has a tag.
         let tag = 0x100 + ARENAS.fetch_add(1, Relaxed) % 0x700;
         let stripes = std::array::from_fn(|_| Padded::default());
         Arc::new(Self { kind, tag, chunks: Default::default(), indices: Mutex::default(), stripes })

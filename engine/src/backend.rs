@@ -178,6 +178,28 @@ pub enum TeamSetting {
     Schedule(u32, i32),
 }
 
+/// What a pool has to know about a back end's allocations.
+#[derive(Clone, Copy, Debug)]
+pub struct PoolLimits {
+    /// The least alignment of a block, which is what programs get from the vendor's allocator.
+    pub align: usize,
+    /// A large block is rounded up no further than to a multiple of this.
+    pub grain: usize,
+    /// The most idle bytes to keep from the device's other users.
+    pub idle: usize,
+}
+
+/// How a [`Stream`] is ordered with the device's others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StreamKind {
+    /// With none.
+    Independent,
+    /// It takes turns with the default stream.
+    Blocking,
+    /// It is the default stream, which libraries use when they are given no other.
+    Default,
+}
+
 /// One device. Creating it must start nothing: no thread, driver or image.
 ///
 /// # Safety
@@ -207,6 +229,21 @@ pub unsafe trait Backend: Any + Send + Sync {
     /// Its supply of memory that can be freed in parts, if it has one. The answer never changes.
     fn pages(&self) -> Option<&dyn Pages> {
         None
+    }
+
+    /// How its memory may be pooled. The answer never changes.
+    fn pool_limits(&self) -> PoolLimits {
+        PoolLimits { align: 1, grain: 1 << 40, idle: usize::MAX }
+    }
+
+    /// Whether [`Self::free`] would now have to wait for the device's work.
+    fn would_free_wait(&self) -> bool {
+        false
+    }
+
+    /// Notes that the program requires unified shared memory, and says whether it can run here.
+    fn accept_unified_memory(&self) -> bool {
+        self.properties().reaches_host_memory
     }
 
     /// The bytes of device memory that nobody has allocated.
@@ -253,7 +290,7 @@ pub unsafe trait Backend: Any + Send + Sync {
     }
 
     /// Makes a stream. Called only if [`Properties::has_streams`].
-    fn open_stream(&self) -> Result<Box<dyn Stream>> {
+    fn open_stream(&self, _kind: StreamKind) -> Result<Box<dyn Stream>> {
         Err(Cause::Unsupported("this device has no streams".into()).into())
     }
 
@@ -331,8 +368,13 @@ pub unsafe trait Stream: Send + Sync {
     /// As for [`Backend::submit`], until the stream is done with it.
     unsafe fn start(&self, command: &Command, values: &[Value]) -> Result<()>;
 
-    /// Marks the point that the stream has been filled to.
-    fn record(&self) -> Result<Arc<dyn Signal>>;
+    /// Marks the point that the stream has been filled to: in `signal` if that is given and is of
+    /// this device, and else in a new one.
+    fn record(&self, signal: Option<&Arc<dyn Signal>>) -> Result<Arc<dyn Signal>>;
+
+    /// Has a thread of the device's call `callback` when the work so far is over. Later commands
+    /// wait for it. It must not use the device.
+    fn call(&self, callback: Box<dyn FnOnce(Result<()>) + Send>) -> Result<()>;
 
     /// Makes later commands wait for a point, unless it is another vendor's. Says whether it did.
     fn wait_for(&self, signal: &dyn Signal) -> Result<bool>;
@@ -351,6 +393,9 @@ pub trait Signal: Any + Send + Sync {
 
     /// Waits until it has.
     fn synchronize(&self) -> Result<()>;
+
+    /// One that keeps to the same point when this is recorded again.
+    fn snapshot(&self) -> Result<Arc<dyn Signal>>;
 
     /// The time since another point, if one clock measured both. Both have been reached.
     fn seconds_since(&self, start: &dyn Signal) -> Result<Option<f64>>;

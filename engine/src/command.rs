@@ -145,6 +145,17 @@ pub enum Command {
         /// Their value.
         byte: u8,
     },
+    /// Sets `len` bytes in each of several rows. Only a device with streams is given it.
+    FillRows {
+        /// The first byte of the first row.
+        to: DeviceAddr,
+        /// The number of bytes in a row.
+        len: usize,
+        /// Their value.
+        byte: u8,
+        /// The number of rows, and the bytes from one to the next at the destination.
+        rows: Axis,
+    },
     /// Stores a pointer, which need not be aligned. A kernel may be reading it.
     Attach {
         /// Where the pointer is.
@@ -186,6 +197,7 @@ impl Command {
             Self::CopyStrided(run, [outer, inner]) => {
                 run.len.wrapping_mul(outer.count).wrapping_mul(inner.count)
             }
+            Self::FillRows { len, rows, .. } => len.wrapping_mul(rows.count),
             Self::Attach { .. } => size_of::<usize>(),
             Self::Launch { .. } => 0,
         }

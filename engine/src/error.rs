@@ -64,6 +64,8 @@ pub enum Cause {
     OutOfMemory { kind: MemoryKind, bytes: usize, item: Option<Subject> },
     #[error("the host's heap is exhausted. Free some memory, or raise the limit on it (ulimit -v)")]
     HostHeapExhausted,
+    #[error("cannot use the GPU: {reason}")]
+    Driver { code: u32, reason: String },
     #[error("double free of {0}: it is already free, or its memory now belongs to a mapping")]
     DoubleFree(DeviceAddr),
     #[error(

@@ -153,6 +153,34 @@ fn idle_memory_stays_within_the_limit() {
 }
 
 #[test]
+fn a_free_waits_only_for_the_work_that_may_use_the_block() {
+    let runtime = Mock::new().runtime();
+    let device = &runtime.devices()[0];
+    let allocate = || device.allocate(MemoryKind::Device, 3 << 20).unwrap();
+    // SAFETY: no work uses any memory.
+    let free = |addr| unsafe { device.free_after_queues(addr) }.unwrap();
+    let (queue, old) = (Queue::new(device), allocate());
+    let hold = queue.hold();
+    queue.call(|so_far| so_far);
+    free(old);
+    let young = allocate();
+    free(young);
+    assert_eq!((young == old, allocate()), (false, young));
+
+    // A queue has its own frees back at once, and the pool has them when the queue gets there.
+    // SAFETY: no work uses any memory.
+    let free_in_order = |addr| unsafe { queue.free(device, addr) }.unwrap();
+    free_in_order(young);
+    assert!(![old, young].contains(&allocate()));
+    assert_eq!(queue.allocate(device, MemoryKind::Device, 2 << 20), Ok(young));
+    free_in_order(young);
+    drop(hold);
+    queue.synchronize().unwrap();
+    let reused = [allocate(), allocate()];
+    assert!(reused.contains(&old) && reused.contains(&young));
+}
+
+#[test]
 fn a_copy_between_devices_that_cannot_reach_each_other_is_staged() {
     const LEN: usize = 9 << 20;
     let runtime = Runtime::new(vec![Mock::new(), Mock::new()], Config::default());

@@ -5,7 +5,7 @@ mod support;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use support::{rules, spans};
+use support::{pointers, rules, spans};
 
 fn config(cases: u32) -> ProptestConfig {
     let rng_seed = RngSeed::Fixed(0xda_017);
@@ -32,5 +32,10 @@ proptest! {
     #[test]
     fn constructs_follow_the_mapping_rules(steps in vec((any::<u8>(), any::<u8>(), vec(any::<(u8, u8, u8)>(), 1..4)), 0..80)) {
         rules::check(&steps);
+    }
+
+    #[test]
+    fn pointers_follow_the_rules_for_attaching(steps in vec(any::<pointers::Step>(), 0..80)) {
+        pointers::check(&steps);
     }
 }

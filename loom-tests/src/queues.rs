@@ -171,3 +171,29 @@ fn a_submit_that_a_legacy_queue_misses_is_followed_later() {
         assert_eq!(world.journal.read(), [1]);
     });
 }
+
+/// The free ends an epoch while the queue is given more work, whose own block is freed after it.
+#[test]
+fn a_block_is_not_reused_before_the_work_that_was_given_it() {
+    model(2, |world| {
+        let device = Arc::clone(world.queue.device());
+        let allocate = move || device.allocate(MemoryKind::Device, 64).unwrap();
+        // SAFETY: no work uses any memory.
+        let free =
+            |world: &World, addr| unsafe { world.queue.device().free_after_queues(addr) }.unwrap();
+        let (first, hold) = (allocate(), world.queue.hold());
+        let (_, second) = race(
+            world,
+            move |world| free(world, first),
+            |world| {
+                let second = allocate();
+                world.submit(&world.queue, 1);
+                free(world, second);
+                second
+            },
+        );
+        assert_ne!(allocate(), second);
+        drop(hold);
+        world.queue.synchronize().unwrap();
+    });
+}

@@ -36,12 +36,16 @@ unsafe impl Stream for Lazy {
         Ok(())
     }
 
-    fn record(&self) -> Result<Arc<dyn Signal>> {
+    fn record(&self, _: Option<&Arc<dyn Signal>>) -> Result<Arc<dyn Signal>> {
         unreachable!("the models use no event")
     }
 
     fn wait_for(&self, _: &dyn Signal) -> Result<bool> {
         unreachable!("the models use no event")
+    }
+
+    fn call(&self, _: Box<dyn FnOnce(Result<()>) + Send>) -> Result<()> {
+        unreachable!("the models notify nobody")
     }
 
     fn query(&self) -> Result<bool> {

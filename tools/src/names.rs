@@ -48,7 +48,7 @@ pub fn deed(command: &Command) -> &'static str {
             Route::ToHost => "to host",
             Route::OnDevice => "on device",
         },
-        Command::Fill { .. } => "fill",
+        Command::Fill { .. } | Command::FillRows { .. } => "fill",
         Command::Attach { .. } => "attach",
         Command::Launch { .. } => "kernel",
     }

@@ -33,7 +33,11 @@ pub(crate) struct Code {
 
 fn path_of(object: &Object) -> &Path {
     let path = object.path.to_bytes();
-    Path::new(if path.is_empty() { "/proc/self/exe".as_ref() } else { OsStr::from_bytes(path) })
+    Path::new(if path.is_empty() {
+        "/proc/thread-self/exe".as_ref()
+    } else {
+        OsStr::from_bytes(path)
+    })
 }
 
 fn line_in(object: &Object, offset: usize) -> Line {

@@ -51,11 +51,27 @@ impl Drop for Restore {
     }
 }
 
-/// Whether an image's own code may change them: it calls `<fenv.h>`, or has the bytes of an
-/// `ldmxcsr`. Looking at every launch would cost a twentieth of an empty one.
-pub(super) fn may_change<'a>(image: &[u8], mut imports: impl Iterator<Item = &'a str>) -> bool {
+/// Whether a kernel may change them: its image calls `<fenv.h>`, has the bytes of an `ldmxcsr`, or
+/// needs a library that is not known to leave them alone. Looking at every launch would cost a
+/// twentieth of an empty one.
+pub(super) fn may_change<'a>(
+    image: &[u8],
+    mut imports: impl Iterator<Item = &'a str>,
+    mut libraries: impl Iterator<Item = &'a str>,
+) -> bool {
+    const KNOWN: [&str; 8] = [
+        "libc",
+        "libm",
+        "ld-linux-x86-64",
+        "libgcc_s",
+        "libstdc++",
+        "libomp",
+        "libomptarget",
+        "libdavit",
+    ];
     let is_load = |bytes: &[u8]| matches!(*bytes, [0x0f | 0xf8 | 0x78, 0xae, operand] if operand >> 3 & 7 == 2);
     imports.any(|name| {
         ["feset", "feenable", "fehold", "feupdate"].iter().any(|it| name.starts_with(it))
-    }) || image.windows(3).any(is_load)
+    }) || libraries.any(|name| !KNOWN.contains(&name))
+        || image.windows(3).any(is_load)
 }

@@ -24,6 +24,19 @@ pub(super) struct Image {
     _file: Option<Arc<ImageFile>>,
 }
 
+/// The starts of the names of functions in which one thread waits for another. A fibre that did so would
+/// block the one that it waits for.
+const BLOCKING: [&str; 8] = [
+    "pthread_cond_",
+    "pthread_barrier_",
+    "pthread_rwlock_",
+    "cnd_",
+    "sem_",
+    "mtx_",
+    "_ZNSt18condition_variable",
+    "_ZNSt28__atomic_futex_unsigned_base",
+];
+
 /// Whose OpenMP runtime an image's own code calls.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum OpenMp {
@@ -54,8 +67,9 @@ impl OpenMp {
                 && openmp::find_routine(name).is_some()
         };
         // ThreadSanitizer follows system threads, and libomp can tell it how it orders them.
-        let needs_system_threads =
-            may_have_threadprivate || imports.clone().any(|name| name == "__tsan_func_entry");
+        let is_sanitized = imports.clone().any(|name| name == "__tsan_func_entry");
+        let may_block = imports.clone().any(|name| BLOCKING.iter().any(|it| name.starts_with(it)));
+        let needs_system_threads = may_have_threadprivate || is_sanitized || may_block;
         match (imports.clone().any(openmp::is_unknown_entry), imports.any(is_served)) {
             (false, false) => Self::Unused,
             (false, true) if !needs_system_threads => Self::Device,
@@ -220,7 +234,11 @@ unsafe fn describe(
     let exceptions = catches.then(|| find(library, "__cxa_get_globals")).flatten();
     let code = scheduler::Code {
         text: base + linkage.text.start..base + linkage.text.end,
-        changes_floats: floats::may_change(image, imports.clone()),
+        changes_floats: floats::may_change(
+            image,
+            imports.clone(),
+            names(&linkage.libraries).map(stem),
+        ),
         // SAFETY: that is the function's type in the C++ ABI.
         exceptions: exceptions.map(|it| unsafe {
             std::mem::transmute::<*mut (), scheduler::Exceptions>(it.as_ptr())

@@ -69,6 +69,7 @@ pub(crate) unsafe fn apply(command: &Command, workers: &Workers) {
             Command::Fill { to, len, byte } => ptr::write_bytes(at::<u8>(to.0), byte, len),
             Command::Attach { to, value } => store_pointer(to, value),
             Command::Launch { .. } => unreachable!("a launch moves no bytes"),
+            Command::FillRows { .. } => unreachable!("the device has no streams"),
         }
     }
 }

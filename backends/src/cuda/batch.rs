@@ -59,7 +59,7 @@ impl Runner {
                     self.stage(driver, Transfer { route: Route::ToDevice, to, from, len })
                 }
                 Command::CopyStrided(first, _) if copy::is_pageable(driver, command) => {
-                    self.bypass_tray(driver, first.route)?;
+                    self.bypass_tray(first.route)?;
                     self.lane.issue(driver, command, &[])
                 }
                 _ => self.lane.issue(driver, command, &batch.values),
@@ -68,12 +68,12 @@ impl Runner {
         if issued.is_err() {
             self.deliveries.clear();
         }
-        issued.and(self.finish(driver))
+        issued.and(self.finish())
     }
 
     /// Waits for the stream, and empties the tray.
-    fn finish(&mut self, driver: &Current<'_>) -> Result<()> {
-        let done = self.lane.wait(driver);
+    fn finish(&mut self) -> Result<()> {
+        let done = self.lane.wait();
         (self.used, self.is_writing_host) = (0, false);
         // SAFETY: each is from the tray to the destination of one of the batch's copies.
         self.deliveries
@@ -84,9 +84,9 @@ impl Runner {
     }
 
     /// Prepares for a copy that the driver makes on pageable memory, perhaps during the call.
-    fn bypass_tray(&mut self, driver: &Current<'_>, route: Route) -> Result<()> {
+    fn bypass_tray(&mut self, route: Route) -> Result<()> {
         if !self.deliveries.is_empty() || (route == Route::ToDevice && self.is_writing_host) {
-            self.finish(driver)?;
+            self.finish()?;
         }
         self.is_writing_host |= route == Route::ToHost;
         Ok(())
@@ -106,11 +106,11 @@ impl Runner {
             if staging >= Staging::Small && piece.len <= SMALL {
                 if piece.route == Route::ToDevice {
                     // It is read now, so it must be up to date.
-                    self.bypass_tray(driver, piece.route)?;
+                    self.bypass_tray(piece.route)?;
                 }
                 return self.stage(driver, piece);
             }
-            self.bypass_tray(driver, piece.route)?;
+            self.bypass_tray(piece.route)?;
             if staging == Staging::All && relay.copy(driver, &self.lane, piece)? {
                 return Ok(());
             }
@@ -122,7 +122,7 @@ impl Runner {
     /// The copy is small. Its device end, or its destination, is valid until the batch is done.
     unsafe fn stage(&mut self, driver: &Current<'_>, small: Transfer) -> Result<()> {
         if self.used + small.len > TRAY {
-            self.finish(driver)?;
+            self.finish()?;
         }
         let place = self.tray.addr + self.used;
         self.used += small.len.next_multiple_of(16);

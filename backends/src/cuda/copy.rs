@@ -2,7 +2,7 @@
 
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUmemorytype};
+use cudarc::driver::sys::{CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUmemorytype, CUresult};
 use davit_engine::command::{Command, Route, Transfer};
 use davit_engine::{Axis, HostAddr, Result};
 
@@ -35,6 +35,13 @@ pub(super) fn is_pageable(driver: &Driver, command: &Command) -> bool {
     alike < extent || !is_pinned
 }
 
+/// Takes the first `len` bytes off a copy.
+fn split_off(rest: &mut Transfer, len: usize) -> Transfer {
+    let piece = Transfer { len, ..*rest };
+    (rest.to, rest.from, rest.len) = (rest.to + len, rest.from + len, rest.len - len);
+    piece
+}
+
 /// Cuts a copy where pinned memory begins or ends, and says which pieces are pinned.
 pub(super) fn pieces(
     driver: &Driver,
@@ -42,27 +49,33 @@ pub(super) fn pieces(
 ) -> impl Iterator<Item = (Transfer, bool)> {
     std::iter::from_fn(move || {
         let (len, _, is_pinned) = (rest.len > 0).then(|| host_end(driver, rest, &[]))?;
-        let piece = Transfer { len, ..rest };
-        rest = Transfer { to: rest.to + len, from: rest.from + len, len: rest.len - len, ..rest };
-        Some((piece, is_pinned))
+        Some((split_off(&mut rest, len), is_pinned))
     })
 }
 
+/// The driver refuses a copy that runs from one of its allocations into the next, as two that the
+/// engine has joined may. That is then cut where the first ends.
+///
 /// # Safety
 /// It is one of [`pieces`], and both ends are valid until the stream has done it.
-pub(super) unsafe fn flat(
-    driver: &Current<'_>,
-    Transfer { route, to, from, len }: Transfer,
-    stream: Handle,
-) -> Result<()> {
-    // SAFETY: the caller's contract. Addresses are unified, so a peer's needs no context.
-    driver.gpu.check(unsafe {
+pub(super) unsafe fn flat(driver: &Current<'_>, mut rest: Transfer, stream: Handle) -> Result<()> {
+    // SAFETY: the bytes are among the caller's. Addresses are unified, so a peer's needs no context.
+    let start = |Transfer { route, to, from, len }| unsafe {
         match route {
             Route::ToDevice => driver.cuMemcpyHtoDAsync(to, from, len, stream),
             Route::ToHost => driver.cuMemcpyDtoHAsync(to, from, len, stream),
             Route::OnDevice => driver.cuMemcpyAsync(to, from, len, stream),
         }
-    })
+    };
+    loop {
+        let reply = start(rest);
+        let room = || [rest.to, rest.from].into_iter().filter_map(|it| driver.room_at(it)).min();
+        let room = reply.is(CUresult::CUDA_ERROR_INVALID_VALUE).then(room).flatten();
+        let Some(len) = room.filter(|room| (1..rest.len).contains(room)) else {
+            return driver.gpu.check(reply);
+        };
+        driver.gpu.check(start(split_off(&mut rest, len)))?;
+    }
 }
 
 fn steps(first: Transfer, axis: Axis) -> impl Iterator<Item = Transfer> {

@@ -1,13 +1,13 @@
 //! NVIDIA's driver library, loaded when a GPU is first wanted.
 //!
-//! cudarc finds it and describes its structures. The calls go through a table of our own, with
+//! cudarc describes its structures. The calls go through a table of our own, with
 //! plain integers: cudarc's would panic on a symbol that an older driver lacks, and its enum of
 //! results has no room for a newer driver's codes.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::{self, CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUresult};
+use cudarc::driver::sys::{self, CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUpointer_attribute, CUresult};
 
 use super::pinned::Pinned;
 
@@ -72,6 +72,9 @@ calls! {
     cuDeviceCanAccessPeer(can: &mut i32, device: i32, peer: i32);
     cuDevicePrimaryCtxRetain(context: &mut Handle, device: i32);
     cuDevicePrimaryCtxRelease v2(device: i32);
+    cuDevicePrimaryCtxSetFlags v2(device: i32, flags: u32);
+    cuDevicePrimaryCtxGetState(device: i32, flags: &mut u32, is_active: &mut i32);
+    cuCtxSynchronize();
     cuCtxGetCurrent(context: &mut Handle);
     cuCtxSetCurrent(context: Handle);
     cuCtxSetLimit(limit: sys::CUlimit, value: usize);
@@ -85,13 +88,15 @@ calls! {
     cuMemHostRegister v2(addr: usize, size: usize, flags: u32);
     cuMemHostUnregister(addr: usize);
     cuMemHostGetDevicePointer v2(device: &mut usize, host: usize, flags: u32);
-    cuPointerGetAttribute(value: &mut i32, attribute: sys::CUpointer_attribute, addr: usize);
+    cuMemPrefetchAsync(addr: usize, len: usize, device: i32, stream: Handle);
+    cuPointerGetAttribute(value: &mut usize, attribute: CUpointer_attribute, addr: usize);
     cuMemcpyHtoDAsync v2(to: usize, from: usize, len: usize, stream: Handle);
     cuMemcpyDtoHAsync v2(to: usize, from: usize, len: usize, stream: Handle);
     cuMemcpyAsync(to: usize, from: usize, len: usize, stream: Handle);
     cuMemcpy2DAsync v2(copy: &CUDA_MEMCPY2D, stream: Handle);
     cuMemcpy3DAsync v2(copy: &CUDA_MEMCPY3D, stream: Handle);
     cuMemsetD8Async(to: usize, byte: u8, len: usize, stream: Handle);
+    cuMemsetD2D8Async(to: usize, pitch: usize, byte: u8, len: usize, rows: usize, stream: Handle);
     cuModuleLoadDataEx(module: &mut Handle, image: *const u8, count: u32, options: *const sys::CUjit_option, values: *mut usize);
     cuModuleUnload(module: Handle);
     cuModuleGetFunction(function: &mut Handle, module: Handle, name: *const c_char);
@@ -102,6 +107,9 @@ calls! {
     cuLaunchKernel(function: Handle, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32, stream: Handle, parameters: *const *const c_void, extra: *const usize);
     cuStreamCreate(stream: &mut Handle, flags: sys::CUstream_flags);
     cuStreamDestroy v2(stream: Handle);
+    cuStreamGetCtx(stream: Handle, context: &mut Handle);
+    cuStreamGetFlags(stream: Handle, flags: &mut u32);
+    cuStreamAddCallback(stream: Handle, callback: unsafe extern "C" fn(Handle, u32, *mut c_void), data: *mut c_void, flags: u32);
     cuStreamQuery(stream: Handle);
     cuStreamSynchronize(stream: Handle);
     cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32);
@@ -130,17 +138,28 @@ pub(super) fn is_forked() -> bool {
     STARTER.is_ancestor()
 }
 
-/// cudarc keeps the loader's reason to itself, so this asks again.
-fn why_not_loaded() -> String {
+/// Loads the driver's library for good, and calls nothing in it. A toolkit's stub has only the name
+/// `libcuda.so`, so that is not tried.
+fn library() -> Result<&'static libloading::Library, String> {
+    static LIBRARY: OnceLock<libloading::Library> = OnceLock::new();
     // SAFETY: a library of the driver's name is taken to be the driver.
-    let error = unsafe { libloading::Library::new("libcuda.so.1") }.err();
-    let reason = error.as_ref().and_then(std::error::Error::source).map(ToString::to_string);
-    match reason.filter(|reason| !reason.starts_with("libcuda.so.1: cannot open")) {
+    let error = match unsafe { libloading::Library::new("libcuda.so.1") } {
+        Ok(library) => return Ok(LIBRARY.get_or_init(|| library)),
+        Err(error) => error,
+    };
+    let reason = std::error::Error::source(&error).map(ToString::to_string);
+    Err(match reason.filter(|reason| !reason.starts_with("libcuda.so.1: cannot open")) {
         Some(reason) => format!("NVIDIA's driver does not load: {reason}. Install it again"),
         None => "NVIDIA's driver (libcuda.so.1) was not found. Install it, or put its folder on \
                  LD_LIBRARY_PATH"
             .into(),
-    }
+    })
+}
+
+/// Loads the driver's library without starting the driver, and returns an address in it.
+pub fn load_library() -> Option<usize> {
+    // SAFETY: only the symbol's address is used.
+    unsafe { library().ok()?.get::<*const c_void>("cuInit") }.ok().map(|start| start.addr())
 }
 
 impl Driver {
@@ -156,10 +175,8 @@ impl Driver {
 
     #[cold]
     fn load() -> Result<Self, String> {
-        // SAFETY: a library of the driver's name is taken to be the driver. `culib` would panic
-        // if there were none.
-        let table = unsafe { sys::is_culib_present().then(|| Table::of(sys::culib())) };
-        let table = table.ok_or_else(why_not_loaded)?;
+        // SAFETY: `library` has loaded the driver.
+        let table = unsafe { Table::of(library()?) };
         let driver = Self { table, pinned: Pinned::default() };
         STARTER.claim();
         // SAFETY: it may be called at any time.
@@ -168,7 +185,7 @@ impl Driver {
             _ if reply.is_ok() => Ok(driver),
             _ if reply.is(CUresult::CUDA_ERROR_NO_DEVICE) => Err(no_gpu()),
             _ if reply.is(CUresult::CUDA_ERROR_STUB_LIBRARY) => Err(
-                "the libcuda.so that was found is the toolkit's stub. Take its `stubs` folder off \
+                "the libcuda.so.1 that was found is the toolkit's stub. Take its `stubs` folder off \
                  LD_LIBRARY_PATH"
                     .into(),
             ),
@@ -189,6 +206,20 @@ impl Driver {
     /// The result of a call that needs no context.
     pub fn expect(&self, reply: Reply) -> Result<(), String> {
         if reply.is_ok() { Ok(()) } else { Err(self.describe(reply)) }
+    }
+
+    /// An integer attribute of the memory at `addr`, if that is memory which the driver knows.
+    pub fn pointer_attribute(&self, which: CUpointer_attribute, addr: usize) -> Option<usize> {
+        let mut value = 0;
+        // SAFETY: the call takes any address and needs no context. No such value exceeds a word.
+        unsafe { self.cuPointerGetAttribute(&mut value, which, addr) }.is_ok().then_some(value)
+    }
+
+    /// The bytes from `addr` to the end of the allocation or registered range that it lies in.
+    pub fn room_at(&self, addr: usize) -> Option<usize> {
+        let ask = |which| self.pointer_attribute(which, addr);
+        let start = ask(CUpointer_attribute::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)?;
+        (start + ask(CUpointer_attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE)?).checked_sub(addr)
     }
 
     /// How many GPUs the process may see: at least one.

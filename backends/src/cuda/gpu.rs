@@ -1,6 +1,8 @@
 //! One GPU: its facts, its primary context, and whether it still works.
 
+use std::cell::Cell;
 use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use cudarc::driver::sys::{CUdevice_attribute as Attribute, CUlimit, CUresult};
@@ -13,6 +15,12 @@ use crate::lock;
 
 /// The errors after which a process can never use the context again.
 const STICKY: [u32; 13] = [226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
+
+thread_local! {
+    /// The context that was left current on this thread because it was the last to be used. Any other
+    /// that is current there is the program's choice.
+    static LEFT_CURRENT: Cell<Handle> = const { Cell::new(0) };
+}
 
 pub(super) struct Gpu {
     pub driver: &'static Driver,
@@ -32,9 +40,12 @@ pub(super) struct Gpu {
     pub running: Mutex<Vec<Weak<Running>>>,
     /// Events that nothing refers to.
     pub spare_events: Mutex<Vec<Handle>>,
+    /// Whether the program requires unified shared memory.
+    pub is_memory_unified: AtomicBool,
 }
 
-/// The GPU's context is current on this thread while this lives. Then the program gets its own back.
+/// The GPU's context is current on this thread while this lives. It stays so, for the sake of
+/// libraries, unless the program had chosen another.
 pub(super) struct Current<'a> {
     pub gpu: &'a Gpu,
     displaced: Option<Handle>,
@@ -85,6 +96,7 @@ impl Gpu {
             loss: OnceLock::new(),
             running: Mutex::default(),
             spare_events: Mutex::default(),
+            is_memory_unified: false.into(),
         }))
     }
 
@@ -136,10 +148,34 @@ impl Gpu {
                 self.check(self.driver.cuCtxSetCurrent(context))?;
             }
         }
+        let is_unchosen = current == 0 || current == LEFT_CURRENT.get();
+        if is_unchosen {
+            LEFT_CURRENT.set(context);
+        }
         Ok(Current {
             gpu: self,
-            displaced: Some(current).filter(|&old| old != 0 && old != context),
+            displaced: (!is_unchosen && current != context).then_some(current),
         })
+    }
+
+    /// Makes its context current, as the program's choice.
+    pub fn choose(&self) -> Result<()> {
+        // SAFETY: the context is one that we have retained.
+        self.check(unsafe { self.driver.cuCtxSetCurrent(self.context()?) })?;
+        LEFT_CURRENT.set(0);
+        Ok(())
+    }
+
+    /// Whether `context` is its primary one. Asking makes none.
+    pub fn owns_context(&self, context: Handle) -> Result<bool> {
+        let (mut flags, mut is_active) = (0, 0);
+        if self.context.get().is_none() {
+            // SAFETY: the device is the driver's.
+            self.check(unsafe {
+                self.driver.cuDevicePrimaryCtxGetState(self.device, &mut flags, &mut is_active)
+            })?;
+        }
+        Ok((is_active != 0 || self.context.get().is_some()) && self.context()? == context)
     }
 
     /// Gives something back to the driver. In a lost context, a forked child or an exiting
@@ -174,20 +210,24 @@ impl Gpu {
         if reply.is(CUresult::CUDA_ERROR_DEINITIALIZED) {
             let reason = "the process is exiting, and NVIDIA's driver has shut down. Finish with the \
                           GPU before `main` returns";
-            return Error::system("use the GPU", reason);
+            return Cause::Driver { code: reply.code, reason: reason.into() }.into();
         }
         let reason = self.driver.describe(reply);
         if !STICKY.contains(&reply.code) {
-            return Error::system("use the GPU", reason);
+            return Cause::Driver { code: reply.code, reason }.into();
         }
         self.loss.get_or_init(|| self.blame(reply, &reason)).clone()
     }
 
+    /// The titles of the kernels that have not been seen to end.
+    pub fn kernels_in_flight(&self) -> Vec<Arc<str>> {
+        let streams = lock(&self.running);
+        streams.iter().filter_map(Weak::upgrade).flat_map(|stream| stream.titles()).collect()
+    }
+
     /// A fault shows on whichever stream is next used, so any kernel in flight may be its cause.
     fn blame(&self, reply: Reply, reason: &str) -> Error {
-        let streams = lock(&self.running);
-        let mut kernels: Vec<_> =
-            streams.iter().filter_map(Weak::upgrade).flat_map(|stream| stream.titles()).collect();
+        let mut kernels = self.kernels_in_flight();
         kernels.sort();
         kernels.dedup();
         let culprit = match &kernels[..] {
@@ -197,7 +237,15 @@ impl Gpu {
         };
         let (fault, advice) = match reply {
             _ if reply.is(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS) => {
-                (Fault::Address, ". Check that all the data that it uses is mapped")
+                let is_unreached =
+                    self.is_memory_unified.load(Relaxed) && !self.properties.reaches_host_memory;
+                let advice = match is_unreached {
+                    true => {
+                        ". The program requires unified shared memory, and this GPU reaches only managed and pinned memory"
+                    }
+                    false => ". Check that all the data that it uses is mapped",
+                };
+                (Fault::Address, advice)
             }
             _ if reply.is(CUresult::CUDA_ERROR_ASSERT) => (Fault::Assertion, ""),
             _ => (Fault::Other, ""),

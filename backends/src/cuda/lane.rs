@@ -1,23 +1,30 @@
-//! A CUDA stream and its events.
+//! A CUDA stream.
 
-use std::any::Any;
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::{CUresult, CUstream_flags};
-use davit_engine::backend::{Signal, Stream};
+use davit_engine::backend::{Signal, Stream, StreamKind, linger};
 use davit_engine::command::Command;
-use davit_engine::{Result, Value};
+use davit_engine::{Result, Value, Workers};
 
 use super::copy;
 use super::driver::{Handle, Reply};
+use super::event::Event;
 use super::gpu::{Current, Gpu};
 use super::kernel::Kernel;
 use super::memory::Allocation;
 use crate::lock;
 
-/// The most kernels that a stream remembers, and the most events that a GPU keeps for reuse.
+/// The most kernels that a stream remembers.
 const REMEMBERED: usize = 8;
-const SPARE_EVENTS: usize = 1024;
+/// `CU_STREAM_LEGACY`. It and `CU_STREAM_PER_THREAD` name a stream of the current context.
+const LEGACY: Handle = 1;
+pub(super) const PER_THREAD: Handle = 2;
+
+/// The threads that are waiting for a stream.
+static WAITERS: AtomicUsize = AtomicUsize::new(0);
 
 /// The kernels that a stream may not have finished, the latest last, each with a serial number.
 #[derive(Default)]
@@ -40,28 +47,46 @@ impl Running {
     }
 }
 
-/// It does not wait for the legacy default stream, which is the program's.
 pub(super) struct Lane {
     pub gpu: Arc<Gpu>,
     pub stream: Handle,
+    is_owned: bool,
     running: Arc<Running>,
     /// Where its reductions work. Its kernels run one at a time, so one place serves them all.
     pub scratch: Mutex<Option<Allocation>>,
 }
 
 impl Lane {
+    /// One that waits for no other.
     pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
-        let (mut stream, running) = (0, Arc::<Running>::default());
-        // SAFETY: the context is current.
-        gpu.check(unsafe {
-            gpu.enter()?.cuStreamCreate(&mut stream, CUstream_flags::CU_STREAM_NON_BLOCKING)
-        })?;
+        Self::of_kind(gpu, StreamKind::Independent)
+    }
+
+    pub fn of_kind(gpu: &Arc<Gpu>, kind: StreamKind) -> Result<Self> {
+        // SAFETY: every context has that stream.
+        let mut lane = unsafe { Self::borrow(gpu, LEGACY) };
+        if kind != StreamKind::Default {
+            let flags = match kind {
+                StreamKind::Blocking => CUstream_flags::CU_STREAM_DEFAULT,
+                _ => CUstream_flags::CU_STREAM_NON_BLOCKING,
+            };
+            // SAFETY: the context is current.
+            gpu.check(unsafe { gpu.enter()?.cuStreamCreate(&mut lane.stream, flags) })?;
+            lane.is_owned = true;
+        }
         let mut all = lock(&gpu.running);
         if all.len() == all.capacity() {
             all.retain(|other| other.strong_count() > 0);
         }
-        all.push(Arc::downgrade(&running));
-        Ok(Self { gpu: Arc::clone(gpu), stream, running, scratch: Mutex::default() })
+        all.push(Arc::downgrade(&lane.running));
+        Ok(lane)
+    }
+
+    /// # Safety
+    /// The handle is that of a stream of this GPU while the result is used.
+    pub unsafe fn borrow(gpu: &Arc<Gpu>, stream: Handle) -> Self {
+        let (running, scratch) = Default::default();
+        Self { gpu: Arc::clone(gpu), stream, is_owned: false, running, scratch }
     }
 
     /// # Safety
@@ -83,6 +108,16 @@ impl Lane {
                     copy::strided(driver, first, axes, self.stream)
                 }
                 Command::Fill { to, len, byte } => fill(to.0, byte, len),
+                Command::FillRows { to, len, byte, rows } => {
+                    self.gpu.check(driver.cuMemsetD2D8Async(
+                        to.0,
+                        rows.to_stride,
+                        byte,
+                        len,
+                        rows.count,
+                        self.stream,
+                    ))
+                }
                 // A batch stages these instead.
                 Command::Attach { to, value } => {
                     (to.0..).zip(value.0.to_ne_bytes()).try_for_each(|(to, byte)| fill(to, byte, 1))
@@ -99,6 +134,8 @@ impl Lane {
 
     /// Whether `ask` finds the stream done, in which case its kernels are above suspicion.
     fn settle(&self, ask: impl FnOnce() -> Reply) -> Result<bool> {
+        // Other streams need no current context, so nothing can keep a call from waiting for them.
+        let _current = (self.stream <= PER_THREAD).then(|| self.gpu.enter()).transpose()?;
         let latest = lock(&self.running.0).0;
         let is_done = self.gpu.check_unless(ask(), CUresult::CUDA_ERROR_NOT_READY)?;
         if is_done {
@@ -107,9 +144,19 @@ impl Lane {
         Ok(is_done)
     }
 
-    pub fn wait(&self, driver: &Current<'_>) -> Result<()> {
-        // SAFETY: the stream is ours.
-        self.settle(|| unsafe { driver.cuStreamSynchronize(self.stream) }).map(drop)
+    /// The driver spins while it waits, which is the quickest. But a worker would take a core from the
+    /// program, and so would more threads than there are cores. Those sleep on an event first.
+    pub fn wait(&self) -> Result<()> {
+        let (gpu, others) = (&self.gpu, WAITERS.fetch_add(1, Relaxed));
+        let may_spin = others < gpu.options.spinning_threads && !Workers::is_any_worker();
+        if !may_spin && !linger(|| self.query() != Ok(false)) {
+            // The wait below reports a fault, and does the waiting after any other failure.
+            let _ = gpu.enter().and_then(|driver| self.mark(&driver)?.synchronize());
+        }
+        // SAFETY: the stream lives as long as `self`.
+        let done = self.settle(|| unsafe { gpu.driver.cuStreamSynchronize(self.stream) });
+        WAITERS.fetch_sub(1, Relaxed);
+        done.map(drop)
     }
 
     /// Runs one command and waits for it.
@@ -118,20 +165,29 @@ impl Lane {
     /// As for [`Stream::start`].
     pub unsafe fn run(&self, driver: &Current<'_>, command: Command) -> Result<()> {
         // SAFETY: the caller's contract.
-        unsafe { self.issue(driver, &command, &[]) }.and(self.wait(driver))
+        unsafe { self.issue(driver, &command, &[]) }.and(self.wait())
     }
 
     pub fn mark(&self, driver: &Current<'_>) -> Result<Event> {
-        let spare = lock(&self.gpu.spare_events).pop();
-        let mut handle = spare.unwrap_or_default();
-        if spare.is_none() {
-            // SAFETY: the context is current.
-            self.gpu.check(unsafe { driver.cuEventCreate(&mut handle, 0) })?;
-        }
-        let event = Event { gpu: Arc::clone(&self.gpu), handle };
-        // SAFETY: both are ours. A wait keeps to the record that it was given, so reuse is safe.
-        self.gpu.check(unsafe { driver.cuEventRecord(handle, self.stream) }).map(|()| event)
+        let event = Event::new(&self.gpu, driver)?;
+        self.record_in(driver, &event).map(|()| event)
     }
+
+    fn record_in(&self, driver: &Current<'_>, event: &Event) -> Result<()> {
+        // SAFETY: both are alive. A wait keeps to the record that it was given, so reuse is safe.
+        self.gpu.check(unsafe { driver.cuEventRecord(event.handle, self.stream) })
+    }
+}
+
+/// What the driver is to call, and the GPU that gives its status a meaning.
+type Callback = (Box<dyn FnOnce(Result<()>) + Send>, Arc<Gpu>);
+
+/// # Safety
+/// `data` is a boxed [`Callback`], which is given up.
+unsafe extern "C" fn call_back(_: Handle, code: u32, data: *mut c_void) {
+    // SAFETY: the driver calls this once, with the box from `Stream::call`.
+    let (callback, gpu) = *unsafe { Box::from_raw(data.cast::<Callback>()) };
+    callback(gpu.check(Reply { call: "cuStreamAddCallback", code }));
 }
 
 // SAFETY: the driver runs a stream's commands in order, on the bytes that they name.
@@ -149,12 +205,28 @@ unsafe impl Stream for Lane {
         unsafe { self.issue(&self.gpu.enter()?, command, values) }
     }
 
-    fn record(&self) -> Result<Arc<dyn Signal>> {
-        Ok(Arc::new(self.mark(&self.gpu.enter()?)?))
+    fn record(&self, signal: Option<&Arc<dyn Signal>>) -> Result<Arc<dyn Signal>> {
+        let driver = self.gpu.enter()?;
+        if let Some(signal) = signal
+            && let Some(event) = Event::of(&**signal).filter(|it| it.gpu.device == self.gpu.device)
+        {
+            return self.record_in(&driver, event).map(|()| Arc::clone(signal));
+        }
+        Ok(Arc::new(self.mark(&driver)?))
+    }
+
+    fn call(&self, callback: Box<dyn FnOnce(Result<()>) + Send>) -> Result<()> {
+        let driver = self.gpu.enter()?;
+        let data = Box::into_raw(Box::<Callback>::new((callback, Arc::clone(&self.gpu))));
+        // SAFETY: the box goes to `call_back`, unless the driver refuses it.
+        unsafe {
+            let added = driver.cuStreamAddCallback(self.stream, call_back, data.cast(), 0);
+            self.gpu.check(added).inspect_err(|_| drop(Box::from_raw(data)))
+        }
     }
 
     fn wait_for(&self, signal: &dyn Signal) -> Result<bool> {
-        let Some(event) = (signal as &dyn Any).downcast_ref::<Event>() else { return Ok(false) };
+        let Some(event) = Event::of(signal) else { return Ok(false) };
         event.gpu.context()?;
         self.gpu
             // SAFETY: both are ours, and the event may be of any GPU.
@@ -162,7 +234,6 @@ unsafe impl Stream for Lane {
         Ok(true)
     }
 
-    // These need no current context, so nothing can keep them from waiting.
     fn query(&self) -> Result<bool> {
         self.gpu.context()?;
         // SAFETY: the stream is ours.
@@ -171,62 +242,15 @@ unsafe impl Stream for Lane {
 
     fn synchronize(&self) -> Result<()> {
         self.gpu.context()?;
-        // SAFETY: the stream is ours.
-        self.settle(|| unsafe { self.gpu.driver.cuStreamSynchronize(self.stream) }).map(drop)
+        self.wait()
     }
 }
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        // SAFETY: it is ours. The driver finishes a library's work on it first.
-        self.gpu.release(|driver| unsafe { driver.cuStreamDestroy(self.stream) });
-    }
-}
-
-/// One record of a CUDA event.
-pub(super) struct Event {
-    gpu: Arc<Gpu>,
-    handle: Handle,
-}
-
-impl Signal for Event {
-    fn query(&self) -> Result<bool> {
-        self.gpu.context()?;
-        // SAFETY: the event is ours.
-        self.gpu.check_unless(
-            unsafe { self.gpu.driver.cuEventQuery(self.handle) },
-            CUresult::CUDA_ERROR_NOT_READY,
-        )
-    }
-
-    fn synchronize(&self) -> Result<()> {
-        self.gpu.context()?;
-        // SAFETY: the event is ours.
-        self.gpu.check(unsafe { self.gpu.driver.cuEventSynchronize(self.handle) })
-    }
-
-    fn seconds_since(&self, start: &dyn Signal) -> Result<Option<f64>> {
-        let start = (start as &dyn Any).downcast_ref::<Self>();
-        let Some(start) = start.filter(|start| start.gpu.device == self.gpu.device) else {
-            return Ok(None);
-        };
-        let mut milliseconds = 0.0;
-        // SAFETY: the events are ours.
-        self.gpu.check(unsafe {
-            self.gpu.enter()?.cuEventElapsedTime(&mut milliseconds, start.handle, self.handle)
-        })?;
-        Ok(Some(f64::from(milliseconds) / 1e3))
-    }
-}
-
-impl Drop for Event {
-    fn drop(&mut self) {
-        let mut spare = lock(&self.gpu.spare_events);
-        if spare.len() < SPARE_EVENTS {
-            return spare.push(self.handle);
+        if self.is_owned {
+            // SAFETY: it is ours. The driver finishes a library's work on it first.
+            self.gpu.release(|driver| unsafe { driver.cuStreamDestroy(self.stream) });
         }
-        drop(spare);
-        // SAFETY: it is ours, and may be destroyed while it is pending.
-        self.gpu.release(|driver| unsafe { driver.cuEventDestroy(self.handle) });
     }
 }

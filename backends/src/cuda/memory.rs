@@ -11,7 +11,9 @@ use davit_engine::{Cause, MemoryKind, Result};
 use super::gpu::Gpu;
 
 /// The alignment that the driver promises.
-const ALIGNMENT: usize = 256;
+pub(super) const ALIGNMENT: usize = 256;
+/// The driver rounds an allocation of more than half of this up to a multiple, and aligns it so.
+pub(super) const GRAIN: usize = 2 << 20;
 
 /// Freed when dropped. Its owner first waits for the commands that use it.
 pub(super) struct Allocation {
@@ -26,8 +28,19 @@ pub(super) struct Allocation {
 impl Allocation {
     /// `None` if there is no memory left.
     pub fn new(gpu: &Arc<Gpu>, kind: MemoryKind, layout: Layout) -> Result<Option<Self>> {
-        let (driver, mut base) = (gpu.enter()?, 0);
+        // Padding could cost a whole grain, and is seldom needed there.
+        if layout.size() > GRAIN / 2 {
+            let exact = Self::of_len(gpu, kind, layout.size(), 1)?;
+            if exact.as_ref().is_none_or(|it| it.addr.is_multiple_of(layout.align())) {
+                return Ok(exact);
+            }
+        }
         let len = layout.size() + layout.align().saturating_sub(ALIGNMENT);
+        Self::of_len(gpu, kind, len, layout.align())
+    }
+
+    fn of_len(gpu: &Arc<Gpu>, kind: MemoryKind, len: usize, align: usize) -> Result<Option<Self>> {
+        let (driver, mut base) = (gpu.enter()?, 0);
         // SAFETY: the context is current.
         let reply = unsafe {
             match kind {
@@ -50,19 +63,12 @@ impl Allocation {
         if kind != MemoryKind::Device {
             driver.pinned.allocated(base, len);
         }
-        Ok(Some(Self {
-            gpu: Arc::clone(gpu),
-            kind,
-            base,
-            len,
-            addr: base.next_multiple_of(layout.align()),
-        }))
+        Ok(Some(Self { gpu: Arc::clone(gpu), kind, base, len, addr: base.next_multiple_of(align) }))
     }
 
     /// Memory for the back end's own use.
     pub fn of_bytes(gpu: &Arc<Gpu>, kind: MemoryKind, bytes: usize) -> Result<Self> {
-        let allocation = Layout::from_size_align(bytes, 1)
-            .map_or(Ok(None), |layout| Self::new(gpu, kind, layout))?;
+        let allocation = Self::of_len(gpu, kind, bytes, 1)?;
         allocation.ok_or_else(|| Cause::OutOfMemory { kind, bytes, item: None }.into())
     }
 

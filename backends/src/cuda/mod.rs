@@ -3,10 +3,12 @@
 mod batch;
 mod copy;
 mod driver;
+mod event;
 mod format;
 mod gpu;
 mod kernel;
 mod lane;
+mod libraries;
 mod memory;
 mod module;
 mod pinned;
@@ -15,15 +17,19 @@ mod shape;
 
 use std::alloc::Layout;
 use std::any::Any;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::{CUlimit, CUmemorytype, CUpointer_attribute, CUresult};
-use davit_engine::backend::{Desk, Foreign, Module, Signature, Stream, Surroundings};
+use davit_engine::backend::{
+    Desk, Foreign, Module, PoolLimits, Signature, Stream, StreamKind, Surroundings,
+};
 use davit_engine::command::Batch;
 use davit_engine::{
     Backend, DeviceAddr, Error, Executor, HostRange, KernelId, MemoryKind, Properties, Result,
     Workers,
 };
+pub use driver::load_library;
 pub(crate) use format::FATBIN;
 pub use format::is_for_nvidia;
 use rustc_hash::FxHashMap;
@@ -33,6 +39,9 @@ use crate::{host, lock};
 
 /// Pinning a smaller range costs more than staging it ever would.
 const WORTH_PINNING: usize = 256 << 10;
+
+/// The most freed memory that stays from libraries and other processes, for a second or two.
+const MOST_IDLE: usize = 1280 << 20;
 
 /// Which copies of pageable memory go through Davit's pinned buffers rather than the driver's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +62,8 @@ pub struct Options {
     pub staging: Staging,
     /// Whether to pin large host ranges while they are mapped.
     pub pins_mapped: bool,
+    /// How many of the program's threads may spin while they wait. Any more sleep.
+    pub spinning_threads: usize,
     /// The most teams for a region that names no number.
     pub teams: Option<u32>,
     /// The most threads in each, likewise.
@@ -71,6 +82,7 @@ impl Default for Options {
             // With few cores to help, the driver's own staging is as good.
             staging: if host::cores().count() >= 4 { Staging::All } else { Staging::Small },
             pins_mapped: false,
+            spinning_threads: host::cores().count() as usize,
             teams: None,
             thread_limit: None,
             shared_bytes: 0,
@@ -128,20 +140,14 @@ impl Cuda {
         self.gpu.check(unsafe { self.gpu.enter()?.cuCtxSetLimit(limit, bytes) })
     }
 
-    fn connect(&self, peer: &Gpu) -> Result<bool> {
-        let (gpu, mut can) = (&self.gpu, 0);
-        let driver = gpu.enter()?;
-        // SAFETY: the devices and the context are the driver's.
-        unsafe {
-            gpu.check(driver.cuDeviceCanAccessPeer(&mut can, gpu.device, peer.device))?;
-            if can != 0 {
-                gpu.check_unless(
-                    driver.cuCtxEnablePeerAccess(peer.context()?, 0),
-                    CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED,
-                )?;
-            }
+    fn connect(&self, peer: &Self) -> Result<bool> {
+        let can = self.could_reach(peer)?;
+        if can {
+            // SAFETY: both contexts are ones that we have retained.
+            let reply = unsafe { self.gpu.enter()?.cuCtxEnablePeerAccess(peer.gpu.context()?, 0) };
+            self.gpu.check_unless(reply, CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)?;
         }
-        Ok(can != 0)
+        Ok(can)
     }
 }
 
@@ -173,6 +179,21 @@ unsafe impl Backend for Cuda {
         // The driver may wait for the GPU, so not under the lock.
         let allocation = lock(&self.allocations).remove(&addr.0);
         drop(allocation);
+    }
+
+    fn pool_limits(&self) -> PoolLimits {
+        let idle = MOST_IDLE.min(self.gpu.properties.memory as usize / 8);
+        PoolLimits { align: memory::ALIGNMENT, grain: memory::GRAIN, idle }
+    }
+
+    fn would_free_wait(&self) -> bool {
+        !self.gpu.kernels_in_flight().is_empty()
+    }
+
+    /// A program may keep to managed and pinned memory, which every GPU reaches.
+    fn accept_unified_memory(&self) -> bool {
+        self.gpu.is_memory_unified.store(true, Relaxed);
+        true
     }
 
     fn available_memory(&self) -> Result<u64> {
@@ -214,32 +235,26 @@ unsafe impl Backend for Cuda {
         )
     }
 
-    fn open_stream(&self) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(lane::Lane::new(&self.gpu)?))
+    fn open_stream(&self, kind: StreamKind) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(lane::Lane::of_kind(&self.gpu, kind)?))
     }
 
     fn reaches(&self, other: &dyn Backend) -> bool {
-        let Some(Self { gpu: peer, .. }) = (other as &dyn Any).downcast_ref() else { return false };
+        let Some(peer) = (other as &dyn Any).downcast_ref::<Self>() else { return false };
         // After a failure copies are staged, and meet whatever is wrong themselves.
-        peer.device == self.gpu.device
+        peer.gpu.device == self.gpu.device
             || *lock(&self.peers)
-                .entry(peer.device)
+                .entry(peer.gpu.device)
                 .or_insert_with(|| self.connect(peer) == Ok(true))
     }
 
     fn recognizes(&self, addr: DeviceAddr) -> bool {
-        let ask = |attribute| {
-            let mut value = 0;
-            // SAFETY: the call takes any address, needs no context, and both answers are integers.
-            let reply =
-                unsafe { self.gpu.driver.cuPointerGetAttribute(&mut value, attribute, addr.0) };
-            reply.is_ok().then_some(value)
-        };
+        let ask = |attribute| self.gpu.driver.pointer_attribute(attribute, addr.0);
         !driver::is_forked()
             && ask(CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
-                == Some(CUmemorytype::CU_MEMORYTYPE_DEVICE as i32)
+                == Some(CUmemorytype::CU_MEMORYTYPE_DEVICE as usize)
             && ask(CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
-                == Some(self.gpu.device)
+                == Some(self.gpu.device as usize)
     }
 
     unsafe fn symbol(&self, kernel: KernelId) -> &str {

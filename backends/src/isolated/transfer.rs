@@ -61,7 +61,7 @@ impl Isolated {
             Command::Attach { to, value } => {
                 place(to, size_of::<usize>()).map(|to| Command::Attach { to, value })
             }
-            Command::Launch { .. } => None,
+            Command::Launch { .. } | Command::FillRows { .. } => None,
         };
         // SAFETY: the caller's contract, and the rest is in the host's windows.
         seen.inspect(|command| unsafe { cpu::apply(command, self.workers()) }).is_some()
@@ -81,6 +81,7 @@ impl Isolated {
             }
             Command::Attach { to, value } => return self.write(to.0, &value.0.to_ne_bytes()),
             Command::Launch { .. } => unreachable!("a launch moves no bytes"),
+            Command::FillRows { .. } => unreachable!("the device has no streams"),
         };
         strided::for_each_run(first, &axes, &mut |run| {
             for (done, len) in pieces(run.len) {

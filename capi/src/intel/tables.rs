@@ -59,7 +59,7 @@ impl Tables {
     }
 
     fn of(bias: usize, path: &[u8]) -> Option<Self> {
-        let path = OsStr::from_bytes(if path.is_empty() { b"/proc/self/exe" } else { path });
+        let path = OsStr::from_bytes(if path.is_empty() { b"/proc/thread-self/exe" } else { path });
         let cache = ReadCache::new(File::open(path).ok()?);
         let file = ElfFile64::<LittleEndian, _>::parse(&cache).ok()?;
         let place = |name| {

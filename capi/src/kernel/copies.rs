@@ -103,17 +103,21 @@ calls! {
         let Some(shape) = unsafe { Shape::new(width, repeats, rank) }? else { return Ok(()) };
         let target = shape.end((to, |axis| axis.to_stride), to_device, &stream)?;
         let source = shape.end((from, |axis| axis.from_stride), from_device, &stream)?;
+        // On a GPU, a library's next call would overtake a copy that a worker makes.
+        let waits = waits != 0
+            || stream.primary.device.properties().has_streams
+                && !stream.queue().is_own_copy(target.place, source.place);
         let is_small = width <= STAGED && shape.axes.is_empty();
         // SAFETY: what a device knows has been checked, and stays until its queues are done with
         // it. The rest is the program's to name, and is not used after this call.
         unsafe {
             match (waits, target.kind, source.kind) {
-                (0, Some(_), Some(_)) => {
+                (false, Some(_), Some(_)) => {
                     stream.submit(|queue| {
                         queue.copy(target.place, source.place, width, &shape.axes)
                     })?;
                 }
-                (0, Some(_), None) if is_small && !stream.is_clear() => {
+                (false, Some(_), None) if is_small && !stream.is_clear() => {
                     let bytes = array(HostAddr(from).as_ptr::<u8>(), width, "src")?.to_vec();
                     stream.submit(|queue| {
                         queue.copy(
@@ -122,7 +126,7 @@ calls! {
                             width,
                             &[],
                         )?;
-                        queue.call(move |so_far| so_far.inspect(|()| drop(bytes)));
+                        queue.keep(bytes);
                         Ok::<_, davit_engine::Error>(())
                     })?;
                 }
@@ -151,14 +155,17 @@ calls! {
         let End { place, kind } = shape.end((to, |axis| axis.to_stride), true, &stream)?;
         // SAFETY: the rows have been checked, and stay until the queues are done with them.
         unsafe {
-            if waits != 0 && (kind != Some(MemoryKind::Device) || stream.is_clear()) {
+            if waits != 0 && (kind != Some(MemoryKind::Device) || stream.is_clear())
+                || stream.primary.device.properties().has_streams && !place.is_on(stream.primary.device)
+            {
                 stream.clear()?;
                 return Ok(for_each_row(place, &shape.axes, &mut |row| {
                     row.fill(byte as u8, width)
                 })?);
             }
+            let (&rows, planes) = shape.axes.split_last().unwrap_or((&Axis::UNIT, &[]));
             Ok(stream.submit(|queue| {
-                for_each_row(place, &shape.axes, &mut |row| queue.fill(row, byte as u8, width))
+                for_each_row(place, planes, &mut |plane| queue.fill_rows(plane, byte as u8, width, rows))
             })?)
         }
     }

@@ -2,12 +2,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use davit_engine::{Event, Queue};
+
 use super::attributes::{attribute, gpu};
 use super::error::{Code, Outcome};
-use super::registration;
 use super::state::{Primary, THREAD, may_wait};
+use super::{handles, registration};
 use crate::native::convert::out;
-use crate::process::{lock, runtime};
+use crate::process::lock;
 
 /// The limits on a thread's stack, on `printf`'s buffer and on `malloc`'s heap, as CUDA starts.
 const LIMITS: [usize; 3] = [1 << 10, 1 << 20, 8 << 20];
@@ -17,10 +19,15 @@ fn usual_limit(which: u32) -> Outcome<usize> {
     LIMITS.get(which as usize).map_or_else(unknown, |&bytes| Ok(bytes))
 }
 
-fn are_peers(one: &Primary, other: &Primary) -> bool {
+fn are_peers(one: &Primary, other: &Primary) -> Outcome<bool> {
     let shares = |primary: &Primary| primary.device.properties().shares_host_memory;
-    !std::ptr::eq(one, other)
-        && (shares(one) && shares(other) || one.device.backend().reaches(other.device.backend()))
+    Ok(match gpu(one.device).zip(gpu(other.device)) {
+        _ if std::ptr::eq(one, other) => false,
+        Some((one, other)) => one.could_reach(other)?,
+        None => {
+            shares(one) && shares(other) || one.device.backend().reaches(other.device.backend())
+        }
+    })
 }
 
 impl Primary {
@@ -29,11 +36,15 @@ impl Primary {
     unsafe fn reset(&self) -> Outcome {
         may_wait()?;
         // Failures are forgotten with the rest.
-        let _ = (self.device.synchronize(), self.legacy.catch_up().synchronize());
-        let (runtime, was) = (runtime()?, std::mem::take(&mut *lock(&self.belongings)));
-        // Another interface may have destroyed any of these.
-        was.streams.into_iter().for_each(|stream| _ = runtime.queues().remove(stream));
-        was.events.into_iter().for_each(|event| _ = runtime.events().remove(event));
+        let _ = (self.synchronize(), self.legacy.catch_up().synchronize());
+        handles::destroy_all::<Queue>(self);
+        handles::destroy_all::<Event>(self);
+        let mut belongings = lock(&self.belongings);
+        let mut was = std::mem::take(&mut *belongings);
+        // They remember what has been destroyed.
+        std::mem::swap(&mut belongings.streams, &mut was.streams);
+        std::mem::swap(&mut belongings.events, &mut was.events);
+        drop(belongings);
         was.registered.into_iter().for_each(|host| _ = self.device.unpin_host(host));
         self.resets.fetch_add(1, Relaxed);
         self.device.forget_fault();
@@ -65,7 +76,19 @@ calls! {
     }
 
     fn __davit_set_device(device: i32) {
-        Primary::numbered(device).map(|_| THREAD.with(|thread| thread.device.set(device)))
+        let primary = Primary::numbered(device)?;
+        THREAD.with(|thread| {
+            thread.device.set(device);
+            thread.is_bound.set(false);
+        });
+        // One that has faulted can still be chosen, in order to reset it.
+        primary.healthy().map_or(Ok(()), |_| Primary::current().map(drop))
+    }
+
+    fn __davit_set_device_flags(flags: u32) {
+        /// The bits that say how a thread waits. Host memory is always mapped.
+        const SCHEDULE: u32 = 7;
+        Ok(gpu(Primary::chosen()?.device).map_or(Ok(()), |gpu| gpu.set_flags(flags & SCHEDULE))?)
     }
 
     fn __davit_attribute(value: *mut i32, which: u32, device: i32) {
@@ -105,7 +128,7 @@ calls! {
     }
 
     fn __davit_can_access_peer(can: *mut i32, device: i32, peer: i32) {
-        let answer = are_peers(Primary::numbered(device)?, Primary::numbered(peer)?);
+        let answer = are_peers(Primary::numbered(device)?, Primary::numbered(peer)?)?;
         // SAFETY: the pointer is null or writable.
         Ok(unsafe { out(can, "canAccessPeer")? }.set(answer.into())?)
     }
@@ -116,7 +139,9 @@ calls! {
         if std::ptr::eq(own, other) {
             return Code::InvalidDevice.because("a device is not its own peer");
         }
-        if !are_peers(own, other) {
+        // Asking a GPU whether it reaches another also opens the way.
+        let is_open = || gpu(own.device).is_none() || own.device.backend().reaches(other.device.backend());
+        if !are_peers(own, other)? || !is_open() {
             return Code::PeerAccessUnsupported.because(format!("device {peer} is out of reach"));
         }
         let peers = &mut lock(&own.belongings).peers;

@@ -14,11 +14,13 @@ pub enum Code {
     InvalidValue = 1,
     MemoryAllocation = 2,
     InitializationError = 3,
+    CudartUnloading = 4,
     InvalidConfiguration = 9,
     InvalidPitchValue = 12,
     InvalidSymbol = 13,
     InvalidMemcpyDirection = 21,
     InsufficientDriver = 35,
+    DevicesUnavailable = 46,
     InvalidDeviceFunction = 98,
     NoDevice = 100,
     InvalidDevice = 101,
@@ -48,6 +50,32 @@ pub struct Failure(pub Code, pub Error);
 pub type Outcome<T = ()> = Result<T, Failure>;
 
 impl Code {
+    /// Where the driver and the runtime have the same error, they give it the same number.
+    fn of_driver(code: u32) -> Self {
+        let shared = [
+            Self::InvalidValue,
+            Self::MemoryAllocation,
+            Self::InitializationError,
+            Self::CudartUnloading,
+            Self::DevicesUnavailable,
+            Self::NoDevice,
+            Self::InvalidDevice,
+            Self::InvalidKernelImage,
+            Self::NoKernelImageForDevice,
+            Self::UnsupportedLimit,
+            Self::PeerAccessUnsupported,
+            Self::OperatingSystem,
+            Self::InvalidResourceHandle,
+            Self::NotReady,
+            Self::LaunchOutOfResources,
+            Self::HostMemoryAlreadyRegistered,
+            Self::HostMemoryNotRegistered,
+            Self::NotPermitted,
+            Self::NotSupported,
+        ];
+        shared.into_iter().find(|&it| it as u32 == code).unwrap_or(Self::Unknown)
+    }
+
     #[cold]
     pub fn because<T>(self, reason: impl Into<String>) -> Outcome<T> {
         Err(Failure(self, Error::invalid(reason)))
@@ -67,6 +95,7 @@ impl From<Error> for Failure {
             Cause::NoSymbol { .. } | Cause::UnknownKernel(_) => Code::InvalidDeviceFunction,
             Cause::NotReady => Code::NotReady,
             Cause::Unsupported(_) => Code::NotSupported,
+            Cause::Driver { code, .. } => Code::of_driver(*code),
             Cause::System { .. } => Code::OperatingSystem,
             Cause::Fault(Fault::Address, _) => Code::IllegalAddress,
             Cause::Fault(Fault::Assertion, _) => Code::Assert,

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 
 use davit_engine::{DeviceAddr, HostAddr, HostRange, MemoryKind, Place};
 
+use super::attributes::gpu;
 use super::error::{Code, Outcome};
 use super::registration;
 use super::state::Primary;
@@ -108,6 +109,14 @@ calls! {
             stream.submit(|queue| unsafe { queue.free(device, memory) })?;
         }
         Ok(())
+    }
+
+    /// `device` is negative for the host.
+    fn __davit_prefetch(memory: usize, size: usize, device: i32, stream: streams::Raw) {
+        let to = (device >= 0).then(|| Primary::numbered(device)).transpose()?;
+        let Some((own, stream)) = Stream::new(stream)?.on_gpu()?.filter(|_| size > 0) else { return Ok(()) };
+        // SAFETY: that is the stream's handle, which the program keeps during the call.
+        Ok(unsafe { own.prefetch((DeviceAddr(memory), size), to.and_then(|it| gpu(it.device)), stream) }?)
     }
 
     fn __davit_host_register(host: *mut c_void, size: usize) {

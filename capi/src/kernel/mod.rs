@@ -20,6 +20,7 @@ mod copies;
 mod devices;
 mod error;
 mod events;
+pub mod handles;
 mod launch;
 mod memory;
 mod registration;

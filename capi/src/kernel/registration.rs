@@ -36,7 +36,7 @@ fn publish(name: &str, images: &[&'static [u8]], symbols: &[Symbol]) -> Arc<Prog
     let images = images.iter().map(|&image| Box::new(image) as Image).collect();
     let program = Arc::new(Program::new(name.into(), images, symbols.into()).without_host_values());
     // SAFETY: the images are part of the program that is running.
-    unsafe { REGISTRY.add(&program) };
+    unsafe { crate::process::register(&program) };
     program
 }
 

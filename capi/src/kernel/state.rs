@@ -5,22 +5,25 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use davit_engine::arena::Handle;
-use davit_engine::{Cause, Device, Error, HostAddr, Legacy};
+use davit_engine::{Cause, Device, Error, Event, HostAddr, Legacy, Queue};
 
+use super::attributes::gpu;
 use super::error::{Code, Failure, Outcome};
+use super::handles::Handles;
 use crate::process::runtime;
 
 /// It has no destructor, so it works until the thread's last moment.
 pub struct Thread {
     pub device: Cell<i32>,
+    /// Whether libraries have been shown that device.
+    pub is_bound: Cell<bool>,
     pub last_error: Cell<i32>,
     pub is_in_callback: Cell<bool>,
 }
 
 thread_local! {
     pub static THREAD: Thread = const {
-        Thread { device: Cell::new(0), last_error: Cell::new(0), is_in_callback: Cell::new(false) }
+        Thread { device: Cell::new(0), is_bound: Cell::new(false), last_error: Cell::new(0), is_in_callback: Cell::new(false) }
     };
 }
 
@@ -36,8 +39,10 @@ pub struct Primary {
 /// What a reset takes away, besides memory.
 #[derive(Default)]
 pub struct Belongings {
-    pub streams: HashSet<Handle>,
-    pub events: HashSet<Handle>,
+    pub streams: Handles<Queue>,
+    pub events: Handles<Event>,
+    /// The queues that work in place of libraries' streams.
+    pub proxies: HashMap<usize, Queue>,
     pub registered: HashSet<HostAddr>,
     pub peers: HashSet<i32>,
     pub limits: HashMap<u32, usize>,
@@ -93,7 +98,23 @@ impl Primary {
     /// The calling thread's, if it can take work.
     #[inline]
     pub fn current() -> Outcome<&'static Self> {
-        Self::chosen()?.healthy()
+        let primary = Self::chosen()?.healthy()?;
+        if !THREAD.with(|thread| thread.is_bound.get() || thread.is_in_callback.get()) {
+            primary.bind()?;
+        }
+        Ok(primary)
+    }
+
+    /// Leaves libraries on this thread what NVIDIA's runtime would: the GPU's context as the current one,
+    /// and its default stream as the legacy one.
+    #[cold]
+    fn bind(&self) -> Outcome {
+        if let Some(gpu) = gpu(self.device) {
+            gpu.make_current()?;
+            self.legacy.queue().share_stream()?;
+        }
+        THREAD.with(|thread| thread.is_bound.set(true));
+        Ok(())
     }
 
     /// After a kernel's fault, every use of its device fails in the same way until a reset.
@@ -111,6 +132,7 @@ impl Primary {
     pub fn synchronize(&self) -> Outcome {
         may_wait()?;
         self.device.synchronize()?;
+        gpu(self.device).map_or(Ok(()), |gpu| gpu.synchronize())?;
         self.healthy().map(drop)
     }
 }

@@ -1,15 +1,18 @@
-//! Streams. One that the program creates is a queue of the native API, with the same handle.
+//! Streams, each of which is a queue.
 
 use std::cell::RefCell;
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 
+use davit_backends::cuda::Cuda;
 use davit_engine::arena::Lease;
-use davit_engine::{Cause, Error, HostAddr, Queue, host_heap};
+use davit_engine::{Cause, Error, HostAddr, Queue, backend, host_heap};
 
+use super::attributes::gpu;
 use super::error::{Code, Failure, Outcome};
+use super::handles;
 use super::state::{Primary, THREAD, may_wait};
-use crate::native::convert::{handle, null, opaque, out};
+use crate::native::convert::{null, out};
 use crate::process::{lock, runtime};
 
 /// A `cudaStream_t`.
@@ -24,6 +27,8 @@ enum Kind {
     Created(Lease<'static, Queue>),
     /// A thread's own, or the one behind a stream of the driver's that an interop object gave out.
     Other(Queue),
+    /// One of the driver's that Davit has not made, and the queue that works in its place.
+    Foreign(Box<dyn backend::Stream>, Queue),
 }
 
 /// A stream of a device that can take work.
@@ -32,40 +37,84 @@ pub struct Stream {
     kind: Kind,
 }
 
+/// A new queue whose stream, if it has one, libraries may use too.
+fn new_queue(primary: &Primary, is_blocking: bool) -> Outcome<(Queue, Option<usize>)> {
+    let queue =
+        if is_blocking { primary.legacy.blocking_queue() } else { Queue::new(primary.device) };
+    let drivers = queue.share_stream()?;
+    Ok((queue, drivers))
+}
+
 /// The calling thread's default stream. Once its destructors have run, the legacy one serves.
-fn of_thread(primary: &Primary) -> Kind {
+fn of_thread(primary: &Primary) -> Outcome<Kind> {
     thread_local! {
         /// By device, each with the number of resets that it was made after.
         static OWN: RefCell<Vec<Option<(u32, Queue)>>> = const { RefCell::new(Vec::new()) };
     }
+    // SAFETY: the driver keeps such a stream for as long as the thread lives.
+    let drivers =
+        gpu(primary.device).map_or(Ok(None), |it| unsafe { it.borrow_stream(PER_THREAD) })?;
     let find = |own: &RefCell<Vec<Option<(u32, Queue)>>>| {
         let (mut own, resets) = (own.borrow_mut(), primary.resets.load(Relaxed));
         own.resize(Primary::started().len(), None);
         let slot = &mut own[primary.device.number()];
-        slot.take_if(|(made_after, _)| *made_after != resets);
-        slot.get_or_insert_with(|| (resets, primary.legacy.blocking_queue())).1.clone()
+        let queue = match slot.take().filter(|(made_after, _)| *made_after == resets) {
+            Some((_, queue)) => queue,
+            None => new_queue(primary, drivers.is_none())?.0,
+        };
+        *slot = Some((resets, queue.clone()));
+        Ok(match drivers {
+            Some(stream) => Kind::Foreign(stream, queue),
+            None => Kind::Other(queue),
+        })
     };
-    OWN.try_with(find).map_or(Kind::Legacy, Kind::Other)
+    OWN.try_with(find).unwrap_or(Ok(Kind::Legacy))
+}
+
+/// The queue that works in place of a library's stream.
+fn proxy(primary: &Primary, stream: usize) -> Outcome<Queue> {
+    if let Some(queue) = lock(&primary.belongings).proxies.get(&stream) {
+        return Ok(queue.clone());
+    }
+    let (queue, _) = new_queue(primary, false)?;
+    let proxies = &mut lock(&primary.belongings).proxies;
+    // Nothing tells when a library destroys a stream.
+    if proxies.len() == proxies.capacity() {
+        proxies.retain(|_, other| other.query() != Ok(true));
+    }
+    Ok(proxies.entry(stream).or_insert(queue).clone())
+}
+
+/// A stream that the program has not made.
+#[cold]
+fn of_others(raw: Raw) -> Outcome<(&'static Primary, Kind)> {
+    for (primary, _) in handles::gpus_for(raw)? {
+        if let Some(queue) = primary.device.queue_of_stream(raw.addr()) {
+            return Ok((primary, Kind::Other(queue)));
+        }
+    }
+    for (primary, gpu) in handles::gpus_for(raw)? {
+        // SAFETY: the program passes only streams that it has not destroyed.
+        if let Some(stream) = unsafe { gpu.borrow_stream(raw.addr()) }? {
+            return Ok((primary, Kind::Foreign(stream, proxy(primary, raw.addr())?)));
+        }
+    }
+    handles::refuse::<Queue, _>(raw)
 }
 
 impl Stream {
     #[inline]
     pub fn new(raw: Raw) -> Outcome<Self> {
         let (primary, kind) = match raw.addr() {
-            0 | LEGACY => (Primary::chosen()?, Kind::Legacy),
-            PER_THREAD => Primary::chosen().map(|primary| (primary, of_thread(primary)))?,
-            _ => {
-                let all = Primary::all()?;
-                match runtime()?.queues().get(handle(raw)) {
-                    Ok(queue) => (&all[queue.device().number()], Kind::Created(queue)),
-                    Err(error) => {
-                        let shared =
-                            all.iter().find_map(|it| it.device.queue_of_stream(raw.addr()));
-                        let queue = shared.ok_or(error)?;
-                        (&all[queue.device().number()], Kind::Other(queue))
-                    }
+            0 | LEGACY => (Primary::current()?, Kind::Legacy),
+            PER_THREAD => (Primary::current()?, of_thread(Primary::current()?)?),
+            _ => match handles::find::<Queue>(raw)? {
+                Some(found) => {
+                    let queue = runtime()?.queues().get(found)?;
+                    (&Primary::started()[queue.device().number()], Kind::Created(queue))
                 }
-            }
+                None => of_others(raw)?,
+            },
         };
         Ok(Self { primary: primary.healthy()?, kind })
     }
@@ -84,21 +133,36 @@ impl Stream {
             Kind::Legacy => self.primary.legacy.in_turn(submit),
             Kind::Created(queue) => queue.in_turn(submit),
             Kind::Other(queue) => queue.in_turn(submit),
+            Kind::Foreign(stream, proxy) => proxy.in_place_of(&**stream, submit),
         }
     }
 
     /// The queue, to ask about its work. The legacy stream's includes that of the blocking ones.
-    fn queue(&self) -> &Queue {
+    pub fn queue(&self) -> &Queue {
         match &self.kind {
             Kind::Legacy => self.primary.legacy.catch_up(),
             Kind::Created(queue) => queue,
-            Kind::Other(queue) => queue,
+            Kind::Other(queue) | Kind::Foreign(_, queue) => queue,
         }
+    }
+
+    fn foreign(&self) -> Option<&dyn backend::Stream> {
+        match &self.kind {
+            Kind::Foreign(stream, _) => Some(&**stream),
+            _ => None,
+        }
+    }
+
+    /// Its GPU and the driver's handle of it, if it is a GPU's.
+    pub fn on_gpu(&self) -> Outcome<Option<(&'static Cuda, usize)>> {
+        let handle =
+            self.foreign().map_or_else(|| self.queue().share_stream(), |it| Ok(Some(it.handle())));
+        Ok(gpu(self.primary.device).zip(handle?))
     }
 
     /// The queue, once it holds everything that new work would have to wait for.
     fn in_line(&self) -> &Queue {
-        if !matches!(self.kind, Kind::Legacy) {
+        if !matches!(self.kind, Kind::Legacy | Kind::Foreign(..)) {
             self.submit(|_| ());
         }
         self.queue()
@@ -116,20 +180,19 @@ impl Stream {
 
     fn wait_for(&self, queue: &Queue) -> Outcome {
         may_wait()?;
-        queue.synchronize()?;
+        let theirs = self.foreign().map_or(Ok(()), backend::Stream::synchronize);
+        queue.synchronize().and(theirs)?;
         self.primary.healthy().map(drop)
     }
 
     /// Submits a call of the program's, which is told how the work before it went.
-    fn call(&self, function: impl FnOnce(i32) + Send + 'static) {
+    fn call(&self, function: impl Fn(i32) + Send + Sync + 'static) {
         self.submit(|queue| {
-            queue.call(move |so_far| {
-                let code =
-                    so_far.clone().map_or_else(|error| Failure::from(error).report(), |()| 0);
+            queue.notify(move |so_far| {
+                let code = so_far.map_or_else(|error| Failure::from(error).report(), |()| 0);
                 THREAD.with(|thread| thread.is_in_callback.set(true));
                 function(code);
                 THREAD.with(|thread| thread.is_in_callback.set(false));
-                so_far
             });
         });
     }
@@ -144,27 +207,39 @@ calls! {
     fn __davit_stream_create(stream: *mut Raw, flags: u32) {
         // SAFETY: the pointer is null or writable.
         let (stream, primary) = (unsafe { out(stream, "stream")? }, Primary::current()?);
-        let queue = match flags {
-            0 => primary.legacy.blocking_queue(),
-            NON_BLOCKING => Queue::new(primary.device),
-            _ => return Code::InvalidValue.because(format!("{flags:#x} are no stream's flags")),
-        };
-        let made = runtime()?.queues().insert(queue)?;
-        lock(&primary.belongings).streams.insert(made);
-        Ok(stream.set(opaque(made))?)
+        if flags > NON_BLOCKING {
+            return Code::InvalidValue.because(format!("{flags:#x} are no stream's flags"));
+        }
+        let (queue, drivers) = new_queue(primary, flags != NON_BLOCKING)?;
+        Ok(stream.set(handles::create(primary, queue, drivers)?)?)
     }
 
     fn __davit_stream_destroy(stream: Raw) {
-        let (all, gone) = (Primary::all()?, runtime()?.queues().remove(handle(stream))?);
-        lock(&all[gone.device().number()].belongings).streams.remove(&handle(stream));
-        Ok(())
+        if let Some(found) = handles::find::<Queue>(stream)? {
+            let queue = runtime()?.queues().get(found)?;
+            if queue.device().properties().has_streams {
+                // It may outlive its handle, and nobody else would see its work end.
+                queue.keep(());
+            }
+            return handles::destroy::<Queue>(stream.addr(), found);
+        }
+        let (primary, kind) = of_others(stream)?;
+        match (gpu(primary.device), kind) {
+            // SAFETY: a library has made it, and the program gives it up.
+            (Some(gpu), Kind::Foreign(..)) => Ok(unsafe { gpu.destroy_stream(stream.addr()) }?),
+            _ => handles::refuse::<Queue, _>(stream),
+        }
     }
 
     fn __davit_stream_flags(stream: Raw, flags: *mut u32) {
         let stream = Stream::new(stream)?;
-        let blocks = matches!(stream.kind, Kind::Legacy) || stream.queue().is_blocking();
+        let value = match gpu(stream.primary.device).zip(stream.foreign()) {
+            Some((gpu, foreign)) => gpu.stream_flags(foreign)?,
+            None if matches!(stream.kind, Kind::Legacy) || stream.queue().is_blocking() => 0,
+            None => NON_BLOCKING,
+        };
         // SAFETY: the pointer is null or writable.
-        Ok(unsafe { out(flags, "flags")? }.set(if blocks { 0 } else { NON_BLOCKING })?)
+        Ok(unsafe { out(flags, "flags")? }.set(value)?)
     }
 
     fn __davit_stream_synchronize(stream: Raw) {
@@ -173,7 +248,8 @@ calls! {
     }
 
     fn __davit_stream_query(stream: Raw) {
-        if_done(Stream::new(stream)?.queue().query()?)
+        let stream = Stream::new(stream)?;
+        if_done(stream.foreign().map_or(Ok(true), backend::Stream::query)? && stream.queue().query()?)
     }
 
     /// The function is skipped after a failure.

@@ -23,6 +23,20 @@ pub unsafe extern "C" fn davit_event_create(event: *mut davit_event) -> davit_st
     })
 }
 
+/// Gives the event behind a `cudaEvent_t` from `cudaEventCreate`. It ends with that one. Any thread;
+/// does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn davit_event_from_cuda(
+    cuda_event: *mut std::ffi::c_void,
+    event: *mut davit_event,
+) -> davit_status {
+    // SAFETY: the pointer is null or writable.
+    status(|| {
+        unsafe { out(event, "event")? }
+            .set(opaque(crate::kernel::handles::native::<Event>(cuda_event)?))
+    })
+}
+
 /// Ends an event's handle, even while it is pending. Any thread; does not block.
 #[unsafe(no_mangle)]
 pub extern "C" fn davit_event_destroy(event: davit_event) -> davit_status {

@@ -44,6 +44,20 @@ pub unsafe extern "C" fn davit_queue_of_thread(
     })
 }
 
+/// Gives the queue behind a `cudaStream_t` from `cudaStreamCreate`. It ends with the stream. Any
+/// thread; does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn davit_queue_from_cuda(
+    stream: *mut c_void,
+    queue: *mut davit_queue,
+) -> davit_status {
+    // SAFETY: the pointer is null or writable.
+    status(|| {
+        unsafe { out(queue, "queue")? }
+            .set(opaque(crate::kernel::handles::native::<Queue>(stream)?))
+    })
+}
+
 /// Ends a queue's handle. Its pending work still runs, and only its events and callbacks hear of a
 /// failure. Any thread; does not block.
 #[unsafe(no_mangle)]

@@ -70,7 +70,10 @@ pub(crate) fn report(error: &Error) -> davit_status {
         Cause::NotReady => DAVIT_ERROR_NOT_READY,
         Cause::Aborted(_) => DAVIT_ERROR_CALLBACK,
         Cause::Unsupported(_) => DAVIT_ERROR_UNSUPPORTED,
-        Cause::System { .. } | Cause::TooManyReferences { .. } => DAVIT_ERROR_SYSTEM,
+        Cause::Driver { code: 2, .. } => DAVIT_ERROR_OUT_OF_MEMORY,
+        Cause::System { .. } | Cause::Driver { .. } | Cause::TooManyReferences { .. } => {
+            DAVIT_ERROR_SYSTEM
+        }
         Cause::DeviceLost(_) | Cause::Fault(..) => DAVIT_ERROR_DEVICE_LOST,
         _ => DAVIT_ERROR_INVALID,
     }

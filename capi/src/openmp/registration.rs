@@ -188,7 +188,7 @@ unsafe fn register(descriptor: &Descriptor) -> Result<()> {
         Arc::new(Program::new(name, images, symbols))
     };
     // SAFETY: the images are part of the program that is running.
-    unsafe { REGISTRY.add(&program) };
+    unsafe { process::register(&program) };
     objects.by_descriptor.insert(ptr::from_ref(descriptor).addr(), program);
     objects.changed();
     drop(objects);

@@ -23,11 +23,13 @@ mkdir -p driver
 real=$(LD_PRELOAD=libcuda.so.1 ldd ./suite 2>/dev/null | awk '$1 == "libcuda.so.1" { print $3 }')
 if [ -n "$real" ]; then ln -sf "$real" driver/libcuda.so; fi
 
-# on davit|llvm|llvm-pooled COMMAND...
+# on davit|davit-sleeping|llvm|llvm-pooled|llvm-no-helpers COMMAND...
 on() {
   local settings=(OMP_TARGET_OFFLOAD=mandatory KMP_WARNINGS=0) folder=llvm
   case $1 in
   davit) folder=davit/lib/davit ;;
+  davit-sleeping) folder=davit/lib/davit settings+=(OMP_WAIT_POLICY=passive) ;;
+  llvm-no-helpers) settings+=(LIBOMP_USE_HIDDEN_HELPER_TASK=0) ;;
   llvm-pooled) settings+=(LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD=1073741824) ;;
   esac
   timeout 120 env "${settings[@]}" LD_LIBRARY_PATH="$PWD/$folder:$PWD/$driver:$PWD/system:${LD_LIBRARY_PATH:-.}" "${@:2}" 2>&1
@@ -38,7 +40,9 @@ check() {
   local said status verdict=$passed
   said=$(on "$1" "${@:5}")
   status=$?
-  if [ $driver != driver ] && [ $status = 77 ]; then
+  if [ $status = 77 ] && [[ $2 == cublas ]]; then
+    verdict='skipped: there is no cuBLAS'
+  elif [ $status = 77 ] && [ $driver != driver ]; then
     verdict='skipped: the double has no warps'
   elif [ $status != "$3" ] || [[ $said != *"$4"* ]]; then
     verdict="FAILED with status $status: ${said:0:600}"
@@ -47,21 +51,27 @@ check() {
   printf '%-36s %-6s %s\n' "$2" "$1" "$verdict"
 }
 
-# row TITLE COMMAND...: what the command prints on each library.
+# row TITLE COMMAND...: what the command prints on each of the libraries in the latest heading.
 row() {
   local library said
   printf '%-24s' "$1"
-  for library in davit llvm llvm-pooled; do
-    if ! said=$(on $library "${@:2}"); then
+  for library in "${columns[@]}"; do
+    if ! said=$(on "$library" "${@:2}"); then
       said=FAILED
-      if [ $library = davit ]; then failures=$((failures + 1)); fi
+      if [[ $library == davit* ]]; then failures=$((failures + 1)); fi
     fi
     printf '%16s' "$said"
   done
   echo
 }
 
-heading() { printf '\n== %s\n%24s%16s%16s%16s\n' "$1" '' Davit LLVM 'LLVM, pooled'; }
+# heading TITLE LIBRARY...
+heading() {
+  columns=("${@:2}")
+  printf '\n== %s\n%24s' "$1" ''
+  printf '%16s' "${columns[@]}"
+  echo
+}
 
 on_the_gpu() {
   local image program library name threads
@@ -80,13 +90,25 @@ on_the_gpu() {
   check davit 'a fault' 1 'in faulty' ./life fault
   check davit 'a fork' 0 'forked after' ./life fork
   printf '\n== CUDA programs\n'
-  for program in kernels/*; do check davit "${program##*/}" 0 '' "$program"; done
-
-  heading 'The yardstick on the GPU, in nanoseconds'
-  for name in "${cases[@]}"; do
-    for threads in 1 8; do row "$name $threads" timed/yardstick "$name" $threads 1000; done
+  for program in kernels/*; do
+    if [ $driver != driver ] && [[ $program == */cublas ]]; then continue; fi
+    check davit "${program##*/}" 0 '' "$program"
   done
-  if [ ${#cases[@]} -gt 1 ]; then row 'triad kernel' timed/triad; fi
+
+  # LLVM's library always sleeps while it waits.
+  heading 'The yardstick on the GPU, in nanoseconds' davit davit-sleeping llvm
+  for name in "${cases[@]}"; do
+    for threads in 1 8 64; do row "$name $threads" timed/yardstick "$name" $threads 1000; done
+  done
+  if [ ${#cases[@]} -gt 1 ]; then
+    row 'triad kernel' timed/triad
+    printf "\n== CUDA's calls on Davit, in nanoseconds\n"
+    on davit timed/calls || failures=$((failures + 1))
+    if nvcc -O1 -arch=sm_90 timed/calls.cu -o timed/calls-nvcc 2>/dev/null; then
+      printf "\n== The same on NVIDIA's runtime\n"
+      timed/calls-nvcc
+    fi
+  fi
   printf '\n== Copies of %s MiB\n' $mib
   for library in davit llvm; do
     printf '%-6s' $library
@@ -95,15 +117,19 @@ on_the_gpu() {
 }
 
 on_the_cores() {
-  local name threads
+  local name threads size
   export DAVIT_DEVICES=cpu:4 CUDA_VISIBLE_DEVICES=
-  heading "The yardstick on $(nproc) cores, in nanoseconds"
+  heading "The yardstick on $(nproc) cores, in nanoseconds" davit llvm llvm-pooled
   for name in "${cases[@]}"; do
     for ((threads = 1; threads <= $(nproc); threads *= 2)); do
       row "$name $threads" timed/yardstick-cpu "$name" $threads 1000
     done
   done
   if [ ${#cases[@]} -gt 1 ]; then
+    heading "Kernels with teams on $(nproc) cores, in nanoseconds" davit llvm-no-helpers
+    while read -r name threads size _; do
+      row "$name $threads $size" timed/parallel-cpu "$name" "$threads" "$size"
+    done < <(tail -n +2 timed/parallel.tsv)
     printf '\n== CUDA kernels on the cores: the OpenMP loop and the kernel, in nanoseconds\n'
     for name in saxpy:1048576 saxpy:16777216 series:1048576 stencil:4096 product:1024; do
       printf '%-24s' $name

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 static inline void *driver_call(const char *name) {
-  void *call = dlsym(dlopen("libcuda.so", RTLD_NOW) ?: dlopen("libcuda.so.1", RTLD_NOW), name);
+  void *call = dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
   CHECK(call);
   return call;
 }

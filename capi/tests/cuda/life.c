@@ -50,6 +50,12 @@ int main(int argc, char **argv) {
     DRIVER(cuCtxGetCurrent, &now);
     CHECK(now == theirs);
   }
+  WHEN("last_used") for (int device = 1, now; device >= 0; device--) {
+    omp_set_default_device(device);
+    increment_one();
+    DRIVER(cuCtxGetDevice, &now);
+    CHECK(now == device);
+  }
   WHEN("fork") {
     int status;
     if (!fork()) increment_one(), _exit(0);

@@ -68,7 +68,8 @@ fn files_of_the_first_format_still_open() {
 #[rstest]
 #[case::absent("true", "No such file")]
 #[case::empty(": >bad.json", "EOF")]
-#[case::cut_short("head -n 5 ../halo/t.json >bad.json", "EOF")]
+#[case::garbled("sed '3s/^{/?/' ../halo/t.json >bad.json", "expected value")]
+#[case::damaged(r#"sed 's/"version":1/"version":"x"/' '../halo/p 0.json' >bad.json"#, "is damaged")]
 #[case::foreign("echo {} >bad.json", "traceEvents")]
 #[case::later(r#"sed 's/"version":1/"version":2/' '../halo/p 0.json' >bad.json"#, "later release")]
 fn a_bad_input_is_named_and_the_output_is_kept(#[case] making: &str, #[case] cause: &str) {
@@ -76,6 +77,64 @@ fn a_bad_input_is_named_and_the_output_is_kept(#[case] making: &str, #[case] cau
     let script = format!(r#"{making}; echo old >out; davit merge -o out "$1" bad.json"#);
     Outcome::of(shell(&folder, &script).arg(JOB.join("t.json"))).expect(1, &["bad.json", cause]);
     assert_eq!(std::fs::read_to_string(folder.join("out")).unwrap(), "old\n");
+}
+
+/// Runs a script in a new folder, with rank 0's trace as `$1`.
+fn with_a_trace(name: &str, script: &str) -> Outcome {
+    Outcome::of(shell(&folder(name), script).arg(JOB.join("t.json")))
+}
+
+#[rstest]
+fn a_torn_file_is_read_up_to_its_last_whole_event(#[values(0, 7, 60)] extra: usize) {
+    let script = format!(
+        r#"head -c $(($(head -n 50 "$1" | wc -c) + {extra})) "$1" >torn.json
+        davit merge -o out.json torn.json"#
+    );
+    let name = format!("torn-{extra}");
+    with_a_trace(&name, &script).expect(0, &["\"torn.json\" is cut short"]);
+    assert_eq!(events(&scratch(&name).join("out.json")).len(), 49);
+}
+
+#[test]
+fn a_pipe_is_read_and_a_repeated_input_is_counted_once() {
+    let piped = with_a_trace("piped", r#"davit merge <(cat "$1")"#).expect(0, &[]);
+    let repeated = with_a_trace("repeated", r#"ln -s "$1" link; davit merge "$1" link "$1""#);
+    assert!(piped.contains(" 61 kernels"), "{piped}");
+    assert_eq!(repeated.expect(0, &["\"link\" is given more than once"]), piped);
+}
+
+#[rstest]
+#[case::link_to_a_pipe("mkfifo pipe; ln -s pipe out; cat pipe >got &", "-L out -a -p pipe")]
+#[case::pipe("mkfifo out; cat out >got &", "-p out")]
+#[case::link_to_a_file("echo old >got; ln -s got out;", "-L out")]
+#[case::dangling_link("ln -s got out;", "-L out")]
+#[case::second_name("echo old >got; ln got out;", "out -ef got")]
+fn an_output_stays_what_it_is(#[case] making: &str, #[case] condition: &str) {
+    let name = format!("output-{}", making.len());
+    let script = format!(r#"{making} davit merge -o out "$1"; wait; test {condition}"#);
+    with_a_trace(&name, &script).expect(0, &[]);
+    assert_eq!(events(&scratch(&name).join("got")).len(), events(&JOB.join("t.json")).len());
+}
+
+#[rstest]
+#[case::in_turn("; ")]
+#[case::at_once(" & ")]
+fn programs_under_one_trace_keep_their_events(#[case] separator: &str) {
+    // The second run replaces what the first has left under the name that was asked for.
+    let script = format!(
+        r#"for run in 1 2; do
+          rm -f t.p*.json
+          davit run --trace t.json sh -c '"$0"{separator}"$0"; wait' "$1" >/dev/null
+        done
+        davit merge t*.json"#
+    );
+    let source = format!("{TESTS}/cases/to_and_from_same_item.c");
+    let name = format!("two-{}", separator.len());
+    let (program, folder) =
+        (build_openmp(source.as_ref(), &name, &[]), folder(&format!("{name}.d")));
+    let said =
+        Outcome::of(shell(&folder, &script).arg(program)).expect(0, &["is another process's"]);
+    assert!(said.starts_with("davit: profile of 2 ranks: 4 kernels"), "{said}");
 }
 
 #[test]

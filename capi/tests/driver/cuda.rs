@@ -109,8 +109,9 @@ fn the_driver_is_first_called_in_main_and_only_for_a_gpu_s_image() {
 #[case("CUDA_VISIBLE_DEVICES=", "4 devices, the first x86_64-0")]
 fn a_gpu_that_can_run_the_program_is_preferred(#[case] setting: &str, #[case] expected: &str) {
     let (name, value) = setting.split_once('=').unwrap();
-    let said =
-        succeed(over_double(LIFE.with_extension("both"), true).arg("count").env(name, value));
+    let mut run = over_double(LIFE.with_extension("both"), true);
+    let warning: &[_] = if expected.contains("GPU") { &[] } else { &["will run on the CPU: "] };
+    let said = Outcome::of(run.arg("count").env(name, value)).expect(0, warning);
     assert!(said.starts_with(expected), "{said}");
 }
 
@@ -137,7 +138,8 @@ fn davit_devices_explains() {
 
 #[rstest]
 #[case("fault", 1, &["life.c:22", "line 22 in faulty", "illegal memory access", "device is lost"])]
-#[case("late", 1, &["the process is exiting"])]
+#[case("late", 0, &[])]
+#[case("last_used", 0, &[])]
 #[case("fork", 0, &["forked after CUDA had started"])]
 #[case("context", 0, &[])]
 #[case("memory", 1, &["out of device memory", "'bytes[0:size]'", "[209715200 bytes"])]
@@ -159,12 +161,17 @@ fn the_bundle_runs_to_its_end_without_a_gpu() {
 }
 
 #[test]
-fn unified_memory_takes_a_gpu_that_reaches_the_host() {
+fn unified_memory_is_used_in_place() {
     succeed(gpu_cc("cases/unified_memory_presence.c", "gpu-unified").arg(proof("gpu-unified")));
-    let run = |reaches| {
-        let mut run = over_double(scratch("gpu-unified"), true);
-        Outcome::of(run.env("DAVIT_DEVICES", "cuda").env("DOUBLE_REACHES_HOST", reaches))
-    };
-    run("1").expect(0, &[]);
-    run("0").expect(1, &["requires unified shared memory"]);
+    let mut run = over_double(scratch("gpu-unified"), true);
+    succeed(run.env("DAVIT_DEVICES", "cuda").env("DOUBLE_REACHES_HOST", "1"));
+}
+
+#[test]
+fn a_toolkit_s_stub_is_not_taken_for_the_driver() {
+    let stubs = folder("stubs");
+    std::fs::write(stubs.join("libcuda.so"), "").unwrap();
+    let folders = [stubs, prefix().join("lib/davit"), FIXTURES.join("double")];
+    let path = std::env::join_paths(folders).unwrap();
+    assert!(succeed(life("count").env("LD_LIBRARY_PATH", path)).contains("the first GPU-"));
 }

@@ -17,7 +17,10 @@ fn build(name: &str, flags: &str) -> PathBuf {
 }
 
 #[rstest]
-fn passes(#[values("data", "loops", "routines")] name: &str, #[values("-O0", "-O2")] flags: &str) {
+fn passes(
+    #[values("data", "descriptors", "loops", "routines")] name: &str,
+    #[values("-O0", "-O2")] flags: &str,
+) {
     let program = build(name, flags);
     for devices in ["cpu:2", "isolated:2"] {
         let mut run = command(&program);

@@ -14,12 +14,14 @@ const PREAMBLE: &str = r#"#include "check.h"
 struct inner { int v[4], w[2]; };
 struct outer { int a[4]; struct inner in; int b[2]; };
 struct row { int *cells; };
-#pragma omp declare mapper(struct row it) map(it, it.cells[0 : 2])
+static int absent[2];
+#pragma omp declare mapper(struct row it) map(it, it.cells[0 : it.cells && it.cells != absent ? 2 : 0])
 #define VARIABLES                                                                                  \
   static int x[8], *alias = x, pool[3][4], token;                                                  \
   static struct outer s;                                                                           \
-  static struct row rows[3] = {{pool[0]}, {pool[1]}, {pool[2]}};                                   \
-  (void)alias, (void)token, (void)s, (void)rows
+  static struct row rows[5] = {{pool[0]}, {pool[1]}, {pool[2]}, {0}, {absent}};                   \
+  size_t far = (size_t)absent;                                                                     \
+  (void)far, (void)alias, (void)token, (void)s, (void)rows
 "#;
 
 /// Arrays, with their first cells and lengths. Cells between variables are not used.
@@ -33,7 +35,8 @@ const ARRAYS: [(&str, usize, usize); 8] = [
     ("pool[1]", 34, 2),
     ("pool[2]", 38, 2),
 ];
-/// The first of three cells that stand for `rows`, and hold no number.
+/// The first of five cells that stand for `rows`, and hold no number. The fourth row's pointee is null,
+/// and the fifth's is never mapped.
 const ROWS: usize = 24;
 const CELLS: usize = 40;
 
@@ -50,6 +53,8 @@ struct List {
     cells: Vec<usize>,
     /// A cell, as a kernel reaches it.
     target: (usize, String),
+    /// What holds in a kernel for the pointers that lead to no mapping.
+    loose_pointers: &'static str,
 }
 
 fn section(random: &mut Rng, len: usize) -> Range<usize> {
@@ -62,7 +67,8 @@ fn array_list(random: &mut Rng, name: &str, first: usize, len: usize) -> List {
     let cells = first + part.start..first + part.end;
     let (text, target) =
         (format!("{name}[{}:{}]", part.start, part.len()), format!("{name}[{}]", part.start));
-    List { text, target: (cells.start, target), cells: cells.clone().collect(), spans: vec![cells] }
+    let (target, spans) = ((cells.start, target), vec![cells.clone()]);
+    List { text, target, cells: cells.collect(), spans, loose_pointers: "1" }
 }
 
 fn random_list(random: &mut Rng) -> List {
@@ -70,7 +76,13 @@ fn random_list(random: &mut Rng) -> List {
         |random: &mut Rng, at: usize| array_list(random, ARRAYS[at].0, ARRAYS[at].1, ARRAYS[at].2);
     let whole = |text: &str, cells: Range<usize>| {
         let target = (15, "s.in.v[1]".into());
-        List { text: text.into(), cells: cells.clone().collect(), spans: vec![cells], target }
+        List {
+            text: text.into(),
+            cells: cells.clone().collect(),
+            spans: vec![cells],
+            target,
+            loose_pointers: "1",
+        }
     };
     match random.u8(..8) {
         0 => array_list(random, "x", 0, 8),
@@ -89,8 +101,10 @@ fn random_list(random: &mut Rng) -> List {
             }
         }
         _ => {
-            let part = section(random, 3);
+            let mut part = section(random, 3);
+            let loose = if part.end == 3 { random.usize(..3) } else { 0 };
             let pointees = part.clone().map(|row| 30 + 4 * row..32 + 4 * row);
+            part.end += loose;
             List {
                 text: format!("rows[{}:{}]", part.start, part.len()),
                 cells: pointees.clone().flatten().collect(),
@@ -98,6 +112,11 @@ fn random_list(random: &mut Rng) -> List {
                     .chain(pointees)
                     .collect(),
                 target: (31 + 4 * part.start, format!("rows[{}].cells[1]", part.start)),
+                loose_pointers: [
+                    "1",
+                    "!rows[3].cells",
+                    "!rows[3].cells && (size_t)rows[4].cells == far",
+                ][loose],
             }
         }
     }
@@ -192,7 +211,11 @@ impl Model {
                 self.exit(list, kind != "to", always, false);
                 (
                     clause(kind),
-                    format!("{name} {}= {amount};", if old.is_some() { "+" } else { "" }),
+                    format!(
+                        "{name} {}= {} ? {amount} : -1;",
+                        if old.is_some() { "+" } else { "" },
+                        list.loose_pointers
+                    ),
                 )
             }
         }
@@ -206,7 +229,8 @@ impl Model {
             let sign = if self.is_mapped(cell) { "" } else { "!" };
             Some(format!("{}{sign}PRESENT(&{name}) && ", value.unwrap_or_default()))
         };
-        format!("  CHECK({}1);\n", (0..CELLS).filter_map(check).collect::<String>())
+        let pointers = "rows[2].cells == pool[2] && !rows[3].cells && rows[4].cells == absent";
+        format!("  CHECK({}{pointers});\n", (0..CELLS).filter_map(check).collect::<String>())
     }
 }
 

@@ -64,3 +64,18 @@ fn a_host_pointer_is_an_illegal_address(#[values("-O1", "-G")] flag: &str) {
     let outcome = Outcome::of(command(program).env("DAVIT_DEVICES", "isolated:2"));
     outcome.expect(0, &["'clear(int*)' faulted at", "host_pointer.cu:4", "never mapped"]);
 }
+
+#[rstest]
+#[case::addresses("-v 4000000", 0, &[])]
+#[case::files("-f 200000", 0, &[])]
+#[case::too_few("-f 2000", 1, &["ulimit -f", "it needs at least"])]
+fn it_keeps_within_the_process_s_limits(
+    #[case] limit: &str,
+    #[case] status: i32,
+    #[case] said: &[&str],
+) {
+    let source = format!("{TESTS}/cases/mapper_array_unmaps.c");
+    let program = build_openmp(source.as_ref(), &format!("limited{}", limit.replace(' ', "")), &[]);
+    let script = format!(r#"ulimit {limit}; davit run --devices isolated:2 "$1""#);
+    Outcome::of(shell(&scratch(""), &script).arg(program)).expect(status, said);
+}

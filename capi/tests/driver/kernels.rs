@@ -212,7 +212,30 @@ fn one_binary_runs_on_a_gpu_and_without_one(#[case] name: &str, #[case] flags: &
     let output = format!("{}-gpu", name.replace('/', "-"));
     succeed(cc(&output).arg(source(name)).args(flags));
     assert!(trace(&mut over_double(scratch(&output), true), &output).contains("launch "));
-    succeed(command(scratch(&output)).env("CUDA_VISIBLE_DEVICES", ""));
+    Outcome::of(command(scratch(&output)).env("CUDA_VISIBLE_DEVICES", ""))
+        .expect(0, &["the kernels will run on the CPU"]);
+    succeed(command(scratch(&output)).env("DAVIT_DEVICES", "cpu"));
+}
+
+#[test]
+fn hints_and_rows_reach_the_driver_in_one_call() {
+    succeed(cc("capacity").arg(source("on_gpu/capacity.cu")).args(for_gpu()));
+    let trace = trace(&mut over_double(scratch("capacity"), true), "capacity");
+    for call in ["cuMemsetD2D8Async\n", "flags 0 4\n", "prefetch 4194304 to 0\n", "4194304 to -1\n"]
+    {
+        assert_eq!(trace.matches(call).count(), 1, "{call}");
+    }
+}
+
+#[test]
+fn scopes_and_warp_reductions_are_instructions_on_a_gpu() {
+    let flags = ["-c", "--offload-arch=sm_90", "--cuda-path=/none"];
+    succeed(cc("scopes.o").arg(source("programs/scopes.cu")).args(flags));
+    let object = std::fs::read(scratch("scopes.o")).unwrap();
+    let ptx = String::from_utf8_lossy(&object);
+    for text in ["atom.sys.add.u32", "atom.sys.max.s32", "redux.sync.add", "ld.volatile.global"] {
+        assert!(ptx.contains(text), "{text}");
+    }
 }
 
 #[test]

@@ -47,7 +47,8 @@ fn no_run_goes_wrong(#[case] scene: &str, #[case] runs: usize) {
 
 #[test]
 fn a_forked_child_offloads_or_is_told_why_not() {
-    succeed(&mut life("fork-at-rest", 1));
+    succeed(&mut life("fork-at-rest", trials(20, 1000)));
+    succeed(&mut life("fork-tasks", 6));
     // Many processes, so that some forks come during the runtime's start.
     let outcomes = (0..trials(5, 50)).map(|_| Outcome::of(&mut life("fork", 20)));
     for outcome in outcomes {
@@ -55,6 +56,54 @@ fn a_forked_child_offloads_or_is_told_why_not() {
             |line: &str| line.contains("was forked while other threads were using Davit");
         assert!(outcome.status.success() && outcome.stderr.lines().all(is_refusal), "{outcome:?}");
     }
+}
+
+#[rstest]
+fn offloading_goes_on_after_main(
+    #[values("cpu", "isolated")] kind: &str,
+    #[values(1, 2)] count: usize,
+) {
+    assert_eq!(succeed(life("main", count).env("DAVIT_DEVICES", kind)), "main has ended\n");
+}
+
+#[rstest]
+fn slow_constructors_run_once(#[values("cpu", "isolated")] kind: &str) {
+    let source = format!("{TESTS}/life/slow_start.cpp");
+    let program = build_openmp(source.as_ref(), &format!("slow-{kind}"), &[]);
+    assert_eq!(succeed(davit("run").args(["--devices", kind]).arg(program)), "constructed\n");
+}
+
+#[rstest]
+fn memory_is_bounded(
+    #[values("arrays", "busy", "queues", "stream", "mappings", "heap")] scene: &str,
+) {
+    static MEMORY: LazyLock<PathBuf> = LazyLock::new(|| {
+        let mut cc = davit("cc");
+        cc.args(["-O1", "-Wall", "-Werror", "-I", TESTS, "-o"]).arg(scratch("memory"));
+        succeed(cc.arg(format!("{TESTS}/life/memory.cu")));
+        scratch("memory")
+    });
+    println!("{}", succeed(command(&*MEMORY).args([scene, &trials(1, 10).to_string()])));
+}
+
+#[test]
+fn python_s_multiprocessing_works_after_a_queue_has_been_used() {
+    let script = "import ctypes as c, multiprocessing, sys
+davit = c.CDLL(sys.argv[1])
+def fill(byte):
+    queue, there, size, here = c.c_void_p(), c.c_void_p(), c.c_size_t(16 << 20), bytes(16 << 20)
+    assert not davit.davit_queue_create(0, c.byref(queue))
+    assert not davit.davit_alloc(0, 0, size, c.byref(there))
+    assert not davit.davit_fill(0, there, byte, size, queue)
+    assert not davit.davit_copy(-1, here, 0, there, size, queue)
+    assert not davit.davit_queue_synchronize(queue) and not davit.davit_free(0, there)
+    return here[-1]
+fill(9)
+with multiprocessing.get_context('fork').Pool(3) as pool:
+    print(pool.map(fill, range(6)), fill(9))";
+    let mut python = command(format!("{ROOT}/build/venv/bin/python"));
+    python.args(["-W", "ignore", "-c", script]).arg(prefix().join("lib/libdavit.so"));
+    assert_eq!(succeed(&mut python), "[0, 1, 2, 3, 4, 5] 9\n");
 }
 
 #[test]

@@ -21,5 +21,6 @@ mod messages;
 mod native;
 mod package;
 mod programs;
+mod sanitizers;
 mod teams;
 mod tools;

@@ -35,7 +35,7 @@ fn a_construct_that_cannot_go_on_ends_the_program(
 
 #[rstest]
 #[case("frees", &["omp_target_free: device 1: cannot free", "device 0: double free"])]
-#[case("routines", &["no device 17", "out of device memory", "not an address", "associated", "do not fit dimension 0"])]
+#[case("routines", &["no device 17", "out of device memory", "not an address", "associated", "do not fit dimension 1"])]
 fn a_routine_reports_and_the_program_goes_on(#[case] mistake: &str, #[case] fragments: &[&str]) {
     assert_eq!(run(mistake, &[]).expect(0, fragments), "started\nran on 0 of 4\n");
 }
@@ -70,6 +70,19 @@ fn settings_choose_the_device(#[case] variables: &[(&str, &str)], #[case] place:
 #[case(&[("DAVIT_DEVICES", "none"), ("OMP_TARGET_OFFLOAD", "mandatory")], "offers no device")]
 fn a_bad_setting_is_named(#[case] variables: &[(&str, &str)], #[case] fragment: &str) {
     run("nothing", variables).expect(1, &[fragment]);
+}
+
+#[rstest]
+#[case("OMP_NUM_TEAMS", "auto")]
+#[case("OMP_TEAMS_THREAD_LIMIT", "-1")]
+#[case("OMP_TARGET_OFFLOAD", "always")]
+#[case("LIBOMPTARGET_HEAP_SIZE", "big")]
+#[case("LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS", "maybe")]
+fn a_value_that_llvm_runs_with_is_only_a_warning(#[case] name: &str, #[case] value: &str) {
+    let warning = format!("davit: warning: ignoring {name}={value:?}");
+    let outcome = run("nothing", &[(name, value)]);
+    assert_eq!(outcome.stderr.matches(&warning).count(), 1, "{outcome:?}");
+    assert_eq!(outcome.expect(0, &[&warning]), "started\nran on 0 of 4\n");
 }
 
 #[test]

@@ -61,6 +61,13 @@ fn a_library_path_is_all_that_a_binary_needs_and_the_proof_can_fail() {
 }
 
 #[test]
+fn llvm_s_setting_attaches_pointers_between_old_mappings() {
+    let source = format!("{TESTS}/openmp/pointees.c");
+    let mut program = run(&build(source.as_ref(), "pointees-always"));
+    succeed(program.arg("always").env("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS", "true"));
+}
+
+#[test]
 fn a_run_path_to_another_runtime_does_not_win() {
     let flags = [NO_FALLBACK, "-Wl,--disable-new-dtags,-rpath,/usr/lib/llvm-22/lib"];
     succeed(&mut run(&build_openmp(

@@ -48,7 +48,7 @@ fn the_variables_hold(
 fn a_bad_variable_is_named_once_and_ignored() {
     let outcome = Outcome::of(&mut scene("settings", "OMP_STACKSIZE_DEV=big"));
     assert_eq!(outcome.stderr.lines().count(), 1, "{outcome:?}");
-    outcome.expect(0, &["kernels ignore OMP_STACKSIZE_DEV=\"big\": it must be a size"]);
+    outcome.expect(0, &["ignoring OMP_STACKSIZE_DEV=\"big\": it must be a size"]);
 }
 
 #[rstest]

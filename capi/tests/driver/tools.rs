@@ -216,7 +216,7 @@ fn llvm_s_variables_and_exports_work_or_say_why_not() {
         outcome.expect(0, &[line]);
     }
     logged("0x40").expect(0, &[]);
-    logged("all").expect(1, &["LIBOMPTARGET_INFO=\"all\""]);
+    logged("all").expect(0, &["LIBOMPTARGET_INFO=\"all\""]);
     let switched = Outcome::of(command(&*BUSY).arg("log"));
     assert_eq!(switched.stderr.lines().count(), 1);
     switched.expect(0, &["copy to host 4 bytes of 'x'"]);
@@ -289,4 +289,12 @@ fn under_perf_an_image_outlives_its_process() {
     succeed(command(&*WASTEFUL).env("PERF_BUILDID_DIR", &cache));
     let image = std::fs::read_dir(cache.join("davit")).unwrap().next().unwrap().unwrap().path();
     assert!(succeed(command("nm").arg(image)).contains("_main_l16"));
+}
+
+#[test]
+fn under_perf_a_cache_that_cannot_be_written_is_only_a_warning() {
+    let file = folder("perf file").join("not a folder");
+    std::fs::write(&file, "").unwrap();
+    Outcome::of(command(&*WASTEFUL).env("PERF_BUILDID_DIR", file))
+        .expect(0, &["perf will not find the kernels' names"]);
 }

@@ -51,6 +51,14 @@ static void offload(void) {
   CHECK(!on_host && data[63] == 126);
 }
 
+static void offload_later(void) {
+  int on_host = 1;
+#pragma omp target map(from : on_host) nowait
+  on_host = omp_is_initial_device();
+#pragma omp taskwait
+  CHECK(!on_host);
+}
+
 static void use_a_queue(void) {
   char seen[8] = "";
   void *there;
@@ -137,7 +145,7 @@ static void use_what_is_kept(void) {
 #pragma omp target map(always, from : kept)
   kept++;
   CHECK(kept == 7);
-  offload(), use_a_queue();
+  offload(), use_a_queue(), offload_later();
 }
 
 static void fork_at_rest(void) {
@@ -145,15 +153,37 @@ static void fork_at_rest(void) {
 #pragma omp target enter data map(to : kept)
 #pragma omp target map(alloc : kept)
   kept++;
-  // These threads never call Davit, and those have ended.
+  // The team's threads, the workers and the thread that frees idle memory are all still there.
 #pragma omp parallel num_threads(3)
-  rounds++;
+  offload();
+  long size = 40 << 20;
+  char *large = calloc(size, 1);
+#pragma omp target map(large[0 : size])
+  large[0]++;
   pthread_t passing = start(keep_busy, 0);
-  use_a_queue();
+  use_a_queue(), offload_later();
   is_over = 1;
-  CHECK(!pthread_join(passing, NULL) && !davit_device_shutdown(0));
-  CHECK(status_of_child(use_what_is_kept) == 0);
+  CHECK(!pthread_join(passing, NULL));
+  for (long i = 0; i < count; i++) {
+    use_a_queue();
+    CHECK(status_of_child(use_what_is_kept) == 0 && status_of_child(nothing) == 0);
+  }
   use_what_is_kept();
+}
+
+static void await_the_tasks(void) {
+#pragma omp taskwait
+}
+
+// The fork waits for the task, so the child has its results.
+static void fork_with_tasks_in_flight(void) {
+  for (long i = 0; i < count; i++) {
+#pragma omp target map(sums[0 : 1]) nowait depend(inout : sums)
+    usleep(20000), sums[0]++;
+    CHECK(status_of_child(i % 3 == 0 ? nothing : i % 3 == 1 ? await_the_tasks : offload_later) == 0);
+  }
+  await_the_tasks();
+  CHECK(sums[0] == count);
 }
 
 static int entries_in(const char *path) {
@@ -195,10 +225,21 @@ static void reload_while_offloading(void) {
   for (int i = 0; i < 3; i++) pthread_join(threads[i], NULL);
 }
 
+static void *outlive_main(void *main_thread) {
+  CHECK(!pthread_join((pthread_t)main_thread, NULL));
+  offload(), use_a_queue(), offload_later(), reload(1);
+  return puts("main has ended"), NULL;
+}
+
+static void leave_main(void) {
+  if (count > 1) offload(), use_a_queue();
+  start(outlive_main, pthread_self());
+  pthread_exit(NULL);
+}
+
 static void at_thread_exit(void *key) {
-  // libomp crashes if it is called after its own key's destructor, in the first round.
-  if (rounds++ < 2) offload();
-  use_a_queue();
+  offload(), use_a_queue(), rounds++;
+  if (count > 1) offload_later();
   pthread_setspecific(*(pthread_key_t *)key, key);
 }
 
@@ -325,7 +366,8 @@ int main(int argc, char **argv) {
       {"late", offload_as_a_thread_ends}, {"early", offload_before_main},
       {"stack", offload_on_a_small_stack}, {"signals", offload_through_signals},
       {"alone", leave_the_host_alone},   {"struct", share_one_struct},
-      {"rows", map_many_rows},           {"list", map_a_list}};
+      {"rows", map_many_rows},           {"list", map_a_list},
+      {"fork-tasks", fork_with_tasks_in_flight}, {"main", leave_main}};
   snprintf(plug_in, sizeof plug_in, "%s.so", argv[0]);
   if (argc > 2) count = atol(argv[2]);
   for (size_t i = 0; i < sizeof scenes / sizeof *scenes; i++)

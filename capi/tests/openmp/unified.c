@@ -15,4 +15,10 @@ int main(void) {
 #pragma omp target map(close, tofrom : local) map(from : seen)
   seen = &local, local++;
   CHECK(seen != &local && local == 4);
+  // All the host's memory counts as present.
+#pragma omp target map(present, tofrom : local)
+  local++;
+#pragma omp target update to(present : local)
+#pragma omp target exit data map(present, release : local)
+  CHECK(local == 5);
 }

@@ -85,8 +85,9 @@ impl<'a> Place<'a> {
         }
     }
 
+    /// Whether it is in the memory of that device.
     #[inline]
-    pub(crate) fn is_on(self, device: &Device) -> bool {
+    pub fn is_on(self, device: &Device) -> bool {
         self.device().is_some_and(|own| std::ptr::eq(&**own, device))
     }
 

@@ -125,8 +125,8 @@ impl Device {
     /// Whether mapped data is used where it is, with no second copy.
     #[inline]
     pub fn maps_in_place(&self) -> bool {
-        (self.config.zero_copy || self.registry.unified_memory.load(Relaxed))
-            && self.properties().reaches_host_memory
+        self.registry.unified_memory.load(Relaxed)
+            || self.config.zero_copy && self.properties().reaches_host_memory
     }
 
     /// Its back end, for what only that kind of device can say.

@@ -40,7 +40,7 @@ impl Tally {
                 (&self.bytes[run.route as usize], command.bytes())
             }
             Command::Launch { .. } => (&self.launches, 1),
-            Command::Fill { .. } | Command::Attach { .. } => return,
+            Command::Fill { .. } | Command::FillRows { .. } | Command::Attach { .. } => return,
         };
         total.store(total.load(Relaxed).wrapping_add(amount as u64), Relaxed);
     }

@@ -37,6 +37,12 @@ impl Class {
         Some((Self::uncached(layout.size()), layout))
     }
 
+    /// This class of `size`, or a smaller one whose size is a multiple of `grain`.
+    pub fn rounded_at_most(self, size: usize, grain: usize) -> Self {
+        let rounded = size.next_multiple_of(grain);
+        if !self.is_cached() && rounded < self.size { Self::uncached(rounded) } else { self }
+    }
+
     /// The largest class whose blocks serve for this one's. They are within a quarter of the request.
     pub fn largest_substitute(self) -> Self {
         if self.is_cached() {

@@ -50,6 +50,8 @@ pub(super) struct Depot {
     peak: usize,
     /// The most idle bytes to keep, if the program has said. It replaces the rest of the policy.
     limit: Option<usize>,
+    /// The most to keep otherwise.
+    ceiling: usize,
     /// The time of the last sweep, and the fewest idle bytes that `pages` has had since.
     last_sweep: u64,
     unused_pages: usize,
@@ -64,8 +66,8 @@ pub(super) fn all_blocks(class: Class) -> u64 {
 }
 
 impl Depot {
-    pub fn new(limit: Option<usize>) -> Self {
-        Self { limit, ..Self::default() }
+    pub fn new(limit: Option<usize>, ceiling: usize) -> Self {
+        Self { limit, ceiling, ..Self::default() }
     }
 
     pub fn reserved(&self) -> usize {
@@ -151,9 +153,10 @@ impl Depot {
         self.shrink_to(self.limit.unwrap_or(budget - live))
     }
 
-    /// What is past the program's limit, if there is any.
+    /// What is past the most that may be idle, if there is any.
     pub fn surplus_after_free(&mut self) -> Option<Surplus> {
-        self.limit.filter(|&limit| self.idle_bytes() > limit).map(|limit| self.shrink_to(limit))
+        let most = self.limit.unwrap_or(self.ceiling);
+        (self.idle_bytes() > most).then(|| self.shrink_to(most))
     }
 
     /// Gives up idle memory until no more than `kept` bytes of it remain: first the pages, which

@@ -23,7 +23,7 @@ pub use slab::SlabRef;
 
 use self::{cache::Cache, class::Class, depot::Depot};
 use crate::addr::DeviceAddr;
-use crate::backend::{Backend, MemoryKind};
+use crate::backend::{Backend, MemoryKind, PoolLimits};
 use crate::biased::Biased;
 use crate::error::{Cause, Result};
 use crate::mapping::Heap;
@@ -53,6 +53,9 @@ pub(crate) struct Pool {
     slabs: Table,
     caches: Roster<Biased<Cache>>,
     depot: Mutex<Depot>,
+    /// Held for a sweep or a trim, so that a trim ends with the memory of both given back.
+    trimming: Mutex<()>,
+    limits: PoolLimits,
     /// See [`Config::exact_blocks`].
     is_exact: bool,
     /// Those of its runtime, its own among them.
@@ -62,8 +65,10 @@ pub(crate) struct Pool {
 impl Pool {
     pub fn new(backend: Arc<dyn Backend>, devices: Arc<DeviceSet>, config: &Config) -> Self {
         let (slabs, caches, is_exact) = (Table::default(), Roster::default(), config.exact_blocks);
-        let depot = Mutex::new(Depot::new(if is_exact { Some(0) } else { config.pool_limit }));
-        Self { backend, slabs, caches, depot, is_exact, devices }
+        let (limits, trimming) = (backend.pool_limits(), Mutex::default());
+        let limit = if is_exact { Some(0) } else { config.pool_limit };
+        let depot = Mutex::new(Depot::new(limit, limits.idle));
+        Self { backend, slabs, caches, depot, trimming, limits, is_exact, devices }
     }
 
     /// Calls `body` on the thread's cache, unless that is being emptied.
@@ -87,6 +92,7 @@ impl Pool {
         caches: &mut Caches,
         heap: &mut Heap,
     ) -> Result<Block> {
+        let align = align.max(self.limits.align);
         let exhausted = || Cause::OutOfMemory { kind, bytes: size, item: None }.into();
         let Some(class) = Class::of(size, align) else { return Err(exhausted()) };
         if let Some(Some(block)) = self.with_cache(caches, |cache| cache.pop(kind, class)) {
@@ -105,7 +111,9 @@ impl Pool {
     ) -> Result<Option<Block>> {
         let shape = match self.is_exact {
             true => Class::exact(size, align),
-            false => Class::of(size, align).map(|class| (class, class.slab_layout())),
+            false => Class::of(size, align)
+                .map(|class| class.rounded_at_most(size, self.limits.grain))
+                .map(|class| (class, class.slab_layout())),
         };
         let Some(shape @ (class, _)) = shape else { return Ok(None) };
         let Some((slab, free)) = self.find_slab(kind, shape, heap)? else { return Ok(None) };

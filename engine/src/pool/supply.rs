@@ -144,6 +144,7 @@ impl Pool {
 
     /// Returns all the memory that is not in use to the back end.
     pub fn trim(&self, heap: &mut Heap) {
+        let _alone = lock(&self.trimming);
         self.empty_caches();
         let surplus = lock(&self.depot).shrink_to(0);
         self.release(surplus, heap);
@@ -151,9 +152,10 @@ impl Pool {
 
     /// Returns what has been idle since the last call, if there is much. Says whether there was.
     pub fn sweep(&self, heap: &mut Heap) -> bool {
+        let (_alone, would_wait) = (lock(&self.trimming), self.backend.would_free_wait());
         let mut depot = lock(&self.depot);
-        if !depot.needs_sweeping() {
-            return false;
+        if would_wait || !depot.needs_sweeping() {
+            return depot.needs_sweeping();
         }
         let (surplus, are_caches_due) = (depot.sweep(), depot.are_caches_due());
         drop(depot);

@@ -93,7 +93,7 @@ impl Device {
 
     #[cold]
     fn catch_up(&self, generation: u64, context: &mut Context) -> Result<()> {
-        if self.registry.unified_memory.load(Relaxed) && !self.properties().reaches_host_memory {
+        if self.registry.unified_memory.load(Relaxed) && !self.backend.accept_unified_memory() {
             let message = "the program requires unified shared memory, which this device lacks";
             return Err(Cause::Unsupported(message.into()).into());
         }

@@ -141,6 +141,7 @@ impl Device {
         }
         let wait = |(queue, event, was_told): &(Queue, Event, bool)| {
             let result = self.waiting(|| event.synchronize());
+            queue.0.release_finished();
             // That lets it leave the busy queues, if its stream has landed.
             let _ = queue.query();
             if *was_told { Ok(()) } else { result }

@@ -70,7 +70,7 @@ impl Shared {
     /// the work is done.
     fn reach(&self, marker: &Marker, takes_error: bool, drain: &mut Drain) {
         let forwards = self.streams && !takes_error && drain.error.is_none();
-        let forwarded = forwards.then(|| self.forward_record());
+        let forwarded = forwards.then(|| self.forward_record(marker));
         let stamp = forwarded.and_then(|stamp| stamp.map_err(|error| drain.note(Err(error))).ok());
         let mut inbox = self.settle(drain);
         let outcome = drain.error.clone().map_or_else(|| Ok(stamp.unwrap_or_else(Stamp::now)), Err);
@@ -117,6 +117,13 @@ impl Shared {
                     let so_far = drain.error.clone().map_or(Ok(()), Err);
                     drain.attempt(|| callback(so_far));
                 }
+                Step::Notify(callback) => {
+                    let so_far = drain.error.clone().map_or(Ok(()), Err);
+                    drain.attempt(|| {
+                        callback(so_far);
+                        Ok(())
+                    });
+                }
                 Step::Wait(marker) => {
                     let Some(outcome) = marker.outcome_or_park(self) else {
                         drain.steps.push_front(Step::Wait(marker));
@@ -138,8 +145,7 @@ impl Shared {
                 }
                 // `run` restores the worker's own.
                 Step::Origin(origin) => std::mem::forget(origin.enter()),
-                Step::Keep(resource) => _ = sync::contain_panic(|| drop(resource)),
-                Step::Release(key) => _ = sync::contain_panic(|| self.release(key)),
+                Step::Release(release) => self.release(release),
             }
             drain.done += 1;
             if drain.outbox.is_full() {

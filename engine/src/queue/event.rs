@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::marker::{Marker, Markers, Stamp};
-use super::{Inbox, Queue, Step};
+use super::{Inbox, Queue, Step, flow};
+use crate::backend::Signal;
 use crate::error::{Cause, Error, Result};
 use crate::sync::{Mutex, lock};
 
@@ -15,6 +16,8 @@ use crate::sync::{Mutex, lock};
 pub struct Event {
     markers: Mutex<Markers>,
     is_untimed: bool,
+    /// The vendor's event behind it, which libraries may record and wait for too.
+    shared: Option<Arc<dyn Signal>>,
 }
 
 /// Holds up a queue until it is dropped. See [`Queue::hold`].
@@ -26,8 +29,18 @@ impl Event {
         Self { is_untimed: true, ..Self::default() }
     }
 
+    /// The same event, recorded in `signal` whenever a stream of that one's device records it.
+    pub fn shared_as(self, signal: Arc<dyn Signal>) -> Self {
+        Self { shared: Some(signal), ..self }
+    }
+
     fn marker(&self) -> Option<Arc<Marker>> {
-        lock(&self.markers).latest()
+        lock(&self.markers).latest().or_else(|| Some(Marker::of(Ok(self.shared.clone()?))))
+    }
+
+    /// Waits until its queue has passed the latest record on to a stream, or has come to it.
+    pub fn await_record(&self) {
+        self.marker().and_then(|marker| marker.wait(None));
     }
 
     /// Whether that work is done, or the error if it failed.
@@ -86,7 +99,7 @@ impl Queue {
         let mut markers = lock(&event.markers);
         let is_due = self.0.append(|inbox| {
             inbox.streak = 0;
-            inbox.push(Step::Record(markers.fresh()));
+            inbox.push(Step::Record(markers.fresh(event.shared.clone())));
             note(inbox);
         });
         drop(markers);
@@ -95,9 +108,17 @@ impl Queue {
 
     /// Makes later commands wait for `event`, and fail if it does. This blocks no thread.
     pub fn wait_for(&self, event: &Event) {
-        if let Some(marker) = event.marker() {
-            self.0.submit(Step::Wait(marker));
-        }
+        let Some(mut marker) = event.marker() else { return };
+        self.0.submit_with(|inbox| {
+            // A shared signal may have been recorded again by the time that a worker gets here.
+            if event.shared.is_some()
+                && !(self.0.streams && inbox.unfinished == 0 || flow::is_in_callback())
+                && let Some(signal) = marker.signal()
+            {
+                marker = Marker::of(signal.snapshot());
+            }
+            inbox.push(Step::Wait(marker));
+        });
     }
 
     /// Makes later commands wait until the result is dropped. This blocks no thread.

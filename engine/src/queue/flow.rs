@@ -1,22 +1,23 @@
 //! A queue that is also one of its device's own streams.
 //!
-//! Commands, records and waits are *forwarded* to the stream, and count as finished from then on.
+//! Commands, records, waits and notifications are *forwarded* to the stream, and count as finished from then on.
 //! While the queue is idle the submitter does that itself, so no worker is involved. A step that
 //! needs the host goes to a worker, which first waits for the stream to *land*; the steps behind
 //! it are forwarded by that worker. The queue stays among the busy ones until it is seen to land.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 
-use super::marker::Stamp;
+use super::marker::{Marker, Stamp};
 use super::{Inbox, Queue, Shared, Step};
-use crate::backend::Stream;
+use crate::backend::{Signal, Stream};
 use crate::command::{Command, Value};
 use crate::device::Device;
 use crate::error::Result;
-use crate::sync::{AtomicBool, AtomicU64, Mutex, lock};
+use crate::sync::{self, AtomicBool, AtomicU64, Mutex, lock};
 use crate::tool::Work;
 
 pub(super) struct Flow {
@@ -24,8 +25,19 @@ pub(super) struct Flow {
     /// Steps that have been forwarded, and how many of them are known to be done.
     forwarded: AtomicU64,
     landed: AtomicU64,
+    /// How many it had at the last wait. Only a wait makes a GPU print its kernels' output.
+    awaited: AtomicU64,
+    /// Held by whoever makes the listed [releases](super::release). It comes before the inbox.
+    pub releasing: Mutex<()>,
     /// A library has the stream's handle, and adds work that we do not see.
     is_shared: AtomicBool,
+}
+
+thread_local!(static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
+
+/// Whether a stream is calling back on this thread. What it submits then is left to workers.
+pub(super) fn is_in_callback() -> bool {
+    IS_IN_CALLBACK.get()
 }
 
 /// A device's queues whose streams libraries have, by the vendor's handle.
@@ -37,15 +49,22 @@ impl Flow {
         self.landed.load(Acquire) >= self.forwarded.load(Acquire)
     }
 
-    /// Whether `check` finds the stream done. After a failure nothing is running on it.
-    fn settle(&self, check: impl FnOnce(&dyn Stream) -> Result<bool>) -> Result<bool> {
-        if self.has_landed() && !self.is_shared.load(Relaxed) {
+    /// Whether `check` finds the stream done, unless `known` has counted all its steps. After a
+    /// failure nothing is running on it.
+    fn settle(
+        &self,
+        known: &AtomicU64,
+        check: impl FnOnce(&dyn Stream) -> Result<bool>,
+    ) -> Result<bool> {
+        let forwarded = self.forwarded.load(Acquire);
+        if known.load(Acquire) >= forwarded && !self.is_shared.load(Relaxed) {
             return Ok(true);
         }
-        let forwarded = self.forwarded.load(Acquire);
         let outcome = check(&*self.stream);
         if outcome != Ok(false) {
-            self.landed.fetch_max(forwarded, AcqRel);
+            for count in [&self.landed, known] {
+                count.fetch_max(forwarded, AcqRel);
+            }
         }
         outcome
     }
@@ -67,21 +86,31 @@ impl Shared {
         if let Some(flow) = self.flow.get() {
             return Ok(flow);
         }
-        let stream = self.blame(self.device.backend.open_stream())?;
-        let (forwarded, landed, is_shared) = Default::default();
-        Ok(self.flow.get_or_init(|| Flow { stream, forwarded, landed, is_shared }))
+        let stream = self.blame(self.device.backend.open_stream(self.kind))?;
+        let (forwarded, landed, awaited, releasing, is_shared) = Default::default();
+        Ok(self.flow.get_or_init(|| Flow {
+            stream,
+            forwarded,
+            landed,
+            awaited,
+            releasing,
+            is_shared,
+        }))
     }
 
     /// Waits for whatever has been forwarded.
     #[inline]
     pub(super) fn land(&self) -> Result<()> {
         let Some(flow) = self.flow.get() else { return Ok(()) };
-        self.blame(flow.settle(|stream| stream.synchronize().map(|()| true))).map(drop)
+        self.blame(flow.settle(&flow.awaited, |stream| stream.synchronize().map(|()| true)))
+            .map(drop)
     }
 
     /// Whether that is done.
     pub(super) fn poll(&self) -> Result<bool> {
-        self.flow.get().map_or(Ok(true), |flow| self.blame(flow.settle(|stream| stream.query())))
+        self.flow
+            .get()
+            .map_or(Ok(true), |flow| self.blame(flow.settle(&flow.landed, |stream| stream.query())))
     }
 
     pub(super) fn forward_command(
@@ -102,9 +131,26 @@ impl Shared {
         self.device.observe(&work, || start().and_then(|()| self.land()))
     }
 
-    /// What stands for all that has been forwarded so far.
-    pub(super) fn forward_record(&self) -> Result<Stamp> {
-        self.blame(self.open()?.forward(|stream| stream.record()).map(Stamp::Signal))
+    /// What stands for all that has been forwarded so far: `target`, if that is possible.
+    pub(super) fn forward_signal(
+        &self,
+        target: Option<&Arc<dyn Signal>>,
+    ) -> Result<Arc<dyn Signal>> {
+        self.blame(self.open()?.forward(|stream| stream.record(target)))
+    }
+
+    pub(super) fn forward_record(&self, marker: &Marker) -> Result<Stamp> {
+        self.forward_signal(marker.target.as_ref()).map(Stamp::Signal)
+    }
+
+    fn forward_notify(&self, callback: Arc<dyn Fn(Result<()>) + Send + Sync>) -> Result<()> {
+        let device = Arc::clone(&self.device);
+        let call = move |so_far: Result<()>| {
+            IS_IN_CALLBACK.set(true);
+            sync::contain_panic(|| callback(so_far.map_err(|error| device.blame(error))));
+            IS_IN_CALLBACK.set(false);
+        };
+        self.open()?.forward(|stream| stream.call(Box::new(call)))
     }
 
     /// Makes the stream wait for `stamp`, and says whether it could.
@@ -119,7 +165,10 @@ impl Shared {
     }
 
     /// Forwards the steps of an idle queue, up to the first that needs a worker.
-    pub(super) fn forward_now(&self, inbox: &mut Inbox) {
+    pub(super) fn forward_now(self: &Arc<Self>, inbox: &mut Inbox) {
+        if is_in_callback() {
+            return;
+        }
         while let Some(step) = inbox.steps.front() {
             let result = match (step, &inbox.error) {
                 (Step::Command(_), Some(_)) => Ok(true),
@@ -132,10 +181,12 @@ impl Shared {
                     other => other.map(|_| false),
                 },
                 // Tools have every command waited for, which is a worker's job. But see above.
-                (Step::Origin(_), _) => Ok(matches!(inbox.steps.get(1), Some(Step::Command(_)))
-                    && self.flow.get().is_some_and(|flow| flow.is_shared.load(Relaxed))),
+                (Step::Origin(_), _) => {
+                    Ok(matches!(inbox.steps.get(1), Some(Step::Command(_) | Step::Notify(_)))
+                        && self.flow.get().is_some_and(|flow| flow.is_shared.load(Relaxed)))
+                }
                 (Step::Record(marker), error) => {
-                    let outcome = error.clone().map_or_else(|| self.forward_record(), Err);
+                    let outcome = error.clone().map_or_else(|| self.forward_record(marker), Err);
                     // Its event is still locked, so no queue has parked on it.
                     drop(marker.reach(outcome.clone()));
                     outcome.map(|_| true)
@@ -143,6 +194,11 @@ impl Shared {
                 (Step::Wait(marker), _) => {
                     marker.outcome().map_or(Ok(false), |stamp| self.forward_wait(&stamp?))
                 }
+                // If the stream refuses it, a worker tells the callback why.
+                (Step::Notify(callback), None) => {
+                    Ok(self.forward_notify(Arc::clone(callback)).is_ok())
+                }
+                (Step::Release(release), _) => Ok(self.forward_release(release.clone(), inbox)),
                 _ => Ok(false),
             };
             match result {
@@ -172,6 +228,21 @@ impl Queue {
             flow.stream.handle()
         };
         self.0.streams.then(|| self.0.open().map(share)).transpose()
+    }
+
+    /// Lets `submit` add work that is ordered as if it were in `foreign`. That is a library's stream,
+    /// which may be destroyed as soon as this returns.
+    pub fn in_place_of<R>(&self, foreign: &dyn Stream, submit: impl FnOnce(&Self) -> R) -> R {
+        self.0.submit(Step::Wait(Marker::of(foreign.record(None))));
+        let (result, end) = (submit(self), Arc::<Marker>::default());
+        self.0.submit(Step::Record(Arc::clone(&end)));
+        // The marker is reached when the work has been forwarded.
+        if let Some(Ok(Stamp::Signal(signal))) = end.wait(None)
+            && let Err(error) = foreign.wait_for(&*signal)
+        {
+            self.0.submit(Step::Wait(Marker::of(Err(error))));
+        }
+        result
     }
 }
 

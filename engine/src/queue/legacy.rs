@@ -16,6 +16,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Weak};
 
 use super::{Event, Queue, Shared};
+use crate::backend::StreamKind;
 use crate::device::Device;
 use crate::sync::{AtomicBool, AtomicU64, Mutex, lock};
 
@@ -39,7 +40,12 @@ impl Legacy {
     /// One with no blocking queues yet.
     pub fn new(device: &Arc<Device>) -> Arc<Self> {
         let (edition, list, is_behind) = Default::default();
-        Arc::new(Self { queue: Queue::new(device), edition, list, is_behind })
+        Arc::new(Self {
+            queue: Queue::with(device, StreamKind::Default, None),
+            edition,
+            list,
+            is_behind,
+        })
     }
 
     /// The queue itself. What is submitted to it directly takes no turns.
@@ -52,7 +58,7 @@ impl Legacy {
     pub fn blocking_queue(self: &Arc<Self>) -> Queue {
         let (device, (followed, is_listed)) = (self.queue.device(), Default::default());
         let turns = Turns { legacy: Arc::clone(self), followed, is_listed };
-        Queue::with(device, Some(turns))
+        Queue::with(device, StreamKind::Blocking, Some(turns))
     }
 
     /// Lets `submit` add work, after that of the blocking queues and before their next.
@@ -111,7 +117,12 @@ impl Queue {
 
     /// Makes later commands wait for the work that `other` has now.
     fn follow(&self, other: &Self) {
-        if other.query() == Ok(false) {
+        // A device's own streams take turns with whatever they have been given.
+        let is_behind = match other.0.streams {
+            true => lock(&other.0.inbox).unfinished > 0,
+            false => other.query() == Ok(false),
+        };
+        if is_behind {
             let event = Event::default();
             other.record(&event);
             self.wait_for(&event);

@@ -44,6 +44,8 @@ pub(super) struct Marker {
     state: Mutex<State>,
     /// Opened under the mutex, so that both tell the same story.
     latch: Latch,
+    /// The vendor's event in which a stream is to record it.
+    pub target: Option<Arc<dyn Signal>>,
 }
 
 #[derive(Default)]
@@ -54,6 +56,21 @@ struct State {
 }
 
 impl Marker {
+    /// One that has been reached, and stands for `signal`.
+    pub fn of(signal: Result<Arc<dyn Signal>>) -> Arc<Self> {
+        let marker = Arc::<Self>::default();
+        drop(marker.reach(signal.map(Stamp::Signal)));
+        marker
+    }
+
+    /// The signal that it stands for, if it has been reached and does.
+    pub fn signal(&self) -> Option<Arc<dyn Signal>> {
+        match self.outcome()? {
+            Ok(Stamp::Signal(signal)) => Some(signal),
+            _ => None,
+        }
+    }
+
     #[must_use]
     pub fn reach(&self, outcome: Result<Stamp>) -> Parked {
         let mut state = lock(&self.state);
@@ -88,7 +105,7 @@ pub(super) struct Markers(VecDeque<Arc<Marker>>);
 
 impl Markers {
     /// A marker that has not been reached.
-    pub fn fresh(&mut self) -> Arc<Marker> {
+    pub fn fresh(&mut self, target: Option<Arc<dyn Signal>>) -> Arc<Marker> {
         let mut reusable = None;
         // Taking up to two lets the supply shrink after a burst.
         for keep in [0, 8] {
@@ -97,7 +114,8 @@ impl Markers {
             }
         }
         let mut marker = reusable.unwrap_or_default();
-        *Arc::get_mut(&mut marker).expect("only this list referred to it") = Marker::default();
+        *Arc::get_mut(&mut marker).expect("only this list referred to it") =
+            Marker { target, ..Marker::default() };
         self.0.push_back(Arc::clone(&marker));
         marker
     }

@@ -7,7 +7,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Queue, Shared, Step};
+use super::release::Release;
+use super::{Queue, Step};
 use crate::addr::DeviceAddr;
 use crate::backend::MemoryKind;
 use crate::device::{Device, Freed};
@@ -32,11 +33,10 @@ fn memory_of(device: &Device, kind: MemoryKind) -> (usize, MemoryKind) {
     (std::ptr::from_ref(device).addr(), kind)
 }
 
-impl Shared {
-    /// Gives the pool a block whose free the queue has come to, unless it has been used again.
-    pub(super) fn release(&self, key: Key) {
-        let freed = lock(&self.inbox).freed.blocks.remove(&key);
-        drop(freed);
+impl FreedBlocks {
+    /// The block of a free that the queue has come to, unless it has been used again.
+    pub fn take(&mut self, key: Key) -> Option<Freed> {
+        self.blocks.remove(&key)
     }
 }
 
@@ -97,7 +97,7 @@ impl Queue {
                 let block = freed.block();
                 let key = (memory_of(device, block.kind), block.size(), inbox.freed.frees);
                 inbox.freed.blocks.insert(key, freed);
-                inbox.push(Step::Release(key));
+                inbox.push(Step::Release(Release::Block(key)));
             }
         });
         Ok(())

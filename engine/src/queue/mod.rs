@@ -22,6 +22,7 @@ mod flow;
 mod legacy;
 mod marker;
 mod memory;
+mod release;
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
@@ -36,6 +37,7 @@ use smallbox::{SmallBox, smallbox, space::S4};
 
 use self::marker::{Marker, Markers};
 use crate::addr::DeviceAddr;
+use crate::backend::StreamKind;
 use crate::command::{Axis, Command, Geometry, KernelId, Value};
 use crate::construct::{Arg, Construct, Operation};
 use crate::device::{Device, Outbox, Place};
@@ -58,6 +60,7 @@ struct Shared {
     device: Arc<Device>,
     /// Whether it forwards to a stream, which is opened at its first use.
     streams: bool,
+    kind: StreamKind,
     flow: OnceLock<flow::Flow>,
     /// Set if it takes turns with a legacy queue.
     turns: Option<legacy::Turns>,
@@ -78,16 +81,15 @@ enum Step {
     Command(Command),
     Construct(Box<(Operation, Construct)>),
     Call(SmallBox<dyn FnMut(Result<()>) -> Result<()> + Send, S4>),
+    /// A call that cannot fail, and that a stream can therefore make.
+    Notify(Arc<dyn Fn(Result<()>) + Send + Sync>),
     Record(Arc<Marker>),
     Wait(Arc<Marker>),
     /// Hands the queue's error to a thread that synchronizes.
     Report(Arc<Marker>),
     /// Where the next step comes from, for tools.
     Origin(Box<Origin>),
-    /// Something that earlier steps may be using.
-    Keep(#[allow(dead_code, reason = "it is here to be dropped")] Arc<dyn Send + Sync>),
-    /// Frees one of the inbox's `freed` blocks.
-    Release(memory::Key),
+    Release(release::Release),
 }
 
 #[derive(Default)]
@@ -101,6 +103,7 @@ struct Inbox {
     /// latest epoch in which they know that it has had work.
     membership: Option<(usize, u64)>,
     freed: memory::FreedBlocks,
+    releases: release::Releases,
     /// Counts the commands that submitters forward.
     outbox: Outbox,
     /// The thread that is draining it.
@@ -117,8 +120,7 @@ struct Inbox {
 impl Inbox {
     #[inline]
     fn push(&mut self, step: Step) {
-        self.is_untold |=
-            !matches!(step, Step::Record(_) | Step::Report(_) | Step::Keep(_) | Step::Release(_));
+        self.is_untold |= !matches!(step, Step::Record(_) | Step::Report(_) | Step::Release(_));
         if self.steps.len() == self.steps.capacity() {
             self.grow();
         }
@@ -160,7 +162,8 @@ impl Shared {
 
     /// Joins or leaves the busy queues, as its state calls for.
     fn update_busy(self: &Arc<Self>, inbox: &mut Inbox) {
-        if inbox.is_active || self.flow.get().is_some_and(|flow| !flow.has_landed()) {
+        let is_streaming = |flow: &flow::Flow| inbox.releases.has_job || !flow.has_landed();
+        if inbox.is_active || self.flow.get().is_some_and(is_streaming) {
             inbox.membership.get_or_insert_with(|| self.device.busy.join(self));
             return;
         }
@@ -205,18 +208,10 @@ impl Shared {
         self.start_if(self.append(fill));
     }
 
-    /// Holds on to `resource` until the work that is in the queue, if any, is done.
-    fn keep(self: &Arc<Self>, resource: Arc<dyn Send + Sync>) {
-        self.submit_with(|inbox| {
-            if self.has_work(inbox) {
-                inbox.push(Step::Keep(Arc::clone(&resource)));
-            }
-        });
-    }
-
     /// Whether anything that has been submitted may still be running.
     fn has_work(&self, inbox: &mut Inbox) -> bool {
         inbox.unfinished > 0
+            || self.streams && flow::is_in_callback()
             || self.poll().map_err(|error| _ = inbox.error.get_or_insert(error)) == Ok(false)
     }
 
@@ -261,7 +256,7 @@ impl Drop for Queue {
     fn drop(&mut self) {
         // Nobody else would see its stream land.
         if self.0.clones.fetch_sub(1, AcqRel) == 1 && self.0.streams {
-            self.0.keep(Arc::new(()));
+            self.keep(());
         }
     }
 }
@@ -269,16 +264,17 @@ impl Drop for Queue {
 impl Queue {
     /// A new queue. It has no thread of its own, and costs only memory while it is idle.
     pub fn new(device: &Arc<Device>) -> Self {
-        Self::with(device, None)
+        Self::with(device, StreamKind::Independent, None)
     }
 
-    fn with(device: &Arc<Device>, turns: Option<legacy::Turns>) -> Self {
+    fn with(device: &Arc<Device>, kind: StreamKind, turns: Option<legacy::Turns>) -> Self {
         let streams = device.properties().has_streams;
         let (flow, clones, inbox, has_mail, is_awaited, drain) = Default::default();
         let device = Arc::clone(device);
         Self::of(Arc::new(Shared {
             device,
             streams,
+            kind,
             flow,
             turns,
             number: OnceLock::new(),
@@ -335,19 +331,23 @@ impl Queue {
         if inbox.unfinished == 0 {
             if self.0.streams {
                 drop(inbox);
-                inbox = self.0.hear(self.0.land());
+                let report = self.0.land();
+                self.0.release_finished();
+                inbox = self.0.hear(report);
             }
             return self.0.take_error(&mut inbox);
         }
         if self.is_draining(&inbox) {
             return Err(Error::invalid("a queue's own work cannot wait for that queue"));
         }
-        let marker = inbox.reports.fresh();
+        let marker = inbox.reports.fresh(None);
         inbox.push(Step::Report(Arc::clone(&marker)));
         self.0.has_mail.0.store(true, Relaxed);
         self.0.is_awaited.0.store(true, Relaxed);
         drop(inbox);
-        self.device().waiting(|| marker.wait(None).expect("the wait had no limit").map(drop))
+        let outcome = self.device().waiting(|| marker.wait(None).expect("the wait had no limit"));
+        self.0.release_finished();
+        outcome.map(drop)
     }
 
     fn is_draining(&self, inbox: &Inbox) -> bool {
@@ -366,6 +366,17 @@ impl Queue {
         let mut callback = Some(callback);
         let once = move |so_far| callback.take().map_or(Ok(()), |callback| callback(so_far));
         self.0.submit_work(|inbox| inbox.push(Step::Call(smallbox!(once))));
+    }
+
+    /// As [`Self::call`], for a callback that cannot fail. If the queue has a stream, it is in order
+    /// with a library's work there too. It may then submit work, but must not otherwise use a device.
+    pub fn notify(&self, callback: impl Fn(Result<()>) + Send + Sync + 'static) {
+        self.0.submit_work(|inbox| inbox.push(Step::Notify(Arc::new(callback))));
+    }
+
+    /// Whether such a copy is a command of the queue's device, rather than a worker's job.
+    pub fn is_own_copy(&self, to: Place<'_>, from: Place<'_>) -> bool {
+        self.device().transfer(to, from, 0).is_some()
     }
 
     /// Submits [`Place::copy_from`]. Either end may be on any device.
@@ -417,6 +428,24 @@ impl Queue {
             self.call(move |so_far| so_far.and_then(|()| unsafe { to.place().fill(byte, len) }));
         }
         Ok(())
+    }
+
+    /// Submits a fill of `len` bytes in each of `rows`, whose stride is that of a destination.
+    ///
+    /// # Safety
+    /// As for [`Self::fill`].
+    pub unsafe fn fill_rows(&self, to: Place<'_>, byte: u8, len: usize, rows: Axis) -> Result<()> {
+        let extent = strided::extent(len, &[rows], |axis| axis.to_stride);
+        to.check(extent)?;
+        let are_apart = rows.count > 1 && (1..=rows.to_stride).contains(&len);
+        if are_apart && self.0.streams && to.is_on(self.device()) {
+            let fill = Command::FillRows { to: DeviceAddr(to.addr()), len, byte, rows };
+            self.0.submit_work(|inbox| inbox.push(Step::Command(fill)));
+            return Ok(());
+        }
+        // SAFETY: the caller vouches for each row.
+        (0..rows.count)
+            .try_for_each(|row| unsafe { self.fill(to.offset(row * rows.to_stride), byte, len) })
     }
 
     /// Submits a launch that maps nothing.

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::sync::{Arc, Once, RwLockWriteGuard, Weak};
 use std::time::{Duration, Instant};
 
-use super::{EMPLOYER, Shared, State};
+use super::{Shared, State, Workers};
 use crate::sync::{Mutex, MutexGuard, lock};
 use crate::threads;
 
@@ -75,7 +75,7 @@ impl Locked {
     fn is_worth_waiting(&self) -> bool {
         let is_stuck = |state: &State| !state.is_idle() && state.taken_at_fork == Some(state.taken);
         let running: usize = self.pools.iter().map(|(state, _)| state.running).sum();
-        EMPLOYER.get().is_null()
+        !Workers::is_any_worker()
             && threads::others_inside() <= running
             && !self.pools.iter().any(|(state, _)| is_stuck(state))
     }

@@ -174,6 +174,11 @@ impl Workers {
         }
     }
 
+    /// Whether the caller is a worker of any pool.
+    pub fn is_any_worker() -> bool {
+        !EMPLOYER.get().is_null()
+    }
+
     /// Waits until the workers have finished their jobs and ended. A new job calls that off.
     pub fn stop(&self) {
         if keeps_threads() {

@@ -158,6 +158,7 @@ unsafe impl Backend for Mock {
                         }
                     }
                     Command::Fill { to, len, byte } => at(to.0).write_bytes(byte, len),
+                    Command::FillRows { .. } => unreachable!("no test fills rows"),
                     Command::Attach { to, value } => {
                         at(to.0).cast::<usize>().write_unaligned(value.0)
                     }
@@ -174,7 +175,7 @@ unsafe impl Backend for Mock {
         Ok(())
     }
 
-    fn open_stream(&self) -> Result<Box<dyn Stream>> {
+    fn open_stream(&self, _: davit_engine::backend::StreamKind) -> Result<Box<dyn Stream>> {
         Ok(self.ledger().stream.take().expect("there is one stream"))
     }
 

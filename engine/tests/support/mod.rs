@@ -4,5 +4,6 @@
 
 pub mod histories;
 pub mod mock;
+pub mod pointers;
 pub mod rules;
 pub mod spans;

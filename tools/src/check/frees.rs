@@ -81,7 +81,7 @@ unsafe fn each_import(object: &Object, mut visit: impl FnMut(&CStr, usize)) -> O
 /// Points the links of the objects that are loaded now. The system may refuse.
 pub fn intercept() {
     // This writes through any protection, so no page has to be opened behind the loader's back.
-    let Ok(memory) = OpenOptions::new().write(true).open("/proc/self/mem") else { return };
+    let Ok(memory) = OpenOptions::new().write(true).open("/proc/thread-self/mem") else { return };
     let ours = [free as *const (), libc::free as _, libc::realloc as _];
     let theirs = objects::holding(libc::free as *const () as usize);
     // Another allocator's blocks would be measured by the wrong one.

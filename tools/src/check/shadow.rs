@@ -182,6 +182,10 @@ fn each_run(command: &Command, mut visit: impl FnMut(Range<usize>, bool, Option<
         (Command::Fill { to, .. } | Command::Attach { to, .. }, _) => {
             visit(to.0..to.0 + command.bytes(), true, None)
         }
+        (&Command::FillRows { to, len, rows, .. }, _) => {
+            let starts = (0..rows.count).map(|row| to.0 + row * rows.to_stride);
+            starts.for_each(|start| visit(start..start + len, true, None));
+        }
         _ => {}
     }
 }

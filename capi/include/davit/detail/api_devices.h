@@ -117,8 +117,7 @@ DAVIT_CALL(DeviceDisablePeerAccess, (int peer), __davit_access_peer(peer, 0))
 // The version of the API that these headers follow.
 DAVIT_CALL(RuntimeGetVersion, (int *version), DAVIT_IF(version, (*version = 12000, 0)))
 DAVIT_CALL(DriverGetVersion, (int *version), DAVIT_(RuntimeGetVersion)(version))
-// Host memory is always mapped, and the others are hints.
-DAVIT_CALL(SetDeviceFlags, (unsigned flags), DAVIT_IF(flags < 32, 0))
+DAVIT_CALL(SetDeviceFlags, (unsigned flags), DAVIT_IF(flags < 32, __davit_set_device_flags(flags)))
 
 DAVIT_INLINE DAVIT_(Error_t) DAVIT_(GetDeviceProperties)(DAVIT_(DeviceProp_t) * prop, int device) {
   int value;

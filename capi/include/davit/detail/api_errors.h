@@ -5,6 +5,7 @@
   f(ErrorInvalidValue, 1, "invalid argument")                                                      \
   f(ErrorMemoryAllocation, 2, "out of memory")                                                     \
   f(ErrorInitializationError, 3, "initialization error")                                           \
+  f(ErrorCudartUnloading, 4, "driver shutting down")                                               \
   f(ErrorInvalidConfiguration, 9, "invalid configuration argument")                                \
   f(ErrorInvalidPitchValue, 12, "invalid pitch argument")                                          \
   f(ErrorInvalidSymbol, 13, "invalid device symbol")                                               \

@@ -88,7 +88,7 @@ DAVIT_INLINE DAVIT_(Error_t) DAVIT_(HostGetDevicePointer)(void **ptr, void *host
   return DAVIT_(Success);
 }
 
-// Managed memory moves when it is touched, so a hint about it is only checked.
+// Managed memory moves when it is touched, so a hint about it need only be checked.
 DAVIT_INLINE DAVIT_(Error_t) DAVIT_(_hint)(const void *ptr, int device, DAVIT_(Stream_t) stream) {
   DAVIT_(PointerAttributes) found;
   unsigned flags;
@@ -98,8 +98,11 @@ DAVIT_INLINE DAVIT_(Error_t) DAVIT_(_hint)(const void *ptr, int device, DAVIT_(S
   DAVIT_TRY(DAVIT_(PointerGetAttributes)(&found, ptr));
   return (DAVIT_(Error_t))DAVIT_IF(found.type == DAVIT_(MemoryTypeManaged), 0);
 }
-DAVIT_CALL(MemPrefetchAsync, (const void *ptr, size_t size, int device, DAVIT_STREAM), (void)size,
-           DAVIT_(_hint)(ptr, device, stream))
+DAVIT_INLINE DAVIT_(Error_t)
+    DAVIT_(MemPrefetchAsync)(const void *ptr, size_t size, int device, DAVIT_STREAM) {
+  DAVIT_TRY(DAVIT_(_hint)(ptr, device, stream));
+  return (DAVIT_(Error_t))__davit_prefetch(ptr, size, device, __davit_stream(stream));
+}
 DAVIT_CALL(MemAdvise, (const void *ptr, size_t size, DAVIT_(MemoryAdvise) advice, int device),
            (void)size, DAVIT_IF(advice >= 1 && advice <= 6, DAVIT_(_hint)(ptr, device, 0)))
 DAVIT_CALL(StreamAttachMemAsync,

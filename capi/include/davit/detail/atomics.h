@@ -8,11 +8,16 @@
     __VA_ARGS__;                                                                                   \
     return old;                                                                                    \
   }
-// Every scope is served by the widest.
+// A block's scope is served by the device's. On a CPU that is the system's too.
+#ifdef DAVIT_ON_GPU
+#define DAVIT_ATOMIC_ON_SYSTEM(name, ...)
+#else
+#define DAVIT_ATOMIC_ON_SYSTEM(name, ...) DAVIT_ATOMIC_IN(atomic##name##_system, __VA_ARGS__)
+#endif
 #define DAVIT_ATOMIC(name, ...)                                                                    \
   DAVIT_ATOMIC_IN(atomic##name, __VA_ARGS__)                                                       \
   DAVIT_ATOMIC_IN(atomic##name##_block, __VA_ARGS__)                                               \
-  DAVIT_ATOMIC_IN(atomic##name##_system, __VA_ARGS__)
+  DAVIT_ATOMIC_ON_SYSTEM(name, __VA_ARGS__)
 
 #define DAVIT_FETCH(name, T, operation, is_a_poll)                                                 \
   DAVIT_ATOMIC(name, T, (T * at, T value),                                                         \
@@ -30,11 +35,17 @@
                if (!__atomic_compare_exchange_n(at, &old, value, false, DAVIT_ATOMIC_ORDER,        \
                                                 DAVIT_ATOMIC_ORDER) ||                             \
                    old == value) __davit_yield())
-#define DAVIT_STEP(name, next)                                                                     \
+#ifdef DAVIT_ON_GPU
+#define DAVIT_STEP(name, instruction, next)                                                        \
+  DAVIT_ATOMIC(name, unsigned, (unsigned *at, unsigned limit),                                     \
+               old = __nvvm_atom_##instruction##_gen_ui(at, limit))
+#else
+#define DAVIT_STEP(name, instruction, next)                                                        \
   DAVIT_ATOMIC(name, unsigned, (unsigned *at, unsigned limit),                                     \
                old = __atomic_load_n(at, __ATOMIC_RELAXED);                                        \
                while (!__atomic_compare_exchange_n(at, &old, next, true, DAVIT_ATOMIC_ORDER,       \
                                                    __ATOMIC_RELAXED)){})
+#endif
 
 #define DAVIT_INTEGER_ATOMICS(T)                                                                   \
   DAVIT_FETCH(Add, T, add, DAVIT_ADDS_NOTHING)                                                     \
@@ -55,5 +66,42 @@ DAVIT_FETCH(Add, float, add, DAVIT_ADDS_NOTHING)
 DAVIT_FETCH(Add, double, add, DAVIT_ADDS_NOTHING)
 DAVIT_EXCHANGE(float)
 DAVIT_COMPARE_AND_SWAP(unsigned short)
-DAVIT_STEP(Inc, old >= limit ? 0 : old + 1)
-DAVIT_STEP(Dec, old == 0 || old > limit ? limit : old - 1)
+DAVIT_STEP(Inc, inc, old >= limit ? 0 : old + 1)
+DAVIT_STEP(Dec, dec, old == 0 || old > limit ? limit : old - 1)
+
+#ifdef DAVIT_ON_GPU
+// The compiler's atomics reach no further than the device. `letter` names T's kind of register.
+#define DAVIT_SYSTEM(name, T, letter, instruction, operand)                                        \
+  DAVIT_ATOMIC_IN(atomic##name##_system, T, (T * at, T value),                                     \
+                  asm volatile("atom.sys." instruction " %0, [%1], %2;"                            \
+                               : "=" letter(old)                                                   \
+                               : "l"(at), letter(operand)                                          \
+                               : "memory"))
+#define DAVIT_SYSTEM_CAS(T, letter, bits)                                                          \
+  DAVIT_ATOMIC_IN(atomicCAS_system, T, (T * at, T expected, T value),                              \
+                  asm volatile("atom.sys.cas.b" bits " %0, [%1], %2, %3;"                          \
+                               : "=" letter(old)                                                   \
+                               : "l"(at), letter(expected), letter(value)                          \
+                               : "memory"))
+#define DAVIT_SYSTEM_INTEGERS(T, letter, sign, bits)                                               \
+  DAVIT_SYSTEM(Add, T, letter, "add.u" bits, value)                                                \
+  DAVIT_SYSTEM(Sub, T, letter, "add.u" bits, (T)(0ull - value))                                    \
+  DAVIT_SYSTEM(Exch, T, letter, "exch.b" bits, value)                                              \
+  DAVIT_SYSTEM(Min, T, letter, "min." sign bits, value)                                            \
+  DAVIT_SYSTEM(Max, T, letter, "max." sign bits, value)                                            \
+  DAVIT_SYSTEM(And, T, letter, "and.b" bits, value)                                                \
+  DAVIT_SYSTEM(Or, T, letter, "or.b" bits, value)                                                  \
+  DAVIT_SYSTEM(Xor, T, letter, "xor.b" bits, value) DAVIT_SYSTEM_CAS(T, letter, bits)
+
+DAVIT_SYSTEM_INTEGERS(int, "r", "s", "32")
+DAVIT_SYSTEM_INTEGERS(unsigned, "r", "u", "32")
+DAVIT_SYSTEM_INTEGERS(unsigned long long, "l", "u", "64")
+DAVIT_SYSTEM(Min, long long, "l", "min.s64", value)
+DAVIT_SYSTEM(Max, long long, "l", "max.s64", value)
+DAVIT_SYSTEM(Add, float, "f", "add.f32", value)
+DAVIT_SYSTEM(Add, double, "d", "add.f64", value)
+DAVIT_SYSTEM(Exch, float, "f", "exch.b32", value)
+DAVIT_SYSTEM_CAS(unsigned short, "h", "16")
+DAVIT_SYSTEM(Inc, unsigned, "r", "inc.u32", value)
+DAVIT_SYSTEM(Dec, unsigned, "r", "dec.u32", value)
+#endif

@@ -93,10 +93,28 @@ DAVIT_IS(float, __saturatef, (float x), x > 1 ? 1 : x > 0 ? x : 0)
   template <class T> DAVIT_DEVICE void name(T *to, T value) { *to = value; }
 DAVIT_LOAD(__ldg)
 DAVIT_LOAD(__ldca)
-DAVIT_LOAD(__ldcg)
 DAVIT_LOAD(__ldcs)
 DAVIT_LOAD(__ldlu)
 DAVIT_STORE(__stwb)
-DAVIT_STORE(__stcg)
 DAVIT_STORE(__stcs)
-DAVIT_STORE(__stwt)
+
+// These go past the nearest cache, so programs use them to see and to publish other blocks' writes.
+template <size_t alignment> struct __davit_word { typedef uint64_t Type; };
+template <> struct __davit_word<4> { typedef uint32_t Type; };
+template <> struct __davit_word<2> { typedef uint16_t Type; };
+template <> struct __davit_word<1> { typedef uint8_t Type; };
+#define DAVIT_WORD typename __davit_word<alignof(T)>::Type __attribute__((may_alias))
+template <class T> DAVIT_DEVICE T __ldcg(const T *from) {
+  typedef DAVIT_WORD Word;
+  T value;
+  for (size_t i = 0; i < sizeof(T) / sizeof(Word); i++)
+    ((Word *)&value)[i] = ((const volatile Word *)from)[i];
+  return value;
+}
+template <class T> DAVIT_DEVICE void __stcg(T *to, T value) {
+  typedef DAVIT_WORD Word;
+  for (size_t i = 0; i < sizeof(T) / sizeof(Word); i++)
+    ((volatile Word *)to)[i] = ((Word *)&value)[i];
+}
+template <class T> DAVIT_DEVICE T __ldcv(const T *from) { return __ldcg(from); }
+template <class T> DAVIT_DEVICE void __stwt(T *to, T value) { __stcg(to, value); }

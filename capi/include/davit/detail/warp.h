@@ -49,7 +49,13 @@ template <class T> DAVIT_DEVICE unsigned __match_all_sync(unsigned mask, T value
   return *are_same ? mask : 0;
 }
 
-#define DAVIT_REDUCE(name, T, combined)                                                            \
+#if defined(DAVIT_ON_GPU) && __CUDA_ARCH__ >= 800
+#define DAVIT_REDUCE(name, T, instruction, combined)                                               \
+  DAVIT_DEVICE T __reduce_##name##_sync(unsigned mask, T value) {                                  \
+    return __nvvm_redux_sync_##instruction(value, mask);                                           \
+  }
+#else
+#define DAVIT_REDUCE(name, T, instruction, combined)                                               \
   DAVIT_DEVICE T __reduce_##name##_sync(unsigned mask, T value) {                                  \
     unsigned lanes = __ballot_sync(mask, 1);                                                       \
     T a = __shfl_sync(mask, value, __builtin_ctz(lanes));                                          \
@@ -59,12 +65,13 @@ template <class T> DAVIT_DEVICE unsigned __match_all_sync(unsigned mask, T value
     }                                                                                              \
     return a;                                                                                      \
   }
-DAVIT_REDUCE(add, int, (unsigned)a + b)
-DAVIT_REDUCE(add, unsigned, a + b)
-DAVIT_REDUCE(min, int, a < b ? a : b)
-DAVIT_REDUCE(min, unsigned, a < b ? a : b)
-DAVIT_REDUCE(max, int, a < b ? b : a)
-DAVIT_REDUCE(max, unsigned, a < b ? b : a)
-DAVIT_REDUCE(and, unsigned, a & b)
-DAVIT_REDUCE(or, unsigned, a | b)
-DAVIT_REDUCE(xor, unsigned, a ^ b)
+#endif
+DAVIT_REDUCE(add, int, add, (unsigned)a + b)
+DAVIT_REDUCE(add, unsigned, add, a + b)
+DAVIT_REDUCE(min, int, min, a < b ? a : b)
+DAVIT_REDUCE(min, unsigned, umin, a < b ? a : b)
+DAVIT_REDUCE(max, int, max, a < b ? b : a)
+DAVIT_REDUCE(max, unsigned, umax, a < b ? b : a)
+DAVIT_REDUCE(and, unsigned, and, a & b)
+DAVIT_REDUCE(or, unsigned, or, a | b)
+DAVIT_REDUCE(xor, unsigned, xor, a ^ b)

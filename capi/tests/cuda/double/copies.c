@@ -14,6 +14,8 @@ typedef struct {
   size_t width, height, depth;
   int byte;
   Object *used[2];
+  // The bytes of a small pageable source, if they are read during the call.
+  char bytes[];
 } Copy;
 
 static Object *check(const Copy *copy, End end, CUcontext context) {
@@ -42,15 +44,26 @@ static void run(Step *step, CUcontext context) {
                        : memset(row(copy->to, z, y), copy->byte, copy->width);
 }
 
+static bool overruns(End end, size_t size) {
+  Object *memory = memory_with(end.first);
+  return memory && end.first + size > memory->begin + memory->size;
+}
+
 static CUresult submit(Copy copy, CUstream stream) {
   copy.step.run = run;
   copy.height = copy.height ?: 1, copy.depth = copy.depth ?: 1;
   if (!copy.width) return CUDA_SUCCESS;
+  if (overruns(copy.to, copy.width) || overruns(copy.from, copy.width))
+    return CUDA_ERROR_INVALID_VALUE;
   copy.used[0] = check(&copy, copy.to, current);
   copy.used[1] = copy.from.first ? check(&copy, copy.from, current) : NULL;
-  add_step(stream, memcpy(malloc(sizeof copy), &copy, sizeof copy));
   bool is_pageable = !copy.used[0] || (copy.from.first && !copy.used[1]);
-  if (!stream || (is_pageable && setting("DOUBLE_PAGEABLE_BLOCKS", 0))) finish_stream(stream);
+  bool blocks = is_pageable && setting("DOUBLE_PAGEABLE_BLOCKS", 0);
+  bool is_small = blocks && copy.used[0] && copy.height * copy.depth == 1 && copy.width <= 64 << 10;
+  Copy *step = memcpy(malloc(sizeof copy + is_small * copy.width), &copy, sizeof copy);
+  if (is_small) step->from.first = memcpy(step->bytes, copy.from.first, copy.width);
+  add_step(stream, &step->step);
+  if (!stream || (blocks && !is_small)) finish_stream(stream);
   return CUDA_SUCCESS;
 }
 
@@ -80,6 +93,14 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream s
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t size, CUstream stream) {
   ENTER(IN_CONTEXT);
   return submit((Copy){.to = {(char *)to}, .width = size, .byte = byte}, stream);
+}
+
+CUresult cuMemsetD2D8Async(CUdeviceptr to, size_t pitch, unsigned char byte, size_t width,
+                           size_t height, CUstream stream) {
+  ENTER(IN_CONTEXT);
+  if (pitch < width) forbidden("the pitch is %zu", pitch);
+  return submit((Copy){.to = {(char *)to, false, pitch}, .width = width, height, .byte = byte},
+                stream);
 }
 
 static End end(CUmemorytype type, const void *host, CUdeviceptr device, size_t pitch, size_t height,

@@ -7,6 +7,7 @@ pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 Object *objects;
 __thread CUcontext current;
+__thread bool is_in_callback;
 
 static struct CUctx_st contexts[MAX_GPUS];
 static int visible[MAX_GPUS], gpus;
@@ -62,6 +63,7 @@ void *live(void *handle, Kind kind) {
 CUresult enter(const char *call, Needs needs) {
   in_call = call;
   if (owner && owner != getpid()) forbidden("the process was forked after cuInit");
+  if (is_in_callback) forbidden("a callback may not call the driver");
   pthread_mutex_lock(&lock);
   trace("%s\n", call);
   if (has_exited) return CUDA_ERROR_DEINITIALIZED;
@@ -201,7 +203,7 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *is_ac
 
 CUresult cuDevicePrimaryCtxSetFlags(CUdevice device, unsigned flags) {
   ENTER(INITIALIZED);
-  return contexts[gpu(device)].retained ? CUDA_ERROR_PRIMARY_CONTEXT_ACTIVE : CUDA_SUCCESS;
+  return trace("flags %d %u\n", gpu(device), flags), CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetCurrent(CUcontext *context) {

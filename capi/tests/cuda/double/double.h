@@ -34,6 +34,7 @@ extern pthread_mutex_t lock;
 extern pthread_cond_t changed;
 extern Object *objects;
 extern __thread CUcontext current;
+extern __thread bool is_in_callback;
 
 void *make(Kind kind, size_t size);
 void unmake(void *object);
@@ -61,11 +62,16 @@ void leave(CUresult *);
 // Work for a stream. `run` is called without the lock, and then the step is freed.
 typedef struct Step {
   struct Step *next;
+  bool runs_after_a_fault;
   void (*run)(struct Step *, CUcontext);
 } Step;
 void add_step(CUstream stream, Step *step);
 void finish_stream(CUstream stream);
+// Waits for all the work in the current context.
+void finish_context(void);
 
+// The memory that holds this byte, or NULL.
+Object *memory_with(const void *address);
 // The memory that holds all these bytes, or NULL.
 Object *memory_at(const void *address, size_t size);
 // Device memory can be touched only between these, which nest.

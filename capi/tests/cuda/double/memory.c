@@ -2,12 +2,20 @@
 #include "double.h"
 #include <sys/mman.h>
 
-enum { ALIGNMENT = 256, PAGE = 4096 };
+enum { ALIGNMENT = 256, PAGE = 4096, GRAIN = 2 << 20 };
 #define ARENA (1UL << 40)
 
 static char *arena;
-static size_t top, allocated;
+// The first allocation is no more aligned than the driver promises.
+static size_t top = ALIGNMENT, allocated;
 static int openers;
+
+Object *memory_with(const void *address) {
+  Object *it = objects;
+  while (it && (it->kind > GLOBAL || (size_t)((char *)address - it->begin) >= it->size))
+    it = it->next;
+  return it;
+}
 
 Object *memory_at(const void *address, size_t size) {
   const char *first = address;
@@ -22,7 +30,7 @@ Object *memory_at(const void *address, size_t size) {
 }
 
 static void protect(void) {
-  if (top && mprotect(arena, top, openers ? PROT_READ | PROT_WRITE : PROT_NONE)) abort();
+  if (arena && mprotect(arena, top, openers ? PROT_READ | PROT_WRITE : PROT_NONE)) abort();
 }
 
 void open_device_memory(void) {
@@ -48,25 +56,30 @@ static Object *take(const void *address, Kind kind, Kind other) {
   return memory;
 }
 
-// No more aligned than the driver promises, and not cleared.
-static void *dirty(char *pages, size_t size) {
-  return memset(pages + ALIGNMENT, 0xa5, size < 1 << 20 ? size : 1 << 20);
+static void *dirty(char *begin, size_t size) {
+  return memset(begin, 0xa5, size < 1 << 20 ? size : 1 << 20);
 }
+
+static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+// Allocations are adjacent, and a large one has whole grains.
+static size_t unit_of(size_t size) { return size > GRAIN / 2 ? GRAIN : ALIGNMENT; }
 
 static void *allocate_on_host(Kind kind, size_t size) {
   char *pages;
   if (posix_memalign((void **)&pages, PAGE, size + ALIGNMENT)) return NULL;
-  return add(kind, dirty(pages, size), size)->begin;
+  return add(kind, dirty(pages + ALIGNMENT, size), size)->begin;
 }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
   ENTER(IN_CONTEXT);
-  if (size > setting("DOUBLE_MEMORY", 16L << 30) - allocated) return CUDA_ERROR_OUT_OF_MEMORY;
+  size_t taken = round_up(size, unit_of(size));
+  if (taken > setting("DOUBLE_MEMORY", 16L << 30) - allocated) return CUDA_ERROR_OUT_OF_MEMORY;
   if (!arena) arena = mmap(0, ARENA, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  char *pages = arena + top;
-  top += (size + 2 * PAGE) / PAGE * PAGE, allocated += size;
+  char *begin = (char *)round_up((size_t)arena + top, unit_of(size));
+  top = begin + taken - arena, allocated += taken;
   openers++, protect();
-  *address = (CUdeviceptr)add(DEVICE, dirty(pages, size), size)->begin;
+  *address = (CUdeviceptr)add(DEVICE, dirty(begin, size), size)->begin;
   close_device_memory();
   return CUDA_SUCCESS;
 }
@@ -80,10 +93,12 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags) {
 
 CUresult cuMemFree(CUdeviceptr address) {
   ENTER_ANYWAY(IN_CONTEXT);
+  finish_context();
   Object *memory = take((void *)address, DEVICE, MANAGED);
   if (memory->kind == MANAGED) return free(memory->begin - ALIGNMENT), failure;
-  allocated -= memory->size;
-  madvise(memory->begin - ALIGNMENT, memory->size + ALIGNMENT, MADV_DONTNEED);
+  size_t taken = round_up(memory->size, unit_of(memory->size));
+  if (unit_of(memory->size) == GRAIN) madvise(memory->begin, taken, MADV_DONTNEED);
+  allocated -= taken;
   return failure;
 }
 
@@ -126,14 +141,17 @@ CUresult cuMemGetInfo(size_t *available, size_t *total) {
 
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
   ENTER(INITIALIZED);
-  Object *it = objects;
-  while (it && (it->kind > GLOBAL || address - (CUdeviceptr)it->begin >= it->size)) it = it->next;
+  Object *it = memory_with((void *)address);
   if (!it) return CUDA_ERROR_INVALID_VALUE;
   bool is_host = it->kind == PINNED || it->kind == REGISTERED;
   if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
     *(int *)value = it->context->device;
   else if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
     *(int *)value = is_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+  else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)
+    *(void **)value = it->begin;
+  else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+    *(size_t *)value = it->size;
   else
     forbidden("the double has no pointer attribute %d", attribute);
   return CUDA_SUCCESS;

@@ -5,6 +5,7 @@
 #undef cuDeviceGetUuid
 #undef cuEventDestroy
 #undef cuEventElapsedTime
+#undef cuMemPrefetchAsync
 
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) { return cuDeviceGetUuid_v2(uuid, device); }
 
@@ -12,6 +13,13 @@ CUresult cuEventDestroy(CUevent event) { return cuEventDestroy_v2(event); }
 
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
   return cuEventElapsedTime_v2(milliseconds, start, end);
+}
+
+CUresult cuMemPrefetchAsync(CUdeviceptr address, size_t size, CUdevice device, CUstream stream) {
+  ENTER(IN_CONTEXT);
+  Object *memory = memory_at((void *)address, size);
+  if (!size || !memory || memory->kind != MANAGED) return CUDA_ERROR_INVALID_VALUE;
+  return trace("prefetch %zu to %d\n", size, device), CUDA_SUCCESS;
 }
 
 #define ABSENT(name)                                                                               \
@@ -33,7 +41,5 @@ ABSENT(cuMemcpyPeerAsync)
 ABSENT(cuMemsetD16Async)
 ABSENT(cuMemsetD2D16Async)
 ABSENT(cuMemsetD2D32Async)
-ABSENT(cuMemsetD2D8Async)
 ABSENT(cuMemsetD32Async)
 ABSENT(cuOccupancyMaxPotentialBlockSize)
-ABSENT(cuStreamAddCallback)

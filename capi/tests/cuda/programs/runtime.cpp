@@ -19,11 +19,12 @@ int main() {
   {
     value = built.value + linked[2]++, base++;
     printf("a kernel prints %d\n", value);
-#pragma omp parallel num_threads(2)
+    // A GPU gives a region in generic mode whole warps.
+#pragma omp parallel num_threads(32)
 #pragma omp atomic
     threads++;
   }
-  CHECK(value == 10 && threads == 2 && linked[2] == 4 && base == 5);
+  CHECK(value == 10 && threads == 32 && linked[2] == 4 && base == 5);
 #pragma omp target update from(base)
   CHECK(base == 6);
 }

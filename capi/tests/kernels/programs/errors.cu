@@ -112,7 +112,11 @@ void handles() {
   OK(cudaEventDestroy(timed));
   FAILS(InvalidResourceHandle, cudaStreamDestroy(stream));
   FAILS(InvalidResourceHandle, cudaStreamSynchronize(stream));
-  FAILS(InvalidResourceHandle, cudaStreamQuery((cudaStream_t)&ms));
+  // On a GPU, an address may be a library's stream.
+  cudaDeviceProp prop;
+  OK(cudaGetDeviceProperties(&prop, 0));
+  auto made_up = strstr(prop.name, "sm_") ? (cudaStream_t)8 : (cudaStream_t)&ms;
+  FAILS(InvalidResourceHandle, cudaStreamQuery(made_up));
   FAILS(InvalidResourceHandle, cudaEventRecord(timed));
   LAUNCH_FAILS(InvalidResourceHandle, bounded<<<1, 1, 0, stream>>>());
 }

@@ -1,0 +1,38 @@
+//! Valgrind, AddressSanitizer and ThreadSanitizer: quiet on a correct program, and exact on a faulty one.
+
+use rstest::rstest;
+
+use crate::harness::*;
+
+/// The tool's words for each mistake that it has to find.
+type Reports<'a> = &'a [(&'a str, &'a str)];
+
+#[rstest]
+#[case::valgrind(None, &[("overrun", "Invalid write of size 4"), ("freed", "Invalid read of size 4")])]
+#[case::address(Some("address"), &[("overrun", "heap-buffer-overflow"), ("freed", "heap-use-after-free")])]
+#[case::thread(Some("thread"), &[("race", "data race")])]
+fn a_tool_finds_just_the_mistakes(#[case] sanitizer: Option<&str>, #[case] reports: Reports<'_>) {
+    let source = format!("{TESTS}/sanitizers/program.c");
+    let (include, lib) =
+        (format!("-I{}/include", prefix().display()), format!("-L{}/lib", prefix().display()));
+    // Debian's Valgrind cannot read clang's DWARF 5.
+    let flag = sanitizer.map_or("-gdwarf-4".into(), |name| format!("-fsanitize={name}"));
+    let flags = ["-fopenmp-offload-mandatory", &flag, &include, &lib, "-ldavit"];
+    let program = build_openmp(source.as_ref(), sanitizer.unwrap_or("valgrind"), &flags);
+    let run = |mistake: &str| {
+        let mut run = davit("run");
+        if sanitizer.is_none() {
+            run.args(["valgrind", "-q", "--error-exitcode=66", "--leak-check=full"]);
+            run.args(["--show-leak-kinds=definite", "--errors-for-leak-kinds=definite"]);
+        }
+        // libomp asks for this, on LLVM's library too.
+        run.env("TSAN_OPTIONS", "ignore_noninstrumented_modules=1");
+        Outcome::of(run.env("ASAN_OPTIONS", "exitcode=66").arg(&program).arg(mistake))
+    };
+    assert_eq!(run("none").expect(0, &[]), "done\n");
+    let text = std::fs::read_to_string(&source).unwrap();
+    for (mistake, words) in reports {
+        let line = text.lines().position(|line| line.ends_with(&format!("// {mistake}"))).unwrap();
+        run(mistake).expect(66, &[words, &format!("program.c:{}", line + 1)]);
+    }
+}
