@@ -85,6 +85,9 @@ pub fn command(words: &[OsString], tools: &Tools) -> Result<Command> {
         .env("LD_LIBRARY_PATH", joined([tree.aliases.as_os_str(), &inherited("LD_LIBRARY_PATH")]));
     // After the user's own, since a sanitizer's runtime has to come first.
     command.env("LD_PRELOAD", joined([&inherited("LD_PRELOAD"), preload]));
+    // A linked one would refuse to follow the library, which takes the place of none of its functions.
+    let order = "verify_asan_link_order=0".as_ref();
+    command.env("ASAN_OPTIONS", joined([order, &inherited("ASAN_OPTIONS")]));
     Ok(command)
 }
 

@@ -368,9 +368,8 @@ pub unsafe trait Stream: Send + Sync {
     /// As for [`Backend::submit`], until the stream is done with it.
     unsafe fn start(&self, command: &Command, values: &[Value]) -> Result<()>;
 
-    /// Marks the point that the stream has been filled to: in `signal` if that is given and is of
-    /// this device, and else in a new one.
-    fn record(&self, signal: Option<&Arc<dyn Signal>>) -> Result<Arc<dyn Signal>>;
+    /// Marks the point that the stream has been filled to.
+    fn record(&self, wish: &Recording) -> Result<Arc<dyn Signal>>;
 
     /// Has a thread of the device's call `callback` when the work so far is over. Later commands
     /// wait for it. It must not use the device.
@@ -384,6 +383,18 @@ pub unsafe trait Stream: Send + Sync {
 
     /// Waits until it is. After an error none of it is still running.
     fn synchronize(&self) -> Result<()>;
+}
+
+/// Where a [`Stream`] is to mark a point.
+#[derive(Clone, Default)]
+pub enum Recording {
+    /// In a new signal that only orders work, which is the quickest.
+    #[default]
+    Untimed,
+    /// In a new one that also has the time.
+    Timed,
+    /// In this one, or else in a timed one if this is another device's.
+    In(Arc<dyn Signal>),
 }
 
 /// A point in a [`Stream`].

@@ -83,7 +83,7 @@ impl ExitHook {
     /// Has the destructor run when the calling thread ends.
     pub fn arm(self) {
         // SAFETY: the key is ours. The value only has to be non-null for the destructor to run.
-        unsafe { libc::pthread_setspecific(self.0, std::ptr::dangling()) };
+        unsafe { libc::pthread_setspecific(self.0, (&raw const VACANT).cast()) };
     }
 }
 

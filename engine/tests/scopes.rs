@@ -110,7 +110,7 @@ fn a_device_reports_a_failure_once_even_if_its_queue_has_gone_idle() {
 #[test]
 fn a_caller_that_panics_still_waits_for_its_helpers() {
     let (mock, [has_come, has_left]) = (Mock::new(), [const { AtomicBool::new(false) }; 2]);
-    let help = || {
+    let help = |_| {
         has_come.store(true, SeqCst);
         std::thread::sleep(std::time::Duration::from_millis(50));
         has_left.store(true, SeqCst);

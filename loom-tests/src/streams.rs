@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use davit_engine::backend::{Signal, Stream};
+use davit_engine::backend::{Recording, Signal, Stream};
 use davit_engine::command::Command;
 use davit_engine::*;
 use loom::sync::Mutex;
@@ -36,7 +36,7 @@ unsafe impl Stream for Lazy {
         Ok(())
     }
 
-    fn record(&self, _: Option<&Arc<dyn Signal>>) -> Result<Arc<dyn Signal>> {
+    fn record(&self, _: &Recording) -> Result<Arc<dyn Signal>> {
         unreachable!("the models use no event")
     }
 

@@ -62,7 +62,7 @@ fn no_helper_comes_after_its_owner_has_gone_on() {
         // It orders nothing. It makes loom try the helper's start before the owner's end.
         let steps = loom::sync::atomic::AtomicUsize::new(0);
         let step = || steps.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-        let help = || {
+        let help = |_| {
             step();
             count.add();
         };
@@ -88,5 +88,26 @@ fn a_job_that_wakes_no_worker_still_gets_one() {
         workers.dispatch_soon(Arc::new(Report(sender.into()))).unwrap();
         done.recv().unwrap();
         workers.stop();
+    });
+}
+
+#[test]
+fn a_helper_that_stands_by_sees_the_next_offer_whole_or_not_at_all() {
+    explore(3, || {
+        let (mock, count) = (Mock::new(), Count::default());
+        let steps = loom::sync::atomic::AtomicUsize::new(0);
+        let step = || steps.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        let help = |_| {
+            step();
+            count.add();
+        };
+        for _ in 0..2 {
+            mock.workers().with_helpers(&help, |helpers| {
+                helpers.call(1);
+                step();
+            });
+            count.add();
+        }
+        mock.workers().stop();
     });
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{CUevent_flags, CUresult};
 use davit_engine::Result;
-use davit_engine::backend::{Signal, Stream, linger};
+use davit_engine::backend::{Recording, Signal, Stream, linger};
 
 use super::driver::Handle;
 use super::gpu::{Current, Gpu};
@@ -15,10 +15,10 @@ use crate::lock;
 /// The most events that a GPU keeps for reuse.
 const SPARE_EVENTS: usize = 1024;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum Owner {
     /// It is recorded once, and then goes back to the GPU's spare ones.
-    Gpu,
+    Gpu { is_timed: bool },
     /// The program has its handle, and has chosen its flags.
     Program,
     /// A library has made it, and will destroy it.
@@ -39,11 +39,12 @@ fn create(driver: &Current<'_>, flags: u32) -> Result<Handle> {
 
 impl Event {
     /// One for Davit's own use. A thread that waits long for it sleeps.
-    pub fn new(gpu: &Arc<Gpu>, driver: &Current<'_>) -> Result<Self> {
-        let spare = lock(&gpu.spare_events).pop();
-        let flags = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32;
+    pub fn new(gpu: &Arc<Gpu>, driver: &Current<'_>, is_timed: bool) -> Result<Self> {
+        let spare = lock(&gpu.spare_events)[usize::from(is_timed)].pop();
+        let timing = if is_timed { 0 } else { CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 };
+        let flags = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 | timing;
         let handle = spare.map_or_else(|| create(driver, flags), Ok)?;
-        Ok(Self { gpu: Arc::clone(gpu), handle, owner: Owner::Gpu })
+        Ok(Self { gpu: Arc::clone(gpu), handle, owner: Owner::Gpu { is_timed } })
     }
 
     pub fn for_program(gpu: &Arc<Gpu>, flags: u32) -> Result<Self> {
@@ -73,7 +74,7 @@ impl Signal for Event {
 
     fn synchronize(&self) -> Result<()> {
         self.gpu.context()?;
-        if self.owner == Owner::Gpu {
+        if let Owner::Gpu { .. } = self.owner {
             linger(|| self.query() != Ok(false));
         }
         // SAFETY: the event lives as long as `self`.
@@ -83,7 +84,7 @@ impl Signal for Event {
     fn snapshot(&self) -> Result<Arc<dyn Signal>> {
         let lane = Lane::new(&self.gpu)?;
         lane.wait_for(self)?;
-        lane.record(None)
+        lane.record(&Recording::Untimed)
     }
 
     fn seconds_since(&self, start: &dyn Signal) -> Result<Option<f64>> {
@@ -104,9 +105,11 @@ impl Drop for Event {
     fn drop(&mut self) {
         let mut spare = lock(&self.gpu.spare_events);
         match self.owner {
-            Owner::Gpu if spare.len() < SPARE_EVENTS => spare.push(self.handle),
+            Owner::Gpu { is_timed } if spare[usize::from(is_timed)].len() < SPARE_EVENTS => {
+                spare[usize::from(is_timed)].push(self.handle)
+            }
             Owner::Library => {}
-            Owner::Gpu | Owner::Program => {
+            Owner::Gpu { .. } | Owner::Program => {
                 drop(spare);
                 // SAFETY: it is ours, and may be destroyed while it is pending.
                 self.gpu.release(|driver| unsafe { driver.cuEventDestroy(self.handle) });

@@ -38,8 +38,8 @@ pub(super) struct Gpu {
     loss: OnceLock<Error>,
     /// What each stream may be running, to blame a fault on.
     pub running: Mutex<Vec<Weak<Running>>>,
-    /// Events that nothing refers to.
-    pub spare_events: Mutex<Vec<Handle>>,
+    /// Events that nothing refers to: those without timing, and those with it.
+    pub spare_events: Mutex<[Vec<Handle>; 2]>,
     /// Whether the program requires unified shared memory.
     pub is_memory_unified: AtomicBool,
 }
@@ -189,7 +189,7 @@ impl Gpu {
 
     pub fn destroy_spare_events(&self) {
         let spare = std::mem::take(&mut *lock(&self.spare_events));
-        for event in spare {
+        for event in spare.into_iter().flatten() {
             // SAFETY: nothing refers to it.
             self.release(|driver| unsafe { driver.cuEventDestroy(event) });
         }

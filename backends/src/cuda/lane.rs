@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::{CUresult, CUstream_flags};
-use davit_engine::backend::{Signal, Stream, StreamKind, linger};
+use davit_engine::backend::{Recording, Signal, Stream, StreamKind, linger};
 use davit_engine::command::Command;
 use davit_engine::{Result, Value, Workers};
 
@@ -169,7 +169,7 @@ impl Lane {
     }
 
     pub fn mark(&self, driver: &Current<'_>) -> Result<Event> {
-        let event = Event::new(&self.gpu, driver)?;
+        let event = Event::new(&self.gpu, driver, false)?;
         self.record_in(driver, &event).map(|()| event)
     }
 
@@ -205,14 +205,15 @@ unsafe impl Stream for Lane {
         unsafe { self.issue(&self.gpu.enter()?, command, values) }
     }
 
-    fn record(&self, signal: Option<&Arc<dyn Signal>>) -> Result<Arc<dyn Signal>> {
+    fn record(&self, wish: &Recording) -> Result<Arc<dyn Signal>> {
         let driver = self.gpu.enter()?;
-        if let Some(signal) = signal
+        if let Recording::In(signal) = wish
             && let Some(event) = Event::of(&**signal).filter(|it| it.gpu.device == self.gpu.device)
         {
             return self.record_in(&driver, event).map(|()| Arc::clone(signal));
         }
-        Ok(Arc::new(self.mark(&driver)?))
+        let event = Event::new(&self.gpu, &driver, !matches!(wish, Recording::Untimed))?;
+        self.record_in(&driver, &event).map(|()| Arc::new(event) as _)
     }
 
     fn call(&self, callback: Box<dyn FnOnce(Result<()>) + Send>) -> Result<()> {

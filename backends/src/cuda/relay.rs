@@ -71,18 +71,23 @@ impl Relay {
         lane.wait()?;
         let pipeline = Pipeline::new(whole, base);
         // SAFETY: both ends are valid, and the ring is ours until the stream is done with it.
-        let relayed = self.workers.with_helpers(&|| unsafe { pipeline.help() }, |helpers| unsafe {
-            helpers.call(self.workers.cores().min(THREADS) - 1);
-            pipeline.drive(driver, lane).inspect_err(|_| pipeline.next.store(usize::MAX, Relaxed))
-        });
+        let relayed =
+            self.workers.with_helpers(&|_| unsafe { pipeline.help() }, |helpers| unsafe {
+                helpers.call(self.workers.cores().min(THREADS) - 1);
+                pipeline
+                    .drive(driver, lane)
+                    .inspect_err(|_| pipeline.next.store(usize::MAX, Relaxed))
+            });
         relayed.and(lane.wait()).map(|()| true)
     }
 }
 
 impl Pipeline {
     fn new(whole: Transfer, ring: usize) -> Self {
-        // Each transfer has a fixed cost, and nothing overlaps the first or the last.
-        let chunk = (whole.len / 16).next_power_of_two().clamp(RING / 8, RING / 4);
+        // Each transfer has a fixed cost, and nothing overlaps the first or the last. On the way to the
+        // host, smaller chunks are still in the cache when they are read.
+        let is_long = whole.route == Route::ToDevice && whole.len > 2 * RING;
+        let chunk = if is_long { RING / 4 } else { RING / 8 };
         let copied = (0..whole.len.div_ceil(chunk)).map(|_| AtomicUsize::new(0)).collect();
         Self { whole, ring, chunk, next: 0.into(), limit: 0.into(), copied }
     }

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 
 use super::error::{Code, Outcome};
 use super::memory::Known;
+use super::state::may_wait;
 use super::streams::{Raw, Stream};
 use crate::native::convert::array;
 
@@ -82,6 +83,27 @@ fn for_each_row(
         .try_for_each(|step| for_each_row(to.offset(step * outer.to_stride), inner, fill))
 }
 
+/// Copies a little to pageable memory through some that is pinned. That takes one wait for a GPU, and
+/// not one for the stream and another for the copy.
+///
+/// # Safety
+/// Both ends have `len` bytes.
+unsafe fn fetch(stream: &Stream, to: HostAddr, from: Place<'_>, len: usize) -> Outcome {
+    may_wait()?;
+    let device = stream.primary.device;
+    let block = device.allocate(MemoryKind::Host, len)?;
+    let pinned = Place::Host(HostAddr(block.0));
+    // SAFETY: the block has that size too. Nothing uses it after the wait, even one that fails.
+    unsafe {
+        let submitted = stream.submit(|queue| queue.copy(pinned, from, len, &[]));
+        let fetched = stream.clear().and_then(|()| {
+            Ok(submitted.and_then(|()| Place::Host(to).copy_from(pinned, len, &[]))?)
+        });
+        device.free(block, None)?;
+        fetched
+    }
+}
+
 calls! {
     /// Pageable memory is the program's again on return, even if the call does not wait.
     fn __davit_copy(
@@ -103,10 +125,10 @@ calls! {
         let Some(shape) = unsafe { Shape::new(width, repeats, rank) }? else { return Ok(()) };
         let target = shape.end((to, |axis| axis.to_stride), to_device, &stream)?;
         let source = shape.end((from, |axis| axis.from_stride), from_device, &stream)?;
+        let has_streams = stream.primary.device.properties().has_streams;
+        let is_streamed = has_streams && stream.queue().is_own_copy(target.place, source.place);
         // On a GPU, a library's next call would overtake a copy that a worker makes.
-        let waits = waits != 0
-            || stream.primary.device.properties().has_streams
-                && !stream.queue().is_own_copy(target.place, source.place);
+        let waits = waits != 0 || has_streams && !is_streamed;
         let is_small = width <= STAGED && shape.axes.is_empty();
         // SAFETY: what a device knows has been checked, and stays until its queues are done with
         // it. The rest is the program's to name, and is not used after this call.
@@ -129,6 +151,9 @@ calls! {
                         queue.keep(bytes);
                         Ok::<_, davit_engine::Error>(())
                     })?;
+                }
+                (_, None, Some(MemoryKind::Device)) if is_small && is_streamed && !stream.primary.device.is_watched() => {
+                    fetch(&stream, HostAddr(to), source.place, width)?;
                 }
                 _ => {
                     stream.clear()?;

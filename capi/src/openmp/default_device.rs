@@ -1,8 +1,9 @@
 //! OpenMP's default device, which libomp keeps for each task.
 //!
-//! libomp forgets a thread in a pthread key's destructor, and crashes if that thread asks it again.
-//! The program's own destructors may come later and offload. So a key that is made when the library
-//! loads, and is therefore destroyed before theirs, tells when to use the last answer instead.
+//! libomp forgets a thread in a pthread key's destructor, and crashes if that thread calls it again. The
+//! program's own destructors may come later and offload. So a key that is made when the library loads,
+//! and is therefore destroyed first, puts libomp's destructor off until the C library's last round.
+//! Whatever comes even later gets the last answer.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -11,19 +12,27 @@ use std::sync::{Mutex, OnceLock};
 
 use davit_backends::Settings;
 use davit_engine::threads::ExitHook;
+use libc::pthread_key_t;
 
 use super::libomp::{Libomp, libomp};
 use crate::process::lock;
+
+/// glibc's `PTHREAD_KEYS_MAX` and `PTHREAD_DESTRUCTOR_ITERATIONS`.
+const KEYS: pthread_key_t = 1024;
+const ROUNDS: u32 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     New,
     Asked,
-    Ending,
+    /// Its keys' destructors have begun this round.
+    Ending(u32),
 }
 
 thread_local! {
     static PHASE: Cell<Phase> = const { Cell::new(Phase::New) };
+    /// The value that has been taken from libomp's key for the time being.
+    static POSTPONED: Cell<Option<(pthread_key_t, *mut c_void)>> = const { Cell::new(None) };
     static LAST_ANSWER: Cell<i32> = const { Cell::new(0) };
 }
 
@@ -31,10 +40,29 @@ static KEY: OnceLock<Option<ExitHook>> = OnceLock::new();
 
 /// Call it when the library loads.
 pub fn create_key() {
-    extern "C" fn at_thread_exit(_: *mut c_void) {
-        PHASE.set(Phase::Ending);
-    }
     KEY.get_or_init(|| ExitHook::new(at_thread_exit));
+}
+
+fn arm() {
+    KEY.get().copied().flatten().map(ExitHook::arm);
+}
+
+extern "C" fn at_thread_exit(_: *mut c_void) {
+    let round = if let Phase::Ending(last) = PHASE.get() { last + 1 } else { 1 };
+    PHASE.set(Phase::Ending(round));
+    // SAFETY: the key is libomp's, and gets its own value back. Its calls do not need that value.
+    unsafe {
+        if round == 1
+            && let Some(&[key]) = libomp().map(possible_keys).as_deref()
+        {
+            POSTPONED.set(Some((key, libc::pthread_getspecific(key))));
+            libc::pthread_setspecific(key, null());
+        }
+        match POSTPONED.get() {
+            Some(_) if round < ROUNDS => arm(),
+            _ => _ = POSTPONED.take().map(|(key, value)| libc::pthread_setspecific(key, value)),
+        }
+    }
 }
 
 /// The calling task's default device, or the environment's if there is no libomp to ask.
@@ -66,10 +94,11 @@ fn ask_carefully(libomp: Option<&Libomp>) -> i32 {
     };
     let Some(libomp) = libomp else { return from_environment() };
     let _alone = lock(&DOOR);
-    match (is_known_to(libomp), PHASE.get()) {
-        (true, Phase::Ending) => ask(libomp),
+    let is_known = POSTPONED.get().is_some() || !possible_keys(libomp).is_empty();
+    match (is_known, PHASE.get()) {
+        (true, Phase::Ending(_)) => ask(libomp),
         (true, _) => {
-            KEY.get().copied().flatten().map(ExitHook::arm);
+            arm();
             PHASE.set(Phase::Asked);
             ask(libomp)
         }
@@ -78,14 +107,12 @@ fn ask_carefully(libomp: Option<&Libomp>) -> i32 {
     }
 }
 
-/// Whether libomp has the calling thread, which it registers if it has never had it.
-fn is_known_to(libomp: &Libomp) -> bool {
-    /// glibc's `PTHREAD_KEYS_MAX`.
-    const KEYS: libc::pthread_key_t = 1024;
+/// The keys that may be libomp's, which holds the thread's number plus one until its destructor has run.
+/// libomp registers the thread, if it has never had it.
+fn possible_keys(libomp: &Libomp) -> Vec<pthread_key_t> {
     // SAFETY: libomp only reads the number if it has given one out, and glibc takes any key.
     unsafe {
-        // Its key holds the thread's number plus one, until the key's destructor has run.
         let value = (libomp.thread_number)(null()) as usize + 1;
-        (0..KEYS).any(|key| libc::pthread_getspecific(key).addr() == value)
+        (0..KEYS).filter(|&key| libc::pthread_getspecific(key).addr() == value).collect()
     }
 }

@@ -15,7 +15,8 @@ struct inner { int v[4], w[2]; };
 struct outer { int a[4]; struct inner in; int b[2]; };
 struct row { int *cells; };
 static int absent[2];
-#pragma omp declare mapper(struct row it) map(it, it.cells[0 : it.cells && it.cells != absent ? 2 : 0])
+static int length(int *cells) { return cells && cells != absent ? 2 : 0; }
+#pragma omp declare mapper(struct row it) map(it, it.cells[0 : length(it.cells)])
 #define VARIABLES                                                                                  \
   static int x[8], *alias = x, pool[3][4], token;                                                  \
   static struct outer s;                                                                           \

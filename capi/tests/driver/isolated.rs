@@ -67,7 +67,7 @@ fn a_host_pointer_is_an_illegal_address(#[values("-O1", "-G")] flag: &str) {
 
 #[rstest]
 #[case::addresses("-v 4000000", 0, &[])]
-#[case::files("-f 200000", 0, &[])]
+#[case::files("-f 1000000", 0, &[])]
 #[case::too_few("-f 2000", 1, &["ulimit -f", "it needs at least"])]
 fn it_keeps_within_the_process_s_limits(
     #[case] limit: &str,

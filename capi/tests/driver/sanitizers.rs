@@ -13,20 +13,20 @@ type Reports<'a> = &'a [(&'a str, &'a str)];
 #[case::thread(Some("thread"), &[("race", "data race")])]
 fn a_tool_finds_just_the_mistakes(#[case] sanitizer: Option<&str>, #[case] reports: Reports<'_>) {
     let source = format!("{TESTS}/sanitizers/program.c");
-    let (include, lib) =
-        (format!("-I{}/include", prefix().display()), format!("-L{}/lib", prefix().display()));
+    let (name, mut cc) = (sanitizer.unwrap_or("valgrind"), davit("cc"));
     // Debian's Valgrind cannot read clang's DWARF 5.
-    let flag = sanitizer.map_or("-gdwarf-4".into(), |name| format!("-fsanitize={name}"));
-    let flags = ["-fopenmp-offload-mandatory", &flag, &include, &lib, "-ldavit"];
-    let program = build_openmp(source.as_ref(), sanitizer.unwrap_or("valgrind"), &flags);
+    cc.arg(sanitizer.map_or("-gdwarf-4".into(), |name| format!("-fsanitize={name}")));
+    cc.args(["-O1", "-g", "-Wall", "-Werror", "-fopenmp-offload-mandatory", "-I", TESTS, &source]);
+    let program = scratch(name);
+    succeed(cc.arg(proof(name)).arg("-o").arg(&program));
     let run = |mistake: &str| {
         let mut run = davit("run");
         if sanitizer.is_none() {
             run.args(["valgrind", "-q", "--error-exitcode=66", "--leak-check=full"]);
             run.args(["--show-leak-kinds=definite", "--errors-for-leak-kinds=definite"]);
         }
-        // libomp asks for this, on LLVM's library too.
-        run.env("TSAN_OPTIONS", "ignore_noninstrumented_modules=1");
+        // libomp needs these on LLVM's library too. It does not join its hidden helpers.
+        run.env("TSAN_OPTIONS", "ignore_noninstrumented_modules=1 report_thread_leaks=0");
         Outcome::of(run.env("ASAN_OPTIONS", "exitcode=66").arg(&program).arg(mistake))
     };
     assert_eq!(run("none").expect(0, &[]), "done\n");

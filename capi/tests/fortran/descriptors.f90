@@ -70,6 +70,7 @@ contains
   subroutine optionals(scalar, fixed, shaped)
     integer, optional :: scalar, fixed(2), shaped(:)
     integer :: total
+    logical :: has_shaped
     total = 0
     !$omp target data map(to: scalar, fixed)
     !$omp target update to(scalar, fixed)
@@ -78,8 +79,10 @@ contains
     if (present(fixed)) total = total + 10 * fixed(2)
     !$omp end target
     !$omp end target data
+    ! flang does not tell a kernel whether such an argument is present.
+    has_shaped = present(shaped)
     !$omp target map(to: shaped) map(tofrom: total)
-    if (present(shaped)) total = total + 100 * shaped(2)
+    if (has_shaped) total = total + 100 * shaped(2)
     !$omp end target
     call check(total == merge(432, 0, present(scalar)), 'optional arguments')
   end subroutine

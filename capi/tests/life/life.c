@@ -238,8 +238,9 @@ static void leave_main(void) {
 }
 
 static void at_thread_exit(void *key) {
-  offload(), use_a_queue(), rounds++;
-  if (count > 1) offload_later();
+  offload(), use_a_queue();
+  // libomp itself has to forget the thread in the last round.
+  if (++rounds < 5) offload_later();
   pthread_setspecific(*(pthread_key_t *)key, key);
 }
 

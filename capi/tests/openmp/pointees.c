@@ -31,7 +31,7 @@ static void null_replaces_an_attachment(void) {
   CHECK(on_device(&list) && on_device(&list) != (uintptr_t)cells);
 #pragma omp target exit data map(release : cells)
   list = (struct list){NULL, 0};
-#pragma omp target enter data map(always, to : list.cells[0 : list.n])
+#pragma omp target enter data map(always, mapper(whole), to : list)
   CHECK(!on_device(&list));
 #pragma omp target exit data map(delete : list)
 }
@@ -54,7 +54,8 @@ static void between_old_mappings(int is_always) {
   struct list list = {cells, 4};
 #pragma omp target enter data map(to : list, cells)
 #pragma omp target enter data map(alloc : list.cells[0 : 4])
-  void *expected = is_always ? omp_get_mapped_ptr(cells, 0) : cells;
+  // Before 22, clang asks for any pointer that has changed to be attached.
+  void *expected = is_always || __clang_major__ < 22 ? omp_get_mapped_ptr(cells, 0) : cells;
   CHECK(on_device(&list) == (uintptr_t)expected);
 #pragma omp target exit data map(delete : list, cells)
 }

@@ -17,6 +17,7 @@ mod masks;
 mod options;
 mod request;
 mod retarget;
+mod sanitizers;
 mod source;
 
 use std::ffi::OsString;
@@ -79,6 +80,7 @@ fn command(tree: &Tree, request: &Request<'_>, args: &[OsString]) -> Result<Comm
     if request.links() && default_target(request).is_some() {
         // Or clang 19 and 20 would link the GPUs' runtime, which not all their packages have.
         command.arg("-nogpulib");
+        command.args(sanitizers::link_options(&CLANG.find()?, request)?);
     }
     command.arg("-isystem").arg(&tree.include);
     // Among OpenMP files alone, a vendor's own header of the same name wins.

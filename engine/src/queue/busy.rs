@@ -132,7 +132,7 @@ impl Device {
             if queue.is_current() {
                 return Err(Error::invalid("a device's own work cannot wait for that device"));
             }
-            let (event, mut was_told) = (Event::default(), false);
+            let (event, mut was_told) = (Event::untimed(), false);
             queue.record_and(&event, |inbox| {
                 // A queue can stay busy for a while after a failure that the last call reported.
                 was_told = !std::mem::take(&mut inbox.is_untold) && inbox.error.is_some();

@@ -70,7 +70,7 @@ impl Shared {
     /// the work is done.
     fn reach(&self, marker: &Marker, takes_error: bool, drain: &mut Drain) {
         let forwards = self.streams && !takes_error && drain.error.is_none();
-        let forwarded = forwards.then(|| self.forward_record(marker));
+        let forwarded = forwards.then(|| self.forward_record(&marker.recording).map(Stamp::Signal));
         let stamp = forwarded.and_then(|stamp| stamp.map_err(|error| drain.note(Err(error))).ok());
         let mut inbox = self.settle(drain);
         let outcome = drain.error.clone().map_or_else(|| Ok(stamp.unwrap_or_else(Stamp::now)), Err);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::marker::{Marker, Markers, Stamp};
 use super::{Inbox, Queue, Step, flow};
-use crate::backend::Signal;
+use crate::backend::{Recording, Signal};
 use crate::error::{Cause, Error, Result};
 use crate::sync::{Mutex, lock};
 
@@ -32,6 +32,11 @@ impl Event {
     /// The same event, recorded in `signal` whenever a stream of that one's device records it.
     pub fn shared_as(self, signal: Arc<dyn Signal>) -> Self {
         Self { shared: Some(signal), ..self }
+    }
+
+    fn recording(&self) -> Recording {
+        let own = if self.is_untimed { Recording::Untimed } else { Recording::Timed };
+        self.shared.clone().map_or(own, Recording::In)
     }
 
     fn marker(&self) -> Option<Arc<Marker>> {
@@ -99,7 +104,7 @@ impl Queue {
         let mut markers = lock(&event.markers);
         let is_due = self.0.append(|inbox| {
             inbox.streak = 0;
-            inbox.push(Step::Record(markers.fresh(event.shared.clone())));
+            inbox.push(Step::Record(markers.fresh(event.recording())));
             note(inbox);
         });
         drop(markers);

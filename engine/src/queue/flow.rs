@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::marker::{Marker, Stamp};
 use super::{Inbox, Queue, Shared, Step};
-use crate::backend::{Signal, Stream};
+use crate::backend::{Recording, Signal, Stream};
 use crate::command::{Command, Value};
 use crate::device::Device;
 use crate::error::Result;
@@ -131,16 +131,9 @@ impl Shared {
         self.device.observe(&work, || start().and_then(|()| self.land()))
     }
 
-    /// What stands for all that has been forwarded so far: `target`, if that is possible.
-    pub(super) fn forward_signal(
-        &self,
-        target: Option<&Arc<dyn Signal>>,
-    ) -> Result<Arc<dyn Signal>> {
-        self.blame(self.open()?.forward(|stream| stream.record(target)))
-    }
-
-    pub(super) fn forward_record(&self, marker: &Marker) -> Result<Stamp> {
-        self.forward_signal(marker.target.as_ref()).map(Stamp::Signal)
+    /// What stands for all that has been forwarded so far.
+    pub(super) fn forward_record(&self, wish: &Recording) -> Result<Arc<dyn Signal>> {
+        self.blame(self.open()?.forward(|stream| stream.record(wish)))
     }
 
     fn forward_notify(&self, callback: Arc<dyn Fn(Result<()>) + Send + Sync>) -> Result<()> {
@@ -186,7 +179,10 @@ impl Shared {
                         && self.flow.get().is_some_and(|flow| flow.is_shared.load(Relaxed)))
                 }
                 (Step::Record(marker), error) => {
-                    let outcome = error.clone().map_or_else(|| self.forward_record(marker), Err);
+                    let outcome = error.clone().map_or_else(
+                        || self.forward_record(&marker.recording).map(Stamp::Signal),
+                        Err,
+                    );
                     // Its event is still locked, so no queue has parked on it.
                     drop(marker.reach(outcome.clone()));
                     outcome.map(|_| true)
@@ -233,7 +229,7 @@ impl Queue {
     /// Lets `submit` add work that is ordered as if it were in `foreign`. That is a library's stream,
     /// which may be destroyed as soon as this returns.
     pub fn in_place_of<R>(&self, foreign: &dyn Stream, submit: impl FnOnce(&Self) -> R) -> R {
-        self.0.submit(Step::Wait(Marker::of(foreign.record(None))));
+        self.0.submit(Step::Wait(Marker::of(foreign.record(&Recording::Untimed))));
         let (result, end) = (submit(self), Arc::<Marker>::default());
         self.0.submit(Step::Record(Arc::clone(&end)));
         // The marker is reached when the work has been forwarded.

@@ -123,7 +123,7 @@ impl Queue {
             false => other.query() == Ok(false),
         };
         if is_behind {
-            let event = Event::default();
+            let event = Event::untimed();
             other.record(&event);
             self.wait_for(&event);
         }

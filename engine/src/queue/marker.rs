@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::Shared;
-use crate::backend::Signal;
+use crate::backend::{Recording, Signal};
 use crate::error::Result;
 use crate::latch::Latch;
 use crate::sync::{Mutex, lock};
@@ -44,8 +44,7 @@ pub(super) struct Marker {
     state: Mutex<State>,
     /// Opened under the mutex, so that both tell the same story.
     latch: Latch,
-    /// The vendor's event in which a stream is to record it.
-    pub target: Option<Arc<dyn Signal>>,
+    pub recording: Recording,
 }
 
 #[derive(Default)]
@@ -105,7 +104,7 @@ pub(super) struct Markers(VecDeque<Arc<Marker>>);
 
 impl Markers {
     /// A marker that has not been reached.
-    pub fn fresh(&mut self, target: Option<Arc<dyn Signal>>) -> Arc<Marker> {
+    pub fn fresh(&mut self, recording: Recording) -> Arc<Marker> {
         let mut reusable = None;
         // Taking up to two lets the supply shrink after a burst.
         for keep in [0, 8] {
@@ -115,7 +114,7 @@ impl Markers {
         }
         let mut marker = reusable.unwrap_or_default();
         *Arc::get_mut(&mut marker).expect("only this list referred to it") =
-            Marker { target, ..Marker::default() };
+            Marker { recording, ..Marker::default() };
         self.0.push_back(Arc::clone(&marker));
         marker
     }

@@ -37,7 +37,7 @@ use smallbox::{SmallBox, smallbox, space::S4};
 
 use self::marker::{Marker, Markers};
 use crate::addr::DeviceAddr;
-use crate::backend::StreamKind;
+use crate::backend::{Recording, StreamKind};
 use crate::command::{Axis, Command, Geometry, KernelId, Value};
 use crate::construct::{Arg, Construct, Operation};
 use crate::device::{Device, Outbox, Place};
@@ -340,7 +340,7 @@ impl Queue {
         if self.is_draining(&inbox) {
             return Err(Error::invalid("a queue's own work cannot wait for that queue"));
         }
-        let marker = inbox.reports.fresh(None);
+        let marker = inbox.reports.fresh(Recording::Untimed);
         inbox.push(Step::Report(Arc::clone(&marker)));
         self.0.has_mail.0.store(true, Relaxed);
         self.0.is_awaited.0.store(true, Relaxed);

@@ -6,11 +6,15 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Inbox, Queue, Shared, Step, memory};
-use crate::backend::Signal;
+use crate::backend::{Recording, Signal};
 use crate::sync::{self, lock};
 use crate::workers::Job;
+
+/// Waiting for each release as it comes would compete with the submitter for the driver.
+const PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Clone)]
 pub(super) enum Release {
@@ -43,7 +47,7 @@ impl Shared {
 
     /// Lists a release behind what has been forwarded, and says whether it could.
     pub(super) fn forward_release(self: &Arc<Self>, release: Release, inbox: &mut Inbox) -> bool {
-        let Ok(signal) = self.forward_signal(None) else { return false };
+        let Ok(signal) = self.forward_record(&Recording::Untimed) else { return false };
         let releases = &mut inbox.releases;
         if !releases.has_job {
             let job = Arc::new(Releaser(Arc::clone(self)));
@@ -53,22 +57,19 @@ impl Shared {
         releases.has_job
     }
 
-    fn next_signal(inbox: &Inbox) -> Option<Arc<dyn Signal>> {
-        inbox.releases.list.front().map(|(signal, _)| Arc::clone(signal))
-    }
-
     /// Returns when every listed release whose work is over has been made, by any thread.
     pub(super) fn release_finished(&self) {
         let Some(flow) = self.flow.get() else { return };
         let _alone = lock(&flow.releasing);
-        loop {
-            let signal = Self::next_signal(&lock(&self.inbox));
-            if signal.is_none_or(|signal| signal.query() == Ok(false)) {
-                return;
-            }
-            let first = lock(&self.inbox).releases.list.pop_front();
-            first.into_iter().for_each(|(_, release)| self.release(release));
-        }
+        let is_over = |at: usize| {
+            let signal = Arc::clone(&lock(&self.inbox).releases.list[at].0);
+            signal.query() != Ok(false)
+        };
+        let listed = lock(&self.inbox).releases.list.len();
+        // Asking costs a call of the driver, and those that are over come first.
+        let count = Vec::from_iter(0..listed).partition_point(|&at| is_over(at));
+        let finished: Vec<_> = lock(&self.inbox).releases.list.drain(..count).collect();
+        finished.into_iter().for_each(|(_, release)| self.release(release));
     }
 
     /// Holds on to `resource` until the work that is in the queue, if any, is done.
@@ -85,8 +86,9 @@ impl Job for Releaser {
     fn run(self: Arc<Self>) {
         let queue = &self.0;
         loop {
+            sync::sleep(PAUSE);
             let mut inbox = lock(&queue.inbox);
-            let signal = Shared::next_signal(&inbox);
+            let signal = inbox.releases.list.front().map(|(signal, _)| Arc::clone(signal));
             inbox.releases.has_job = signal.is_some();
             drop(inbox);
             let Some(signal) = signal else { break };

@@ -2,7 +2,8 @@
 //!
 //! The owner posts an *offer*, whose word counts the helpers that are inside its closure.
 //!
-//! 1. A worker takes an offer, and counts itself in, under the pool's mutex.
+//! 1. A worker takes an offer, and counts itself in, under the pool's mutex. The owner counts in those
+//!    that [stand by](super::standby).
 //! 2. The owner withdraws the offer under that mutex, unless every place has been taken. From then
 //!    on the count only falls.
 //! 3. A helper counts itself out with release ordering, and the owner waits for zero with acquire
@@ -14,11 +15,9 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use rustix::thread::CpuSet;
-
 use super::occupied::Occupied;
 use super::parts::{Cursor, Parts};
-use super::{State, Workers};
+use super::{Shared, State, Workers};
 use crate::race_detector;
 use crate::sync::{self, AtomicU64, AtomicUsize, lock};
 
@@ -28,7 +27,7 @@ const ONE_HELPER: u64 = 2;
 const OWNER_S_FRAMES: usize = 1536;
 
 pub(super) struct Offer {
-    help: *const (dyn Fn() + Sync),
+    help: *const (dyn Fn(Option<usize>) + Sync),
     /// Places that no worker has taken. Written under the pool's mutex.
     places: AtomicUsize,
     word: AtomicU64,
@@ -43,17 +42,18 @@ unsafe impl Sync for Offer {}
 /// The means to call for help, in [`Workers::with_helpers`].
 pub struct Helpers<'a> {
     workers: &'a Workers,
-    help: &'a (dyn Fn() + Sync),
+    help: &'a (dyn Fn(Option<usize>) + Sync),
     offer: OnceCell<Arc<Offer>>,
 }
 
 impl Workers {
     /// Calls `body`, which may ask for workers to call `help`. Then waits for those that have come.
+    /// `help` may be given a rank from zero, which tends to go to the same core each time.
     /// None is sure to come, and the process aborts if `help` panics on one.
     #[inline]
     pub fn with_helpers<R>(
         &self,
-        help: &(dyn Fn() + Sync),
+        help: &(dyn Fn(Option<usize>) + Sync),
         body: impl FnOnce(&Helpers<'_>) -> R,
     ) -> R {
         body(&Helpers { workers: self, help, offer: OnceCell::new() })
@@ -74,7 +74,7 @@ impl Workers {
                 work(part);
             }
         };
-        self.with_helpers(&|| work_from(parts.join()), |others| {
+        self.with_helpers(&|rank| work_from(parts.join(rank)), |others| {
             others.call(helpers);
             work_from(Cursor::OWNER);
         });
@@ -90,7 +90,10 @@ impl Helpers<'_> {
         let offer = self.offer.get_or_init(|| {
             // SAFETY: only the lifetime changes, and rule 3 ends all uses within it.
             let help = unsafe {
-                std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(self.help)
+                std::mem::transmute::<
+                    &(dyn Fn(Option<usize>) + Sync),
+                    &'static (dyn Fn(Option<usize>) + Sync),
+                >(self.help)
             };
             Arc::new(Offer {
                 help,
@@ -99,6 +102,11 @@ impl Helpers<'_> {
                 occupied: Occupied::by_caller(),
             })
         });
+        race_detector::synchronize_on(&offer.places);
+        let count = count - self.workers.0.standby.invite(offer, count);
+        if count == 0 {
+            return;
+        }
         // Without a worker the owner does all the work.
         let _ = self.workers.0.post(count, |state| {
             let places = offer.places.load(Relaxed);
@@ -124,10 +132,11 @@ impl Helpers<'_> {
             state.offers.retain(|other| !Arc::ptr_eq(other, offer));
             pool.publish_demand(&state);
         }
-        if self.have_left()
-            || sync::spin_longer(|| self.have_left())
-            || sync::linger(|| self.have_left())
-        {
+        if self.have_left() || sync::spin_longer(|| self.have_left()) {
+            return;
+        }
+        self.workers.0.standby.withdraw(offer);
+        if self.have_left() || sync::linger(|| self.have_left()) {
             return;
         }
         loop {
@@ -163,19 +172,46 @@ impl State {
 }
 
 impl Offer {
-    /// Helps, after [`State::take_offer`].
-    pub(super) fn accept(&self, cores: &CpuSet) {
+    /// Counts in the helper that is on that core, and returns a reference for it.
+    pub(super) fn count_in(self: &Arc<Self>, core: usize) -> Arc<Self> {
+        self.occupied.take(core);
+        self.word.fetch_add(ONE_HELPER, Relaxed);
+        Arc::clone(self)
+    }
+
+    pub(super) fn count_out(&self) {
+        if self.word.fetch_sub(ONE_HELPER, Release) == ONE_HELPER | SLEEPING {
+            sync::wake_all(&self.word);
+        }
+    }
+
+    /// The caller is counted in.
+    fn help(&self, rank: Option<usize>) {
         // The closure is on its owner's stack, and what it refers to is in the frames above. Following
         // those references would take one cache miss after another.
         sync::prefetch(self.help.cast::<[u8; OWNER_S_FRAMES]>());
-        self.occupied.join(cores);
         let abort = scopeguard::guard((), |()| std::process::abort());
         // SAFETY: this helper is counted in the word, so the owner has not gone on (rule 3).
-        unsafe { (*self.help)() };
+        unsafe { (*self.help)(rank) };
         scopeguard::ScopeGuard::into_inner(abort);
         race_detector::synchronize_on(&self.word);
-        if self.word.fetch_sub(ONE_HELPER, Release) == ONE_HELPER | SLEEPING {
-            sync::wake_all(&self.word);
+    }
+}
+
+impl Shared {
+    /// Helps, after [`State::take_offer`], and then with any offers that follow at once.
+    pub(super) fn accept(&self, offer: Arc<Offer>) {
+        offer.occupied.join(&self.placement.cores);
+        let mut next = Some((offer, None));
+        while let Some((offer, rank)) = next {
+            offer.help(rank);
+            // First, so that the owner finds this worker there when it goes on.
+            let slot = self.standby.occupy();
+            offer.count_out();
+            drop(offer);
+            let invitation = slot.and_then(|it| it.wait(|| self.queued.0.load(Relaxed) > 0));
+            next = invitation.map(|(offer, rank)| (offer, Some(rank)));
+            next.as_ref().inspect(|(offer, _)| race_detector::synchronize_on(&offer.places));
         }
     }
 }

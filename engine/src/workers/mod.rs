@@ -14,6 +14,7 @@ mod fork;
 mod helpers;
 mod occupied;
 mod parts;
+mod standby;
 mod watcher;
 
 use std::collections::VecDeque;
@@ -77,6 +78,7 @@ struct Shared {
     state: Mutex<State>,
     /// [`State::demand`], for polling without the mutex. Only a hint.
     queued: Padded<std::sync::atomic::AtomicUsize>,
+    standby: standby::Standby,
     watcher: Condvar,
     /// Notified when a thread exits, or a stop is called off.
     stopped: Condvar,
@@ -122,7 +124,8 @@ impl Workers {
     pub fn new(placement: Placement) -> Self {
         let (state, queued, watcher, stopped) = Default::default();
         let cores = (placement.cores.count() as usize).max(1);
-        let pool = Arc::new(Shared { placement, cores, state, queued, watcher, stopped });
+        let standby = standby::Standby::new(&placement.cores);
+        let pool = Arc::new(Shared { placement, cores, state, queued, standby, watcher, stopped });
         #[cfg(not(loom))]
         fork::register(&pool);
         Self(pool)
@@ -321,14 +324,8 @@ impl Shared {
                 state = self.perform(state, || _ = sync::contain_panic(|| job.run()));
                 has_lingered = false;
             } else if let Some(offer) = state.take_offer() {
-                state = self.perform(state, move || offer.accept(&self.placement.cores));
+                state = self.perform(state, move || self.accept(offer));
                 has_lingered = false;
-                if state.demand() == 0 {
-                    // A core was free for the offer, and the owner's next launch usually follows at once.
-                    drop(state);
-                    sync::spin_longer(|| self.queued.0.load(Relaxed) > 0);
-                    state = lock(&self.state);
-                }
             } else if !has_lingered && !cfg!(loom) && state.searching < self.cores.max(2) {
                 // Never on all the cores, since the thread that brings more work needs one.
                 drop(state);

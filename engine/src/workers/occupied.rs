@@ -20,7 +20,7 @@ impl Occupied {
     }
 
     /// Says whether the core was free.
-    fn take(&self, core: usize) -> bool {
+    pub fn take(&self, core: usize) -> bool {
         let bit = 1 << (core % 64);
         self.0.get(core / 64).is_none_or(|word| word.fetch_or(bit, Relaxed) & bit == 0)
     }

@@ -51,10 +51,12 @@ impl Parts {
         Self((0..ranges).map(range).collect())
     }
 
-    /// Where a helper starts: at a range that nobody has taken, if there is one.
-    pub fn join(&self) -> Cursor {
-        let core = if cfg!(loom) { 0 } else { rustix::thread::sched_getcpu() };
-        let mut ranges = (core..core + self.0.len()).map(|at| at % self.0.len());
+    /// Where a helper starts: at a range that nobody has taken, if there is one. It first tries
+    /// that of its rank, or else of its core.
+    pub fn join(&self, rank: Option<usize>) -> Cursor {
+        let core = || if cfg!(loom) { 0 } else { rustix::thread::sched_getcpu() };
+        let first = rank.map_or_else(core, |rank| rank + 1);
+        let mut ranges = (first..first + self.0.len()).map(|at| at % self.0.len());
         let free = ranges.find(|&at| at != 0 && !self.0[at].0.is_taken.swap(true, Relaxed));
         Cursor { first: free.unwrap_or(0), finished: 0 }
     }
@@ -72,6 +74,10 @@ impl Parts {
             if part < *end {
                 return Some(part);
             }
+        }
+        if cursor.finished == 0 {
+            // Otherwise looking through the other ranges takes one cache miss after another.
+            self.0.iter().for_each(|range| crate::sync::prefetch(&range.0.next));
         }
         cursor.finished += 1;
         None

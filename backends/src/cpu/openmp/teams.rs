@@ -15,16 +15,23 @@ use crate::cpu::scheduler::{Context, Group, Members, Status};
 /// cost, and each adds to the cost of a short kernel. So their number grows with the loop.
 const TEAMS_PER_CORE: Range<u64> = 2..16;
 const TRIPS_PER_TEAM: u64 = 8192;
+/// The same for teams that reduce. They take turns, each of which is a cache miss on every core.
+const REDUCING_TEAMS_PER_CORE: Range<u64> = 1..16;
+const TRIPS_PER_REDUCING_TEAM: u64 = 65536;
 
 /// The size of a league. `asked` is zero if the program names none, and `trips` unless the region is
 /// only a `distribute` loop. A kernel `observes` the league if it can ask for a team's number.
-fn team_count(asked: u32, trips: u64, cores: u32, observes: bool) -> u32 {
-    let (Range { start, end }, cores) = (TEAMS_PER_CORE, u64::from(cores));
+fn team_count(asked: u32, trips: u64, cores: u32, observes: bool, reduces: bool) -> u32 {
+    let (Range { start, end }, per_team) = match reduces {
+        true => (REDUCING_TEAMS_PER_CORE, TRIPS_PER_REDUCING_TEAM),
+        false => (TEAMS_PER_CORE, TRIPS_PER_TEAM),
+    };
+    let cores = u64::from(cores);
     let usual = match trips {
         _ if trips == 0 || cores == 1 => cores,
         // Such a kernel is likely to have been written for a GPU's many teams.
         _ if observes => trips.min(cores * end),
-        _ => trips.min(cores * (trips / (cores * TRIPS_PER_TEAM)).clamp(start, end)),
+        _ => trips.min(cores * (trips / (cores * per_team)).clamp(start, end)),
     } as u32;
     match asked {
         0 => usual,
@@ -71,9 +78,10 @@ impl Thread<'_> {
         let (run, request, cores) = (self.team.run, self.request.take(), self.team.cores);
         let asked =
             if request.teams > 0 { request.teams } else { run.settings.teams.load(Relaxed) };
-        let count = team_count(asked, run.trips, cores, reach.all.contains(Calls::LEAGUE));
-        let calls = if reduces_in_threads { reach.all } else { reach.own };
-        let turn = (count > 1 && calls.contains(Calls::REDUCE)).then(Turn::default);
+        let reduces =
+            if reduces_in_threads { reach.all } else { reach.own }.contains(Calls::REDUCE);
+        let count = team_count(asked, run.trips, cores, reach.all.contains(Calls::LEAGUE), reduces);
+        let turn = (count > 1 && reduces).then(Turn::default);
         let members = if turn.is_some() { Members::OrderedTeams } else { Members::Teams };
         let league = League { count, turn, reduces_in_threads };
         let icvs = run.team_icvs(self.icvs(), request.threads);
@@ -116,13 +124,22 @@ mod tests {
 
     #[test]
     fn the_usual_league_grows_with_the_loop_and_leaves_no_team_idle() {
-        let teams = [0, 1, 3, 1024, 1 << 18, 1 << 30].map(|trips| team_count(0, trips, 4, false));
+        let teams =
+            [0, 1, 3, 1024, 1 << 18, 1 << 30].map(|trips| team_count(0, trips, 4, false, false));
         assert_eq!(teams, [4, 1, 3, 8, 32, 64]);
+        let reducing = [1024, 1 << 20, 1 << 30].map(|trips| team_count(0, trips, 4, false, true));
+        assert_eq!(reducing, [4, 16, 64]);
     }
 
     #[test]
     fn a_number_of_teams_holds_wherever_a_kernel_could_tell() {
-        assert_eq!([team_count(500, 1024, 4, true), team_count(500, 0, 4, false)], [500; 2]);
-        assert_eq!([team_count(500, 1024, 4, false), team_count(3, 1024, 4, false)], [8, 3]);
+        assert_eq!(
+            [team_count(500, 1024, 4, true, false), team_count(500, 0, 4, false, false)],
+            [500; 2]
+        );
+        assert_eq!(
+            [team_count(500, 1024, 4, false, false), team_count(3, 1024, 4, false, false)],
+            [8, 3]
+        );
     }
 }

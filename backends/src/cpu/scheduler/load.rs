@@ -9,7 +9,7 @@ use super::Context;
 use super::history::Cycles;
 
 /// Launchers are counted in periods of this many cycles, about half a millisecond.
-const PERIOD: Cycles = 1 << 20;
+pub(super) const PERIOD: Cycles = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Load {
@@ -73,10 +73,15 @@ impl Load {
         self.busy.fetch_sub(threads, Relaxed);
     }
 
+    /// The program's threads that have launched a kernel a moment ago.
+    pub fn launchers(&self, now: Cycles) -> usize {
+        let [recent, earlier] = Launchers::at(self.launchers.load(Relaxed), period(now)).counts;
+        recent.max(earlier).into()
+    }
+
     /// The cores that are taken, by the caller too.
     pub fn taken(&self, now: Cycles) -> usize {
-        let [recent, earlier] = Launchers::at(self.launchers.load(Relaxed), period(now)).counts;
-        self.busy.load(Relaxed).max(recent.max(earlier).into())
+        self.busy.load(Relaxed).max(self.launchers(now))
     }
 }
 

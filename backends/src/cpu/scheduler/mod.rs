@@ -163,11 +163,11 @@ impl<'a> Launch<'a> {
 
     fn run_several(&self, group: &Group<'_>, context: &'static Context) {
         let shared = OnceLock::<Shared>::new();
-        let help = || {
+        let help = |rank| {
             let (shared, context) = (shared.get().expect("it is set first"), Context::get());
             let (outer, _own) = (context.enter(self.code), Controls::preserve());
             shared.floats.apply();
-            Runner::new(self, group, context, Supply::for_helper(self, group, shared)).run();
+            Runner::new(self, group, context, Supply::for_helper(self, group, shared, rank)).run();
             context.restore(outer);
         };
         self.scheduler.workers.with_helpers(&help, |helpers| {

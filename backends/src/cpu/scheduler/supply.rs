@@ -10,6 +10,7 @@ use std::sync::OnceLock;
 use davit_engine::{Cursor, Helpers, Parts};
 
 use super::history::{BRIEF, Cycles, OVERDUE, now};
+use super::load::PERIOD;
 use super::{Context, Group, Launch, Members, Scheduler};
 use crate::cpu::floats::Controls;
 
@@ -87,9 +88,14 @@ impl<'a> Supply<'a> {
         Self { launch, group, next, end: 0.into(), shared, owner, floats }
     }
 
-    pub fn for_helper(launch: &'a Launch<'a>, group: &'a Group<'a>, shared: &'a Shared) -> Self {
+    pub fn for_helper(
+        launch: &'a Launch<'a>,
+        group: &'a Group<'a>,
+        shared: &'a Shared,
+        rank: Option<usize>,
+    ) -> Self {
         let floats = launch.code.changes_floats.then_some(shared.floats);
-        let shared = Some((shared, shared.parts.join())).into();
+        let shared = Some((shared, shared.parts.join(rank))).into();
         Self { launch, group, next: 0.into(), end: 0.into(), shared, owner: None, floats }
     }
 
@@ -158,7 +164,12 @@ impl<'a> Supply<'a> {
         let free = match insists {
             true => cores,
             false if workers.is_wanted() => 1,
-            false => (workers.cores() + 1).saturating_sub(load.taken(now())),
+            false => {
+                // Threads that launch short kernels side by side do best with a few cores each.
+                let rivals = if expected < PERIOD { load.launchers(now()).max(1) } else { 1 };
+                let untaken = (workers.cores() + 1).saturating_sub(load.taken(now()));
+                untaken.min(workers.cores() / rivals)
+            }
         };
         // Each helper should find work that is worth its coming.
         let worthwhile = expected / (BRIEF / 2);

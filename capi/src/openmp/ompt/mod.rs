@@ -70,10 +70,12 @@ pub fn connect() {
     let mut is_first = false;
     CONNECTED.call_once(|| is_first = true);
     if is_first && may_have_tool(connect.addr()) {
-        let start = Box::leak(Box::new(Start { initialize, finalize, data: 0 }));
-        // SAFETY: this is its signature, and what it keeps lasts for good.
+        static mut START: Start = Start { initialize, finalize, data: 0 };
+        // SAFETY: this is its signature. Only libomp uses the record, which lasts for good.
         unsafe {
-            std::mem::transmute::<*mut c_void, unsafe extern "C" fn(&mut Start)>(connect)(start)
+            std::mem::transmute::<*mut c_void, unsafe extern "C" fn(*mut Start)>(connect)(
+                &raw mut START,
+            )
         };
     }
 }

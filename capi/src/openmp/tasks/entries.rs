@@ -96,7 +96,7 @@ pub unsafe extern "C" fn new_target_task(
             (libomp.new_task)(location, thread, flags | flags::UNDEFERRED, size, shareds, routine)
         };
     }
-    let default_device = (libomp.default_device)();
+    let default_device = crate::openmp::default_device();
     let device = (IS_INTERPOSED.load(Relaxed) && !is_excluded())
         .then(|| devices::for_task(if device == -1 { default_device.into() } else { device }))
         .flatten();
