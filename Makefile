@@ -7,7 +7,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 # The names that programs built by clang 19 to 22 ask for, and the one that links.
 ALIASES := libomptarget.so $(patsubst %,libomptarget.so.%.1,19 20 21 22)
 FUZZ_SECONDS ?= 20
-# `soak` adds `contention`; docs/reliability.md says why `test` does not.
+# `soak` adds `contention`.
 RACES ?= linearizable
 LOOM := RUSTFLAGS="--cfg loom --cfg crossbeam_loom" CARGO_TARGET_DIR=$(TARGET)/loom
 # The standard library is not instrumented, so its calls of `free` and `memcpy` would look like races.

@@ -1,6 +1,6 @@
 // Operations whose time must not grow with what else there is. Each prints nanoseconds.
 //
-//   scaling fragments N   an allocation of fresh memory, among N freed blocks that are too small
+//   scaling fragments N   an allocation of fresh memory, among N free ranges that are too small
 //   scaling attach MB     the first pointer that is attached in a mapping of that size
 #include <omp.h>
 #include <stdio.h>
@@ -10,9 +10,13 @@
 enum { ROUNDS = 2000 };
 
 static double among_fragments(long count) {
-  void **blocks = malloc(2 * count * sizeof *blocks);
-  for (long i = 0; i < 2 * count; i++) blocks[i] = omp_target_alloc(200 << 10, 0);
-  for (long i = 0; i < count; i++) omp_target_free(blocks[2 * i], 0);
+  // Each page holds 64 of the smallest blocks, so this frees every other page.
+  long blocks = 2 * 64 * count;
+  void **all = malloc(blocks * sizeof *all);
+  for (long i = 0; i < blocks; i++)
+    if (!(all[i] = omp_target_alloc(64, 0))) exit(1);
+  for (long i = 0; i < blocks; i++)
+    if (i / 64 % 2) omp_target_free(all[i], 0);
   omp_pause_resource(omp_pause_soft, 0);
   double start = omp_get_wtime();
   for (int i = 0; i < ROUNDS; i++)
@@ -24,6 +28,9 @@ static double first_attachment(long megabytes) {
   long count = megabytes * 1000000 / sizeof(int *);
   int **table = calloc(count, sizeof *table), cell = 0;
   double seconds = 0;
+  // The device gets its pages here.
+#pragma omp target data map(to : table[0 : count])
+  {}
   for (int i = 0; i < ROUNDS; i++) {
     long at = rand() % count;
     table[at] = &cell;

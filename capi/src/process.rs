@@ -50,8 +50,10 @@ static CONSTRUCTOR: extern "C" fn() = {
         extern "C" fn after_main(_: *mut c_void) {
             threads::inside(Workers::retire_promptly);
         }
-        if rustix::thread::gettid() == rustix::process::getpid() {
-            threads::ExitHook::new(after_main).map(threads::ExitHook::arm);
+        if rustix::thread::gettid() == rustix::process::getpid()
+            && let Some(hook) = threads::ExitHook::new(after_main)
+        {
+            hook.arm();
         }
     }
     constructor

@@ -68,7 +68,7 @@ int main(int argc, char **argv) {
 #pragma omp target update to(table) device(argc - 4)
   }
   WHEN("routines") {
-    size_t volume[] = {1, 8}, offset[] = {0, 96}, size[] = {1, 100};
+    size_t volume[] = {1, 101}, offset[] = {0, 0}, size[] = {1, 100};
     CHECK(!omp_target_alloc(64, 17) && !omp_target_alloc(SIZE_MAX, 0));
     CHECK(omp_target_memcpy(0, table, 4, 0, 0, 0, -1) && omp_target_disassociate_ptr(table, 0));
     CHECK(omp_target_memcpy_rect(p, p, 4, 2, volume, offset, offset, size, size, -1, -1));

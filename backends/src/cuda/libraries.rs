@@ -77,9 +77,10 @@ impl Cuda {
     /// The flags that a stream was created with.
     pub fn stream_flags(&self, stream: &dyn Stream) -> Result<u32> {
         let mut flags = 0;
+        let api = self.gpu.enter()?;
         // SAFETY: the stream is alive, and the context is current.
-        self.gpu
-            .check(unsafe { self.gpu.enter()?.cuStreamGetFlags(stream.handle(), &mut flags) })?;
+        let status = unsafe { api.cuStreamGetFlags(stream.handle(), &mut flags) };
+        self.gpu.check(status)?;
         Ok(flags)
     }
 

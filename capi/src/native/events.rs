@@ -30,10 +30,10 @@ pub unsafe extern "C" fn davit_event_from_cuda(
     cuda_event: *mut std::ffi::c_void,
     event: *mut davit_event,
 ) -> davit_status {
-    // SAFETY: the pointer is null or writable.
     status(|| {
-        unsafe { out(event, "event")? }
-            .set(opaque(crate::kernel::handles::native::<Event>(cuda_event)?))
+        // SAFETY: the pointer is null or writable.
+        let event = unsafe { out(event, "event")? };
+        event.set(opaque(crate::kernel::handles::native::<Event>(cuda_event)?))
     })
 }
 

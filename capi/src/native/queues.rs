@@ -51,10 +51,10 @@ pub unsafe extern "C" fn davit_queue_from_cuda(
     stream: *mut c_void,
     queue: *mut davit_queue,
 ) -> davit_status {
-    // SAFETY: the pointer is null or writable.
     status(|| {
-        unsafe { out(queue, "queue")? }
-            .set(opaque(crate::kernel::handles::native::<Queue>(stream)?))
+        // SAFETY: the pointer is null or writable.
+        let queue = unsafe { out(queue, "queue")? };
+        queue.set(opaque(crate::kernel::handles::native::<Queue>(stream)?))
     })
 }
 

@@ -29,11 +29,17 @@ enum Phase {
     Ending(u32),
 }
 
+struct ThreadState {
+    phase: Cell<Phase>,
+    /// It is kept at each call, because libomp's own threads cannot ask once they are ending.
+    last_answer: Cell<i32>,
+}
+
 thread_local! {
-    static PHASE: Cell<Phase> = const { Cell::new(Phase::New) };
+    static STATE: ThreadState =
+        const { ThreadState { phase: Cell::new(Phase::New), last_answer: Cell::new(0) } };
     /// The value that has been taken from libomp's key for the time being.
     static POSTPONED: Cell<Option<(pthread_key_t, *mut c_void)>> = const { Cell::new(None) };
-    static LAST_ANSWER: Cell<i32> = const { Cell::new(0) };
 }
 
 static KEY: OnceLock<Option<ExitHook>> = OnceLock::new();
@@ -44,12 +50,17 @@ pub fn create_key() {
 }
 
 fn arm() {
-    KEY.get().copied().flatten().map(ExitHook::arm);
+    if let Some(Some(key)) = KEY.get() {
+        key.arm();
+    }
 }
 
 extern "C" fn at_thread_exit(_: *mut c_void) {
-    let round = if let Phase::Ending(last) = PHASE.get() { last + 1 } else { 1 };
-    PHASE.set(Phase::Ending(round));
+    let round = STATE.with(|ThreadState { phase, .. }| {
+        let round = if let Phase::Ending(last) = phase.get() { last + 1 } else { 1 };
+        phase.set(Phase::Ending(round));
+        round
+    });
     // SAFETY: the key is libomp's, and gets its own value back. Its calls do not need that value.
     unsafe {
         if round == 1
@@ -68,22 +79,22 @@ extern "C" fn at_thread_exit(_: *mut c_void) {
 /// The calling task's default device, or the environment's if there is no libomp to ask.
 #[inline(always)]
 pub fn default_device() -> i32 {
-    match libomp() {
-        Some(libomp) if PHASE.get() == Phase::Asked => ask(libomp),
-        libomp => ask_carefully(libomp),
-    }
+    STATE.with(|state| match libomp() {
+        Some(libomp) if state.phase.get() == Phase::Asked => ask(libomp, state),
+        libomp => ask_carefully(libomp, state),
+    })
 }
 
-#[inline(always)]
-fn ask(libomp: &Libomp) -> i32 {
+#[inline]
+fn ask(libomp: &Libomp, state: &ThreadState) -> i32 {
     let number = (libomp.default_device)();
-    LAST_ANSWER.set(number);
+    state.last_answer.set(number);
     number
 }
 
 #[cold]
 #[inline(never)]
-fn ask_carefully(libomp: Option<&Libomp>) -> i32 {
+fn ask_carefully(libomp: Option<&Libomp>, state: &ThreadState) -> i32 {
     // libomp registers a thread at its first call, under a ticket lock whose waiters spin and yield.
     // With more threads than cores, each turn of that lock waits for a round of the scheduler. So new
     // threads ask one at a time, and the others sleep.
@@ -95,15 +106,15 @@ fn ask_carefully(libomp: Option<&Libomp>) -> i32 {
     let Some(libomp) = libomp else { return from_environment() };
     let _alone = lock(&DOOR);
     let is_known = POSTPONED.get().is_some() || !possible_keys(libomp).is_empty();
-    match (is_known, PHASE.get()) {
-        (true, Phase::Ending(_)) => ask(libomp),
+    match (is_known, state.phase.get()) {
+        (true, Phase::Ending(_)) => ask(libomp, state),
         (true, _) => {
             arm();
-            PHASE.set(Phase::Asked);
-            ask(libomp)
+            state.phase.set(Phase::Asked);
+            ask(libomp, state)
         }
         (false, Phase::New) => from_environment(),
-        (false, _) => LAST_ANSWER.get(),
+        (false, _) => state.last_answer.get(),
     }
 }
 

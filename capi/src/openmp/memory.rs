@@ -104,16 +104,17 @@ impl Rect {
             (SmallVec::from_elem(0, volume.len()), element, 0usize);
         for axis in (0..volume.len()).rev() {
             let (count, offset, size) = (volume[axis], offsets[axis], dimensions[axis]);
-            // The outermost dimension plays no part in an address, so only the memory limits it.
+            // As in other runtimes, only the memory limits an offset, and the outermost dimension.
             let size = if axis == 0 { offset.saturating_add(count) } else { size };
-            let fits = offset.checked_add(count).is_some_and(|end| end <= size);
+            let fits = count <= size;
             let next = stride.checked_mul(size).filter(|_| fits).ok_or_else(|| {
                 Error::invalid(format!(
-                    "{count} elements from {offset} do not fit dimension {axis}, which has {}",
+                    "{count} elements do not fit dimension {axis}, which has {}",
                     dimensions[axis]
                 ))
             })?;
-            (strides[axis], start, stride) = (stride, start.saturating_add(offset * stride), next);
+            (strides[axis], start, stride) =
+                (stride, start.saturating_add(offset.saturating_mul(stride)), next);
         }
         Ok((place(self.pointer, start, self.device)?, strides))
     }

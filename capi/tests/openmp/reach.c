@@ -14,6 +14,10 @@ int main(void) {
   CHECK(!omp_target_memcpy_rect(there, grid, sizeof(int), 2, volume, at, at, stated, stated, 0, host));
   CHECK(!omp_target_memcpy_rect(back, there, sizeof(int), 2, volume, at, at, stated, stated, host, 0));
   CHECK(back[1][3] == 0 && back[2][0] == 8 && back[5][3] == 23);
+  // An offset may carry a row over into the next.
+  size_t row[] = {1, 4}, late[] = {0, 3};
+  CHECK(!omp_target_memcpy_rect(back, there, sizeof(int), 2, row, late, at, stated, stated, host, 0));
+  CHECK(back[0][3] == 8 && back[1][2] == 11);
 
   CHECK(omp_target_is_accessible(there, sizeof grid, 0) && omp_target_is_accessible(there + 23, 4, 0));
   CHECK(omp_target_is_accessible(pinned, 64, 0) && omp_target_is_accessible(pinned, 64, host));
