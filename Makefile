@@ -19,7 +19,7 @@ export PREFIX DESTDIR
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
 .PHONY: build install uninstall dist stage demo test test-rust test-loom test-fuzz test-planted test-races \
-  test-release soak gpu-bundle header abi lint bench clean
+  test-release soak gpu-bundle header settings abi lint bench clean
 .NOTPARALLEL:
 
 build:
@@ -85,6 +85,9 @@ test-races:
 header:
 	WRITE_HEADER=1 cargo test --profile checked -p davit-capi --test driver the_header_is_up_to_date
 
+settings:
+	WRITE_SETTINGS=1 cargo test --profile checked -p davit-capi --test driver the_page_of_settings
+
 abi: stage
 	WRITE_ABI=1 DAVIT_PREFIX="$(STAGE)" cargo test --profile checked -p davit-capi --test driver abi::
 
@@ -95,7 +98,7 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir $(TARGET) -- -D warnings
 	$(LOOM) cargo clippy --locked -p davit-loom-tests --all-targets -- -D warnings
-	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps -p davit-engine -p davit-backends -p davit-tools
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps -p davit-engine -p davit-common -p davit-backends -p davit-tools
 	shellcheck .ci/run scripts/* capi/tests/cuda/bundle.sh
 	build/venv/bin/ruff check benches
 	build/venv/bin/mypy --strict --cache-dir build/mypy benches

@@ -6,13 +6,20 @@
 use std::ffi::CStr;
 use std::sync::LazyLock;
 
+use davit_common::setting::Variable;
+use davit_common::variables;
 use rustix::process::getpid;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::libomp;
 
 /// Each of these makes an OpenMP runtime bind the first thread, perhaps before Davit is loaded.
-const BINDINGS: [&str; 4] = ["OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY"];
+const BINDINGS: [Variable; 4] = [
+    variables::OMP_PROC_BIND,
+    variables::OMP_PLACES,
+    variables::KMP_AFFINITY,
+    variables::GOMP_CPU_AFFINITY,
+];
 
 /// The first thread's mask, and whether an OpenMP runtime had narrowed that.
 static AT_LOAD: LazyLock<(CpuSet, bool)> = LazyLock::new(|| (first_thread_s(), is_bound()));
@@ -49,7 +56,7 @@ fn find(name: &CStr) -> Option<Routine> {
 fn is_bound() -> bool {
     // SAFETY: it only reads a counter.
     let has_started = |threads: Routine| unsafe { threads(0, std::ptr::null_mut()) } > 0;
-    BINDINGS.iter().any(|name| std::env::var_os(name).is_some())
+    BINDINGS.iter().any(|name| name.raw().is_some())
         && find(c"kmp_get_num_known_threads").is_none_or(has_started)
 }
 

@@ -4,13 +4,15 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::{Arc, Once};
 
-use davit_engine::{Backend, Program, Registry};
+use davit_common::say;
+use davit_engine::Backend;
+use davit_engine::backend::{Program, Registry};
 use rustix::thread::CpuSet;
 
 use crate::cpu::{self, Cpu};
 use crate::cuda::{self, Cuda};
 use crate::isolated::Isolated;
-use crate::{MAX_DEVICES, OffloadDevices, Settings, host, say};
+use crate::{MAX_DEVICES, OffloadDevices, Settings, host};
 
 /// As many as LLVM offers, since programs and test suites have come to expect that.
 const USUAL_CPUS: usize = 4;

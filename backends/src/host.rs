@@ -3,8 +3,8 @@
 use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
 use std::ptr;
 
-use davit_engine::command::Transfer;
-use davit_engine::{HostAddr, Placement, Workers};
+use davit_engine::HostAddr;
+use davit_engine::backend::{Placement, Transfer, Workers};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CpuSet;
 

@@ -31,29 +31,20 @@ pub mod container;
 pub mod cpu;
 pub mod cuda;
 mod devices;
-mod fork;
 mod host;
 pub mod isolated;
 #[doc(hidden)]
 pub mod libomp;
-mod lines;
-mod names;
 mod offload_devices;
-mod rank;
-mod sanitizer;
 mod settings;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use davit_common::setting::SettingError;
 pub use devices::DeviceList;
-pub use fork::Starter;
 pub use host::flush_without_locks;
-pub use lines::{Line, Lines};
-pub use names::{demangle, kernel_name, printable, say};
 pub use offload_devices::OffloadDevices;
-pub use rank::{local_rank, rank};
-pub use sanitizer::Sanitizer;
-pub use settings::{SettingError, Settings, parse_switch};
+pub use settings::Settings;
 
 /// The most devices that a process can have.
 pub const MAX_DEVICES: usize = 64;
@@ -61,6 +52,6 @@ pub const MAX_DEVICES: usize = 64;
 /// Locks `mutex`. No critical section here can panic halfway through a change.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     let guard = mutex.lock().unwrap_or_else(PoisonError::into_inner);
-    davit_engine::race_detector::synchronize_on(mutex);
+    davit_engine::backend::race_detector::synchronize_on(mutex);
     guard
 }

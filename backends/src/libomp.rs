@@ -35,7 +35,7 @@ macro_rules! libomp_table {
 
             #[cold]
             fn resolve() -> Option<Self> {
-                let _inside = davit_engine::threads::enter();
+                let _inside = davit_engine::backend::threads::enter();
                 Some(Self {$(
                     // SAFETY: the macro's contract.
                     $field: unsafe { std::mem::transmute::<*mut std::ffi::c_void, $type>($crate::libomp::find($name)?) },

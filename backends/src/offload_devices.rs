@@ -2,10 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use crate::devices::parse_range;
-use crate::{SettingError, Settings};
+use davit_common::setting::SettingError;
+use davit_common::variables;
 
-const NAME: &str = "OFFLOAD_DEVICES";
+use crate::devices::parse_range;
 
 /// A device, and any cores.
 type Choice = (usize, Vec<RangeInclusive<usize>>);
@@ -42,9 +42,8 @@ impl OffloadDevices {
     /// Reads the variable.
     pub fn from_env() -> Result<Self, SettingError> {
         let mut wish = Self::default();
-        Settings::read(NAME, &mut wish, |text| {
-            Ok(Self { text: text.into(), chosen: Some(parse(text)?) })
-        })?;
+        variables::OFFLOAD_DEVICES
+            .read(&mut wish, |text| Ok(Self { text: text.into(), chosen: Some(parse(text)?) }))?;
         Ok(wish)
     }
 
@@ -56,7 +55,7 @@ impl OffloadDevices {
         let check = |&(number, _): &(usize, _)| match usable.get(number) {
             Some(true) => Ok(number),
             _ => Err(SettingError {
-                name: NAME,
+                name: variables::OFFLOAD_DEVICES.name,
                 value: self.text.clone(),
                 problem: format!("there is no cpu or isolated device {number}"),
             }),

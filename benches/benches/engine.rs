@@ -6,7 +6,7 @@ mod common;
 use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
-use davit_engine::arena::Arena;
+use davit_engine::interface::Arena;
 use davit_engine::{Event, Queue};
 
 fn arenas(criterion: &mut Criterion) {

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use crossbeam_skiplist::SkipMap;
-use davit_engine::reclaim::Participant;
-use davit_engine::table::{Local, Record, Span, Table};
+use davit_engine::internals::reclaim::Participant;
+use davit_engine::internals::table::{Local, Record, Span, Table};
 
 /// Records start this far apart, and fill half of it.
 const PITCH: usize = 512;
@@ -33,12 +33,12 @@ impl Ranges for Table {
 
     fn insert(&self, record: Record, (local, participant): &mut Self::Local) {
         self.insert(record, &participant.pin(), local).unwrap();
-        local.relieve();
+        local.collect();
     }
 
     fn remove(&self, record: Record, (local, participant): &mut Self::Local) {
         assert!(self.remove(record, &participant.pin(), local));
-        local.relieve();
+        local.collect();
     }
 }
 

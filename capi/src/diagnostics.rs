@@ -2,7 +2,9 @@
 
 use std::ffi::c_void;
 
-use davit_backends::{SettingError, Settings, say};
+use davit_backends::Settings;
+use davit_common::say;
+use davit_common::setting::SettingError;
 use davit_engine::{Result, Runtime};
 use davit_tools::{Ending, Options};
 
@@ -14,8 +16,8 @@ pub fn prepare(
     settings: &mut Settings,
 ) -> Result<impl FnOnce(&Runtime) -> Result<()> + use<>, SettingError> {
     let tools = Options::from_env()?;
-    tools.shape(settings, crate::openmp::spell_label);
-    settings.config.describe = crate::openmp::describe_label;
+    tools.shape(settings, crate::labels::spell_label);
+    settings.config.describe = crate::labels::describe_label;
     Ok(move |runtime: &Runtime| {
         davit_tools::unheeded_variables().iter().for_each(|it| say(format_args!("warning: {it}")));
         tools.start(runtime)

@@ -6,7 +6,8 @@
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Release};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Release;
 
 use davit_engine::HostAddr;
 use libc::{Elf64_Phdr, Elf64_Rela, Elf64_Sym};

@@ -1,4 +1,5 @@
-//! `libdavit.so`: the C interfaces, which only translate to and from the engine.
+//! `libdavit.so`: the C interfaces, which translate to and from the engine. They also keep the
+//! state that is particular to one of them, such as OpenMP's target tasks and CUDA's legacy stream.
 //!
 //! Every export has one shape: a panic boundary, pointers converted, an engine call, and the
 //! result converted. Each keeps its C spelling, so that it is one search away.
@@ -14,12 +15,18 @@ macro_rules! versioned {
     )*};
 }
 
+mod boundary;
+mod convert;
+mod cuda;
 mod diagnostics;
 mod driver_shutdown;
 mod intel;
 mod interpose;
-mod kernel;
+mod labels;
+mod last_error;
+mod load;
 pub mod native;
+mod objects;
 mod openmp;
 mod process;
 mod thread_sanitizer;

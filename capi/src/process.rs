@@ -1,18 +1,20 @@
 //! The one runtime that all the interfaces share, and how it speaks to the user.
 
-use std::ffi::{CStr, OsStr, c_void};
+use std::ffi::c_void;
 use std::fmt::Display;
 use std::ops::{Deref, DerefMut};
-use std::os::unix::ffi::OsStrExt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock};
 
 use davit_backends::Settings;
-pub use davit_backends::{printable, say};
-use davit_engine::{Error, Program, Registry, Result, Runtime, Workers, host_heap, threads};
+use davit_common::say;
+use davit_engine::backend::stack::with_large_stack;
+use davit_engine::backend::{Program, Registry, fork, threads};
+use davit_engine::interface::host_heap;
+use davit_engine::{Error, Result, Runtime};
 
 use crate::diagnostics;
+use crate::objects::path_of_object_at;
 use crate::thread_sanitizer::ThreadSanitizer;
 
 #[global_allocator]
@@ -33,31 +35,11 @@ static RUNTIME: OnceLock<Runtime> = OnceLock::new();
 pub fn runtime() -> Result<&'static Runtime> {
     #[cold]
     fn first() -> Result<&'static Runtime> {
-        threads::inside(|| threads::with_room(start))
+        let _inside = threads::enter();
+        with_large_stack(start)
     }
     RUNTIME.get().map_or_else(first, Ok)
 }
-
-/// At load time, so that no fork can come before it.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = {
-    extern "C" fn constructor() {
-        // SAFETY: the handler only reads and writes atomics, and the library is never unloaded.
-        unsafe { libc::pthread_atfork(None, None, Some(threads::note_fork)) };
-        crate::openmp::create_key();
-        // `exit` runs no key's destructor, so this one tells of a `pthread_exit` in `main`.
-        extern "C" fn after_main(_: *mut c_void) {
-            threads::inside(Workers::retire_promptly);
-        }
-        if rustix::thread::gettid() == rustix::process::getpid()
-            && let Some(hook) = threads::ExitHook::new(after_main)
-        {
-            hook.arm();
-        }
-    }
-    constructor
-};
 
 fn start() -> Result<&'static Runtime> {
     // Made outside the lock, because loading a driver takes the system loader's.
@@ -96,8 +78,11 @@ pub unsafe fn register(program: &Arc<Program>) {
 /// Nothing is using its kernels or globals.
 pub unsafe fn unregister(program: &Arc<Program>) {
     REGISTRY.remove(program);
-    // SAFETY: the caller's contract. A runtime that starts later will not find it.
-    RUNTIME.get().inspect(|runtime| unsafe { runtime.unload(program) });
+    // A runtime that starts later will not find it.
+    if let Some(runtime) = RUNTIME.get() {
+        // SAFETY: nothing is using its kernels or globals.
+        unsafe { runtime.unload(program) };
+    }
 }
 
 /// A mutex's guard, which also keeps its thread inside for the sake of a fork.
@@ -122,45 +107,11 @@ impl<T> DerefMut for Locked<'_, T> {
 
 /// Locks `mutex`. No critical section here can panic halfway through a change.
 pub fn lock<T>(mutex: &Mutex<T>) -> Locked<'_, T> {
-    if threads::is_stranded() {
-        die(threads::stranded());
+    if fork::is_stranded() {
+        die(fork::stranded());
     }
     let _inside = threads::enter();
     Locked { guard: davit_backends::lock(mutex), _inside }
-}
-
-/// The boundary against panics and forks, for a call that takes no lock outside a context.
-#[inline(always)]
-pub fn guarded_lightly<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    if threads::is_stranded() {
-        return Err(threads::stranded());
-    }
-    catch_unwind(AssertUnwindSafe(body))
-        .unwrap_or_else(|_| Err(Error::system("go on", "Davit has a bug, which is printed above")))
-}
-
-/// The same, for any call.
-#[inline(always)]
-pub fn guarded<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    guarded_lightly(
-        #[inline(always)]
-        || threads::inside(body),
-    )
-}
-
-/// The boundary of a routine that [`guarded_lightly`] would do for.
-#[inline(always)]
-pub fn or_report_lightly<T>(routine: &str, failure: T, body: impl FnOnce() -> Result<T>) -> T {
-    guarded_lightly(body).unwrap_or_else(|error| {
-        say(format_args!("error: {routine}: {error}"));
-        failure
-    })
-}
-
-/// The boundary of any routine. It says why it failed, which its result alone cannot.
-#[inline(always)]
-pub fn or_report<T>(routine: &str, failure: T, body: impl FnOnce() -> Result<T>) -> T {
-    or_report_lightly(routine, failure, || threads::inside(body))
 }
 
 /// Prints an error and ends the process with status 1.
@@ -178,48 +129,9 @@ pub fn die(message: impl Display) -> ! {
     }
 }
 
-fn path_of_object_at(addr: *const c_void) -> Option<PathBuf> {
-    // SAFETY: `dladdr` takes any address, and on success fills in a terminated path.
-    unsafe {
-        let mut info = std::mem::zeroed();
-        (libc::dladdr(addr, &mut info) != 0)
-            .then(|| OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
-    }
-}
-
-/// The path of the loaded object that holds `addr`, for a message.
-pub fn object_at(addr: *const c_void) -> Option<String> {
-    path_of_object_at(addr).map(|path| printable(&path.to_string_lossy()))
-}
-
 /// Prints a line to the program's stdout, in order with what it has printed itself.
 pub fn print(message: impl Display) {
     let line = std::ffi::CString::new(message.to_string()).unwrap_or_default();
     // SAFETY: the string is terminated.
     unsafe { libc::puts(line.as_ptr()) };
-}
-
-/// Whether we were called by `exit`, rather than by `dlclose`.
-///
-/// Objects unregister through `atexit`, which serves both. At exit their destructors, and other
-/// threads, may go on offloading, so nothing may be unloaded. Only the call stack tells.
-pub fn is_exiting() -> bool {
-    let mut frames = [std::ptr::null_mut(); 24];
-    // SAFETY: the buffer has that many elements.
-    let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as i32) };
-    let verdict = frames[..depth as usize].iter().find_map(|frame| {
-        // SAFETY: `dladdr` takes any address; a return address may be just past its function.
-        // On success the name is null or terminated.
-        unsafe {
-            let mut info: libc::Dl_info = std::mem::zeroed();
-            let is_named = libc::dladdr(frame.wrapping_byte_sub(1), &mut info) != 0
-                && !info.dli_sname.is_null();
-            match is_named.then(|| CStr::from_ptr(info.dli_sname).to_bytes())? {
-                b"exit" => Some(true),
-                b"dlclose" => Some(false),
-                _ => None,
-            }
-        }
-    });
-    verdict == Some(true)
 }

@@ -9,11 +9,11 @@ use std::ffi::{CStr, c_void};
 use std::mem::transmute;
 use std::sync::{Arc, OnceLock};
 
-use davit_backends::Sanitizer;
-use davit_engine::command::{Command, Route, Transfer};
-use davit_engine::race_detector::{self, Annotations};
-use davit_engine::tool::{Interests, Interval, Scene, Tool, Work};
-use davit_engine::{HostAddr, Result, Runtime, strided};
+use davit_common::Sanitizer;
+use davit_engine::backend::race_detector::Annotations;
+use davit_engine::backend::{Command, Route, Transfer, race_detector, strided};
+use davit_engine::tool::{EventContext, Interests, Interval, Tool, Work};
+use davit_engine::{HostAddr, Result, Runtime};
 
 use crate::interpose::{Object, Replacement};
 
@@ -102,12 +102,12 @@ impl ThreadSanitizer {
             // SAFETY: each replacement calls its original.
             unsafe { library.rebind(&replacements) };
         }
-        davit_tools::watch_all(runtime, Arc::new(self))
+        davit_tools::add_to_all_devices(runtime, Arc::new(self))
     }
 
     /// Shows it the bytes that a command reads and writes, as far as they are in this process.
-    fn show_accesses(&self, scene: &Scene<'_>, command: &Command) {
-        let is_device_here = scene.device.properties().shares_host_memory;
+    fn show_accesses(&self, context: &EventContext<'_>, command: &Command) {
+        let is_device_here = context.device.properties().shares_host_memory;
         if let Some((first, axes)) = command.runs() {
             let mut show = |Transfer { route, to, from, len }| {
                 if is_device_here || route == Route::ToDevice {
@@ -131,14 +131,14 @@ impl Tool for ThreadSanitizer {
         Interests::ENTRIES
     }
 
-    fn begin(&self, scene: &Scene<'_>, work: &Work<'_>) {
+    fn begin(&self, context: &EventContext<'_>, work: &Work<'_>) {
         if let Work::Command(command, _, uses) = work {
             uses.iter().for_each(|it| (self.order.acquire)(it.mapping.range.begin().0));
-            self.show_accesses(scene, command);
+            self.show_accesses(context, command);
         }
     }
 
-    fn end(&self, _: &Scene<'_>, work: &Work<'_>, _: Interval) {
+    fn end(&self, _: &EventContext<'_>, work: &Work<'_>, _: Interval) {
         if let Work::Command(_, _, uses) = work {
             uses.iter().for_each(|it| (self.order.release)(it.mapping.range.begin().0));
         }

@@ -6,27 +6,28 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use davit_common::variables;
 
 /// A compiler that `davit cc` runs.
 pub struct Compiler {
-    variable: &'static str,
+    variable: davit_common::setting::Variable,
     /// The best first.
     names: &'static [&'static str],
     packages: &'static str,
 }
 
 pub const CLANG: Compiler = Compiler {
-    variable: "DAVIT_CC",
+    variable: variables::DAVIT_CC,
     names: &["clang-22", "clang", "clang-21", "clang-20", "clang-19"],
     packages: "clang-22 clang-tools-22 libomp-22-dev",
 };
 pub const FLANG: Compiler =
-    Compiler { variable: "DAVIT_FC", names: &["flang-22", "flang"], packages: "flang-22" };
+    Compiler { variable: variables::DAVIT_FC, names: &["flang-22", "flang"], packages: "flang-22" };
 
 impl Compiler {
     pub fn find(&self) -> Result<PathBuf> {
         let Self { variable, names, packages } = self;
-        let value = std::env::var_os(variable).unwrap_or_default();
+        let (value, variable) = (variable.raw().unwrap_or_default(), variable.name);
         match value.as_encoded_bytes().trim_ascii() {
             [] => names.iter().find_map(|name| which::which(name).ok()).with_context(|| {
                 let [best, plain, ..] = names else { unreachable!("each has two names") };

@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use davit_backends::say;
+use davit_common::say;
 use davit_tools::Input;
 use tempfile::{NamedTempFile, TempPath};
 

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use davit_common::variables;
 use davit_tools::Options;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSymbol, ReadCache};
@@ -40,11 +41,12 @@ impl Tools {
     fn apply(&self) -> Result<Options> {
         // SAFETY: this program has one thread.
         let set = |name, value: &OsStr| unsafe { std::env::set_var(name, value) };
-        self.check.then(|| set("DAVIT_CHECK", "1".as_ref()));
-        self.profile.then(|| set("DAVIT_PROFILE", "1".as_ref()));
-        for (name, path) in
-            [("DAVIT_TRACE", &self.trace), ("DAVIT_PROFILE_FILE", &self.profile_file)]
-        {
+        self.check.then(|| set(variables::DAVIT_CHECK.name, "1".as_ref()));
+        self.profile.then(|| set(variables::DAVIT_PROFILE.name, "1".as_ref()));
+        for (name, path) in [
+            (variables::DAVIT_TRACE.name, &self.trace),
+            (variables::DAVIT_PROFILE_FILE.name, &self.profile_file),
+        ] {
             let Some(path) = path else { continue };
             // The program may change its directory before it first offloads.
             let here = std::env::current_dir()?.into_os_string().into_encoded_bytes();
@@ -55,7 +57,7 @@ impl Tools {
         // Under another `davit run`, this is one more program of that one's run.
         if options.trace.is_some() || options.profile_file.is_some() {
             let id = davit_tools::run_id().unwrap_or_else(|| RandomState::new().hash_one(()) >> 16);
-            set(davit_tools::RUN_VARIABLE, id.to_string().as_ref());
+            set(variables::DAVIT_RUN_ID.name, id.to_string().as_ref());
         }
         Ok(options)
     }
@@ -81,18 +83,17 @@ pub fn command(words: &[OsString], tools: &Tools) -> Result<Command> {
     let library = tree.library();
     let has_space = library.as_os_str().as_encoded_bytes().contains(&b' ');
     let preload = if has_space { "libdavit.so".as_ref() } else { library.as_os_str() };
-    command
-        .env("LD_LIBRARY_PATH", joined([tree.aliases.as_os_str(), &inherited("LD_LIBRARY_PATH")]));
+    command.env(
+        "LD_LIBRARY_PATH",
+        joined([tree.aliases.as_os_str(), &variables::LD_LIBRARY_PATH.raw().unwrap_or_default()]),
+    );
     // After the user's own, since a sanitizer's runtime has to come first.
-    command.env("LD_PRELOAD", joined([&inherited("LD_PRELOAD"), preload]));
+    command.env("LD_PRELOAD", joined([&variables::LD_PRELOAD.raw().unwrap_or_default(), preload]));
     // A linked one would refuse to follow the library, which takes the place of none of its functions.
     let order = "verify_asan_link_order=0".as_ref();
-    command.env("ASAN_OPTIONS", joined([order, &inherited("ASAN_OPTIONS")]));
+    command
+        .env("ASAN_OPTIONS", joined([order, &variables::ASAN_OPTIONS.raw().unwrap_or_default()]));
     Ok(command)
-}
-
-fn inherited(variable: &str) -> OsString {
-    std::env::var_os(variable).unwrap_or_default()
 }
 
 /// An empty element would stand for the current directory.

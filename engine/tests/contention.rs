@@ -1,9 +1,10 @@
 //! Real threads on one table.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
-use davit_engine::reclaim::Participant;
-use davit_engine::table::{Local, Record, Span, Table, WIDTH};
+use davit_engine::internals::reclaim::Participant;
+use davit_engine::internals::table::{Local, Record, Span, Table, WIDTH};
 
 const CELLS: usize = 4096;
 /// Every cell with a multiple of this for its address is in the table throughout.
@@ -45,7 +46,7 @@ fn fight<const W: usize>() {
                 assert!(table.remove(record, &guard, &mut local));
             }
             drop(guard);
-            local.relieve();
+            local.collect();
         }
     };
     std::thread::scope(|scope| (1..=8).for_each(|me| drop(scope.spawn(move || contend(me)))));

@@ -3,7 +3,7 @@
 #[path = "support/histories.rs"]
 mod histories;
 
-use davit_engine::table::{Record, Span};
+use davit_engine::internals::table::{Record, Span};
 use histories::{Call, check, is_linearizable};
 
 #[test]

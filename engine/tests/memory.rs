@@ -4,6 +4,7 @@ mod support;
 
 use std::sync::Arc;
 
+use davit_engine::interface::*;
 use davit_engine::*;
 use support::mock::Mock;
 
@@ -38,11 +39,11 @@ fn large_arrays_keep_out_of_the_cache_sets_of_a_page_s_start() {
     let all: Vec<_> = (0..16).map(|_| device.allocate(MemoryKind::Device, SIZE).unwrap()).collect();
     assert!(all.iter().any(|addr| addr.0 % 4096 != all[0].0 % 4096));
     for addr in all {
-        assert!(addr.0 % 512 == 256 && device.room_at(addr) >= Some(SIZE));
+        assert!(addr.0 % 512 == 256 && device.block_at(addr).map(|block| block.room) >= Some(SIZE));
         assert_eq!(free(device, addr, None), Ok(()));
         let again = device.allocate_tracked(MemoryKind::Device, SIZE).unwrap();
         let page = DeviceAddr(again.0 / 4096 * 4096);
-        assert_eq!(device.room_at(again), Some(SIZE));
+        assert_eq!(device.block_at(again).map(|block| block.room), Some(SIZE));
         assert_eq!(free(device, page, None), Err(Cause::ForeignFree(page)));
         assert_eq!(free(device, again, None), Ok(()));
     }
@@ -57,7 +58,9 @@ fn large_arrays_keep_out_of_the_cache_sets_of_a_page_s_start() {
         let run = |what| Context::with(|it| unsafe { device.run(&what, &construct, it) }).unwrap();
         run(Operation::Enter);
         let copy = device.translate(HostAddr::of(data)).unwrap().unwrap();
-        assert!(copy.0 % modulus == rest && device.room_at(copy) >= Some(SIZE));
+        assert!(
+            copy.0 % modulus == rest && device.block_at(copy).map(|block| block.room) >= Some(SIZE)
+        );
         run(Operation::Exit);
     }
 }

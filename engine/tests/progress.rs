@@ -4,11 +4,12 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
-use davit_engine::reclaim::Participant;
-use davit_engine::table::{Local, Record, Span, Table};
+use davit_engine::internals::reclaim::Participant;
+use davit_engine::internals::table::{Local, Record, Span, Table};
 
 const CELLS: usize = 64;
 
@@ -66,7 +67,7 @@ fn churn(me: usize, participant: &Participant, local: &mut Local<3>) {
             TABLE.remove(other, &guard, local);
         }
         drop(guard);
-        local.relieve();
+        local.collect();
         IS_INSIDE.set(false);
     }
 }

@@ -22,7 +22,7 @@ proptest! {
 
     #[test]
     fn the_shipped_table_agrees_with_a_sorted_map(steps in vec(any::<spans::Step>(), 0..6000)) {
-        spans::check::<{ davit_engine::table::WIDTH }>(&steps);
+        spans::check::<{ davit_engine::internals::table::WIDTH }>(&steps);
     }
 }
 

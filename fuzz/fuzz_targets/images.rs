@@ -11,7 +11,10 @@ mod tables;
 
 use std::os::unix::ffi::OsStrExt;
 
-use davit_backends::{DeviceList, OffloadDevices, Settings, kernel_name};
+use davit_backends::DeviceList;
+use davit_backends::OffloadDevices;
+use davit_backends::Settings;
+use davit_common::kernel_name;
 
 fn image(bytes: &[u8]) {
     if let Ok(code) = format::choose(bytes, 90) {

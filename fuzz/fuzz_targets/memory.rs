@@ -147,9 +147,19 @@ impl Block {
             |number: usize| [number % 8, number / 8 % 8].map(|it| it.wrapping_sub(it / 7 * 8));
         let [volume, here, there] = numbers.map(pair);
         let [ours, theirs] = [&*self, other].map(|block| [block.bytes.len() / width, width]);
-        let fits = |at: [usize; 2], size: [usize; 2]| {
-            (0..2).all(|axis| at[axis] as u128 + volume[axis] as u128 <= size[axis] as u128)
+        // Just past the last byte, if it is copied.
+        let end = |at: [usize; 2]| {
+            let wide = |number: usize| number as u128;
+            (wide(at[0]) + wide(volume[0].max(1) - 1)) * wide(width) + wide(at[1]) + wide(volume[1])
         };
+        let fits = volume[1] <= width
+            && end(here) <= self.bytes.len() as u128
+            && end(there) <= other.bytes.len() as u128;
+        let wraps = !volume.contains(&0) && end(here).max(end(there)) > isize::MAX as u128;
+        // The pool does not know where in its block an allocation ends.
+        if !fits && !wraps && volume[1] <= width {
+            return;
+        }
         let (to, from, device, its) = (self.begin, other.begin, self.device, other.device);
         // SAFETY: the matrices are in the blocks.
         let status = unsafe {
@@ -157,7 +167,7 @@ impl Block {
                 to, from, 1, 2, &volume, &here, &there, &ours, &theirs, device, its,
             )
         };
-        assert_eq!(status == 0, fits(here, ours) && fits(there, theirs));
+        assert_eq!(status == 0, fits);
         for row in (0..volume[0]).take_while(|_| status == 0) {
             let start = |at: [usize; 2]| (at[0] + row) * width + at[1];
             self.bytes[start(here)..][..volume[1]]

@@ -8,6 +8,6 @@ mod spans;
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<spans::Step>| {
     spans::check::<3>(&steps);
-    spans::check::<{ davit_engine::table::WIDTH }>(&steps);
+    spans::check::<{ davit_engine::internals::table::WIDTH }>(&steps);
     histories::check(&steps);
 });

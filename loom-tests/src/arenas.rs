@@ -1,6 +1,6 @@
 //! Handles. Touching a slot's value while another thread replaces it is a reported race.
 
-use davit_engine::arena::Arena;
+use davit_engine::interface::Arena;
 
 use crate::{explore, race};
 

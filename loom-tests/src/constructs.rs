@@ -2,9 +2,11 @@
 //! transfer that is not ordered against another's is a reported race.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use davit_engine::command::{Command, Route};
+use davit_engine::backend::{Command, Route, *};
+use davit_engine::interface::*;
 use davit_engine::*;
 
 use crate::mock::Mock;
@@ -42,17 +44,15 @@ impl Memory {
 #[repr(align(64))]
 struct Line([AtomicU64; 4]);
 
-type RunConstruct = unsafe fn(&Device, &Operation, &Construct, &mut Context) -> Result<()>;
-
-/// Checks `model` on the route that one item takes, and on the planner's.
-fn on_both_routes(model: fn(Arc<World>, Context)) {
-    for route in [Device::run, Device::run_planned] {
-        explore(2, move || model(World::new(route), Context::default()));
+/// Checks `model` with one item, which may take the shortcut, and with the same item twice.
+fn with_and_without_shortcut(model: fn(Arc<World>, Context)) {
+    for repeats in [1, 2] {
+        explore(2, move || model(World::new(repeats), Context::default()));
     }
 }
 
 struct World {
-    route: RunConstruct,
+    repeats: usize,
     mock: Arc<Mock>,
     runtime: Runtime,
     memory: Arc<Memory>,
@@ -62,13 +62,13 @@ struct World {
 
 impl World {
     /// The range holds the number 7.
-    fn new(route: RunConstruct) -> Arc<Self> {
+    fn new(repeats: usize) -> Arc<Self> {
         let (memory, data) =
             (Arc::<Memory>::default(), Box::new(Line([0, 7, 0, 0].map(Into::into))));
         let observer = Arc::clone(&memory);
         let mock = Mock::observed(move |command| observer.observe(command));
         Arc::new(Self {
-            route,
+            repeats,
             runtime: mock.runtime(),
             mock,
             memory,
@@ -89,9 +89,11 @@ impl World {
         context: &mut Context,
     ) -> Result<()> {
         let mut construct = Construct::default();
-        construct.items.push(Item::new(range, flags));
+        // The second item is only counted, since two copies would take two batches.
+        let items = [flags, flags - MapFlags::TO - MapFlags::FROM].map(|it| Item::new(range, it));
+        construct.items.extend(&items[..self.repeats]);
         // SAFETY: only our own range is ever copied, and loom runs one thread at a time.
-        unsafe { (self.route)(&self.runtime.devices()[0], &operation, &construct, context) }
+        unsafe { self.runtime.devices()[0].run(&operation, &construct, context) }
     }
 
     /// The device copy, as a kernel would reach it.
@@ -121,7 +123,7 @@ impl World {
 
 #[test]
 fn two_first_maps_share_one_filled_entry() {
-    on_both_routes(|world, mut us| {
+    with_and_without_shortcut(|world, mut us| {
         let seen =
             race(&world, |w| w.map_and_read(&mut Context::default()), |w| w.map_and_read(&mut us));
         assert_eq!(seen, (Ok(7), Ok(7)));
@@ -131,7 +133,7 @@ fn two_first_maps_share_one_filled_entry() {
 
 #[test]
 fn a_map_against_an_unmap_never_sees_stale_data() {
-    on_both_routes(|world, mut us| {
+    with_and_without_shortcut(|world, mut us| {
         world.map_and_read(&mut us).unwrap();
         // SAFETY: our reference keeps the copy.
         unsafe { *world.copy(&mut us).unwrap() = 8 };
@@ -148,7 +150,7 @@ fn a_map_against_an_unmap_never_sees_stale_data() {
 
 #[test]
 fn an_update_keeps_an_entry_that_is_deleted_under_it() {
-    on_both_routes(|world, mut us| {
+    with_and_without_shortcut(|world, mut us| {
         world.map_and_read(&mut us).unwrap();
         world.memory.ignores_host.store(true, Relaxed);
         let update = |w: &World| w.run(Operation::Update, MapFlags::FROM, &mut Context::default());
@@ -163,7 +165,7 @@ fn an_update_keeps_an_entry_that_is_deleted_under_it() {
 
 #[test]
 fn a_reused_entry_is_not_taken_for_the_one_that_was_found() {
-    on_both_routes(|world, mut us| {
+    with_and_without_shortcut(|world, mut us| {
         world.map_and_read(&mut us).unwrap();
         // The other thread's look-up can straddle the end of the entry, and its reuse for a range
         // that the other never names.
@@ -181,7 +183,7 @@ fn a_reused_entry_is_not_taken_for_the_one_that_was_found() {
 
 #[test]
 fn a_map_that_waits_for_a_failed_fill_fills_for_itself() {
-    on_both_routes(|world, mut us| {
+    with_and_without_shortcut(|world, mut us| {
         world.mock.ledger().fails_after = Some(0);
         let (a, b) =
             race(&world, |w| w.map_and_read(&mut Context::default()), |w| w.map_and_read(&mut us));
@@ -194,8 +196,8 @@ fn a_map_that_waits_for_a_failed_fill_fills_for_itself() {
 #[test]
 fn a_map_against_a_region_in_one_batch_sees_all_of_it_or_shares_its_entry() {
     explore(2, || {
-        let (world, mut us) = (World::new(Device::run), Context::default());
-        world.mock.ledger().is_distant = true;
+        let (world, mut us) = (World::new(1), Context::default());
+        world.mock.ledger().high_latency = true;
         world.runtime.devices()[0].properties();
         let region = |w: &World| {
             let mut construct = Construct::default();
@@ -217,7 +219,7 @@ fn a_map_against_a_region_in_one_batch_sees_all_of_it_or_shares_its_entry() {
 #[test]
 fn two_maps_of_one_struct_both_see_its_pointer_attached() {
     explore(1, || {
-        let (world, mut us) = (World::new(Device::run), Context::default());
+        let (world, mut us) = (World::new(1), Context::default());
         // Making a shadow counts as writing it, so a racing reader must not be the one to.
         (0..2).for_each(|attach| world.memory.shadows.write(attach));
         world.data.0[3].store(world.range.begin().0 as u64, Relaxed);

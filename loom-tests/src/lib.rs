@@ -4,6 +4,9 @@
 
 mod arenas;
 mod constructs;
+#[path = "../../capi/src/cuda/legacy.rs"]
+#[allow(dead_code, reason = "the interface uses the rest")]
+mod legacy;
 mod memory;
 #[path = "../../engine/tests/support/mock.rs"]
 #[allow(dead_code, reason = "the engine's tests use the rest")]

@@ -3,10 +3,13 @@
 
 use std::sync::Arc;
 
+use davit_engine::backend::*;
+use davit_engine::interface::*;
 use davit_engine::interop::{Interop, Request};
 use davit_engine::*;
 use loom::cell::UnsafeCell;
 
+use crate::legacy::{self, Legacy};
 use crate::mock::Mock;
 use crate::{explore, race};
 
@@ -146,11 +149,12 @@ fn a_callback_against_a_release_runs_once_or_is_refused() {
 #[test]
 fn a_legacy_queue_and_a_blocking_one_take_turns() {
     model(2, |world| {
-        let legacy = Legacy::new(world.queue.device());
-        let blocking = legacy.blocking_queue();
-        blocking.in_turn(|queue| world.submit(queue, 1));
+        let legacy = Legacy::new(world.queue.clone());
+        let blocking = Queue::new(world.queue.device());
+        legacy.make_blocking(&blocking);
+        legacy::in_turn(&blocking, |queue| world.submit(queue, 1));
         legacy.in_turn(|queue| world.submit(queue, 2));
-        blocking.in_turn(|queue| world.submit(queue, 3));
+        legacy::in_turn(&blocking, |queue| world.submit(queue, 3));
         blocking.synchronize().unwrap();
         assert_eq!(world.journal.read(), [1, 2, 3]);
     });
@@ -159,13 +163,14 @@ fn a_legacy_queue_and_a_blocking_one_take_turns() {
 #[test]
 fn a_submit_that_a_legacy_queue_misses_is_followed_later() {
     model(2, |world| {
-        let legacy = Legacy::new(world.queue.device());
-        let (blocking, other) = (legacy.blocking_queue(), Arc::clone(&legacy));
-        blocking.in_turn(|_| {});
+        let legacy = Legacy::new(world.queue.clone());
+        let (blocking, other) = (Queue::new(world.queue.device()), Arc::clone(&legacy));
+        legacy.make_blocking(&blocking);
+        legacy::in_turn(&blocking, |_| {});
         race(
             world,
             move |_| _ = other.catch_up(),
-            |world| blocking.in_turn(|queue| world.submit(queue, 1)),
+            |world| legacy::in_turn(&blocking, |queue| world.submit(queue, 1)),
         );
         legacy.catch_up().synchronize().unwrap();
         assert_eq!(world.journal.read(), [1]);

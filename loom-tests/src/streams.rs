@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use davit_engine::backend::{Recording, Signal, Stream};
-use davit_engine::command::Command;
+use davit_engine::backend::{Command, Recording, Signal, Stream, *};
+use davit_engine::interface::*;
 use davit_engine::*;
 use loom::sync::Mutex;
 

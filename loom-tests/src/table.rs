@@ -1,10 +1,11 @@
 //! The table, with three records to a leaf. Reusing a leaf under a reader is a reported race.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use davit_engine::reclaim::Participant;
-use davit_engine::table::{Local, Record, Span, Table};
+use davit_engine::internals::reclaim::Participant;
+use davit_engine::internals::table::{Local, Record, Span, Table};
 
 use crate::{explore, race};
 
@@ -158,7 +159,7 @@ fn a_look_up_during_reclamation() {
             // The second round writes over the leaves that the first retired, if they are ripe.
             for _ in 0..2 {
                 assert!(us.insert(table, record(1, 2)) && us.remove(table, record(1, 2)));
-                us.local.relieve();
+                us.local.collect();
             }
             REUSED.fetch_or(us.local.reclaimed() > 0, Relaxed);
         };
@@ -178,7 +179,7 @@ fn a_look_up_while_inner_nodes_are_reclaimed() {
             for begin in [40, 50, 60, 70] {
                 assert!(us.insert(table, record(begin, begin + 2)));
                 if begin == 40 {
-                    us.local.relieve();
+                    us.local.collect();
                     REUSED.fetch_or(us.local.reclaimed() > 0, Relaxed);
                 }
             }
@@ -198,7 +199,7 @@ fn a_finger_does_not_lead_to_a_node_that_has_been_replaced_or_reused() {
                 assert!(us.insert(table, record(begin, begin + 2)));
                 if begin == 40 {
                     assert!(us.remove(table, record(20, 22)));
-                    us.local.relieve();
+                    us.local.collect();
                 }
             }
         };

@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use davit_engine::{Backend, Job, Placement, Workers};
+use davit_engine::Backend;
+use davit_engine::backend::{Job, Placement, Workers};
 use loom::cell::UnsafeCell;
 use loom::sync::mpsc::{Sender, channel};
 

@@ -11,8 +11,8 @@ mod merge;
 mod names;
 pub mod objects;
 mod options;
-mod per_thread;
 mod profile;
+mod recording;
 mod signals;
 pub mod sites;
 mod trace;
@@ -22,20 +22,20 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
 
+use check::Check;
+use davit_backends::Settings;
 use davit_backends::cpu::Keeping;
-use davit_backends::{Settings, rank, say};
+use davit_common::{rank, say};
+use davit_engine::backend::fork::ForkDetector;
 use davit_engine::tool::Tool;
 use davit_engine::{Device, Error, Label, Result, Runtime};
-
 pub use log::set_log_flags;
 pub use memo::Memo;
 pub use merge::{Input, merge};
 pub use options::{Options, unheeded_variables};
-pub use trace::{RUN_VARIABLE, run_id, write_empty_trace};
-
-use check::Check;
 use profile::Profile;
 use trace::Trace;
+pub use trace::{run_id, write_empty_trace};
 
 struct Running {
     devices: Vec<Arc<Device>>,
@@ -48,11 +48,11 @@ struct Running {
 
 static RUNNING: OnceLock<Running> = OnceLock::new();
 /// What has been recorded is the parent's to report.
-static STARTER: davit_backends::Starter = davit_backends::Starter::new();
+static FORK_DETECTOR: ForkDetector = ForkDetector::new();
 
 /// Gives every device a tool.
-pub fn watch_all(runtime: &Runtime, tool: Arc<dyn Tool>) -> Result<()> {
-    runtime.devices().iter().try_for_each(|device| device.watch(Arc::clone(&tool)))
+pub fn add_to_all_devices(runtime: &Runtime, tool: Arc<dyn Tool>) -> Result<()> {
+    runtime.devices().iter().try_for_each(|device| device.add_tool(Arc::clone(&tool)))
 }
 
 impl Options {
@@ -61,7 +61,7 @@ impl Options {
         names::NAME_OF.get_or_init(|| name_of);
         settings.config.locate = sites::caller;
         if self.check {
-            settings.config.warden = Some(Check::get());
+            settings.config.allocator_hook = Some(Check::get());
             if settings.images == Keeping::Briefly {
                 settings.images = Keeping::Open;
             }
@@ -88,9 +88,9 @@ impl Options {
         let profile_file = create("write the profile", own_path)?;
         let profile = profiles.then(Arc::<Profile>::default);
         let check = self.check.then(Check::get);
-        check.map_or(Ok(()), |check| watch_all(runtime, Arc::new(check)))?;
-        profile.clone().map_or(Ok(()), |profile| watch_all(runtime, profile))?;
-        trace.clone().map_or(Ok(()), |trace| watch_all(runtime, trace))?;
+        check.map_or(Ok(()), |check| add_to_all_devices(runtime, Arc::new(check)))?;
+        profile.clone().map_or(Ok(()), |profile| add_to_all_devices(runtime, profile))?;
+        trace.clone().map_or(Ok(()), |trace| add_to_all_devices(runtime, trace))?;
         RUNNING.get_or_init(|| Running {
             devices: runtime.devices().into(),
             check,
@@ -98,14 +98,14 @@ impl Options {
             profile_file,
             trace,
         });
-        STARTER.claim();
+        FORK_DETECTOR.claim();
         signals::catch_endings();
         Ok(())
     }
 }
 
 fn running() -> Option<&'static Running> {
-    RUNNING.get().filter(|_| !STARTER.is_ancestor())
+    RUNNING.get().filter(|_| !FORK_DETECTOR.has_forked())
 }
 
 /// Whether [`finish`] has anything to do.
@@ -151,7 +151,7 @@ pub fn finish(ending: Ending) -> bool {
     };
     if HAS_BEGUN.swap(true, Relaxed) {
         // Threads often fail together, and the caller is about to end the process.
-        per_thread::patiently(|| IS_DONE.load(Acquire).then_some(()));
+        recording::retry(|| IS_DONE.load(Acquire).then_some(()));
     } else {
         trace.as_ref().inspect(|trace| trace.flush_and_hold());
         let summary = profile.as_deref().map(Profile::summary);

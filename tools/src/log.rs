@@ -2,11 +2,13 @@
 
 use std::fmt::Arguments;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use davit_engine::command::Command;
-use davit_engine::tool::{Change, Interval, Scene, Tool, Work};
-use davit_engine::{HostRange, Label, Operation, Result, Runtime};
+use davit_engine::backend::Command;
+use davit_engine::interface::Operation;
+use davit_engine::tool::{Change, EventContext, Interval, Tool, Work};
+use davit_engine::{HostRange, Label, Result, Runtime};
 
 use crate::{names, say};
 
@@ -29,15 +31,15 @@ pub fn set_log_flags(runtime: &Runtime, flags: u32) -> Result<()> {
     if flags == 0 || IS_WATCHING.swap(true, Relaxed) {
         return Ok(());
     }
-    crate::watch_all(runtime, Arc::new(Log))
+    crate::add_to_all_devices(runtime, Arc::new(Log))
 }
 
 fn wants(flag: u32) -> bool {
     FLAGS.load(Relaxed) & flag != 0
 }
 
-fn write(scene: &Scene<'_>, text: Arguments<'_>) {
-    say(format_args!("info: {}: device {}: {text}", scene.origin.site, scene.device.number()));
+fn write(context: &EventContext<'_>, text: Arguments<'_>) {
+    say(format_args!("info: {}: device {}: {text}", context.origin.site, context.device.number()));
 }
 
 fn item(label: Label, range: HostRange) -> String {
@@ -48,27 +50,30 @@ fn item(label: Label, range: HostRange) -> String {
 }
 
 impl Tool for Log {
-    fn begin(&self, scene: &Scene<'_>, work: &Work<'_>) {
+    fn begin(&self, context: &EventContext<'_>, work: &Work<'_>) {
         match *work {
-            Work::Construct(operation, construct) if wants(ITEMS) => {
-                let privates = construct.privates.iter().map(|it| (&it.item, "private "));
-                let line = |(it, kind): (&davit_engine::Item, _)| {
+            Work::Construct(operation, items, privates) if wants(ITEMS) => {
+                let privates = privates.iter().map(|it| (&it.item, "private "));
+                let line = |(it, kind): (&davit_engine::interface::Item, _)| {
                     let flags: Vec<_> = it.flags.iter_names().map(|flag| flag.0).collect();
                     let flags = if flags.is_empty() { "alloc".into() } else { flags.join(", ") };
                     format!("\n  {kind}{}: {}", flags.to_lowercase(), item(it.label, it.range))
                 };
-                let items = construct.items.iter().map(|it| (it, "")).chain(privates);
+                let items = items.iter().map(|it| (it, "")).chain(privates);
                 let items: String = items.map(line).collect();
-                write(scene, format_args!("{}{items}", names::operation(operation)));
+                write(context, format_args!("{}{items}", names::operation(operation)));
             }
             Work::Command(command @ Command::Launch { geometry, .. }, values, _)
                 if wants(LAUNCHES) =>
             {
-                let (name, teams, threads) =
-                    (names::subject(scene.device, command, &[]), geometry.teams, geometry.threads);
+                let (name, teams, threads) = (
+                    names::subject(context.device, command, &[]),
+                    geometry.teams,
+                    geometry.threads,
+                );
                 let args = names::counted(values.len() as u64, "argument");
                 write(
-                    scene,
+                    context,
                     format_args!(
                         "launch '{name}' with {args}, asking for {teams:?} teams of {threads:?} threads"
                     ),
@@ -78,12 +83,12 @@ impl Tool for Log {
                 let Some((run, _)) = command.runs() else { return };
                 let (deed, bytes) =
                     (names::deed(command), names::counted(command.bytes() as u64, "byte"));
-                let name = match names::subject(scene.device, command, uses) {
+                let name = match names::subject(context.device, command, uses) {
                     "" => String::new(),
                     name => format!(" of '{name}'"),
                 };
                 write(
-                    scene,
+                    context,
                     format_args!(
                         "copy {deed} {bytes}{name}, from {:#x} to {:#x}",
                         run.from, run.to
@@ -94,12 +99,12 @@ impl Tool for Log {
         }
     }
 
-    fn end(&self, scene: &Scene<'_>, work: &Work<'_>, _: Interval) {
-        if let (Work::Construct(Operation::Launch(..), _), true) = (work, wants(TABLES)) {
+    fn end(&self, context: &EventContext<'_>, work: &Work<'_>, _: Interval) {
+        if let (Work::Construct(Operation::Launch(..), ..), true) = (work, wants(TABLES)) {
             let lines: String =
-                scene.device.mappings().iter().map(|it| format!("\n  {it}")).collect();
+                context.device.mappings().iter().map(|it| format!("\n  {it}")).collect();
             write(
-                scene,
+                context,
                 format_args!(
                     "the table is now{}",
                     if lines.is_empty() { " empty" } else { &lines }
@@ -108,23 +113,26 @@ impl Tool for Log {
         }
     }
 
-    fn note(&self, scene: &Scene<'_>, change: &Change<'_>) {
+    fn note(&self, context: &EventContext<'_>, change: &Change<'_>) {
         match *change {
             Change::Map(it, _) if wants(CHANGES) => {
-                write(scene, format_args!("map {} at {}", item(it.label, it.range), it.device));
+                write(context, format_args!("map {} at {}", item(it.label, it.range), it.device));
             }
             Change::Unmap(it, _) if wants(CHANGES) => {
-                write(scene, format_args!("unmap {} from {}", item(it.label, it.range), it.device));
+                write(
+                    context,
+                    format_args!("unmap {} from {}", item(it.label, it.range), it.device),
+                );
             }
             Change::Hit(_, found) if wants(HITS) && !found.is_new => {
                 let (it, at) = (found.item, found.mapping.translate(found.item.range.begin()));
                 write(
-                    scene,
+                    context,
                     format_args!("{} is mapped already, at {at}", item(it.label, it.range)),
                 );
             }
             Change::Miss(_, it) if wants(MISSES) => {
-                write(scene, format_args!("{} is not mapped", item(it.label, it.range)));
+                write(context, format_args!("{} is not mapped", item(it.label, it.range)));
             }
             _ => {}
         }

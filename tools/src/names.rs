@@ -2,9 +2,10 @@
 
 use std::sync::OnceLock;
 
-use davit_engine::command::{Command, Route};
-use davit_engine::tool::Use;
-use davit_engine::{Device, Label, Operation};
+use davit_engine::backend::{Command, Route};
+use davit_engine::interface::Operation;
+use davit_engine::tool::MappedItem;
+use davit_engine::{Device, Label};
 
 use crate::Memo;
 
@@ -19,12 +20,12 @@ pub fn variable(label: Label) -> &'static str {
 
 /// The kernel of a launch, or the variable of any other command.
 #[inline]
-pub fn subject(device: &Device, command: &Command, uses: &[Use]) -> &'static str {
+pub fn subject(device: &Device, command: &Command, uses: &[MappedItem]) -> &'static str {
     static KERNELS: Memo<String> = Memo::new();
     match *command {
         Command::Launch { kernel, .. } => KERNELS.get(kernel.0, || {
             // SAFETY: a kernel is loaded while its command is under way.
-            davit_backends::kernel_name(unsafe { device.backend().symbol(kernel) })
+            davit_common::kernel_name(unsafe { device.backend().symbol(kernel) })
         }),
         _ => uses.first().map_or("", |found| variable(found.item.label)),
     }
@@ -32,7 +33,7 @@ pub fn subject(device: &Device, command: &Command, uses: &[Use]) -> &'static str
 
 /// Among commands of one [`deed`], those with the same key have the same [`subject`].
 #[inline]
-pub fn subject_key(command: &Command, uses: &[Use]) -> usize {
+pub fn subject_key(command: &Command, uses: &[MappedItem]) -> usize {
     match *command {
         Command::Launch { kernel, .. } => kernel.0,
         _ => uses.first().map_or(0, |found| found.item.label.0),

@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use davit_backends::{SettingError, Settings, parse_switch, rank};
+use davit_common::setting::{SettingError, parse_switch};
+use davit_common::{rank, variables};
 
 /// The starts of the names of LLVM's variables that do nothing here, and why.
 const UNHEEDED: [(&str, &str); 13] = [
@@ -43,11 +44,6 @@ pub struct Options {
     pub log: u32,
 }
 
-fn set(name: &str) -> Option<OsString> {
-    let value = std::env::var_os(name)?.as_bytes().trim_ascii().to_vec();
-    (!value.is_empty()).then(|| OsString::from_vec(value))
-}
-
 fn parse_flags(text: &str) -> Result<u32, String> {
     let flags = match text.to_ascii_lowercase().strip_prefix("0x") {
         Some(digits) => i64::from_str_radix(digits, 16),
@@ -59,12 +55,15 @@ fn parse_flags(text: &str) -> Result<u32, String> {
 impl Options {
     /// Reads the environment. A variable that is blank counts as unset.
     pub fn from_env() -> Result<Self, SettingError> {
-        let trace = set("DAVIT_TRACE").or_else(|| set("LIBOMPTARGET_PROFILE")).map(PathBuf::from);
-        let profile_file = set("DAVIT_PROFILE_FILE").map(PathBuf::from);
+        let trace = variables::DAVIT_TRACE
+            .get()
+            .or_else(|| variables::LIBOMPTARGET_PROFILE.get())
+            .map(PathBuf::from);
+        let profile_file = variables::DAVIT_PROFILE_FILE.get().map(PathBuf::from);
         let mut options = Self { trace, profile_file, ..Self::default() };
-        Settings::read("DAVIT_CHECK", &mut options.check, parse_switch)?;
-        Settings::read("DAVIT_PROFILE", &mut options.profile, parse_switch)?;
-        options.log = Settings::read_or_warn("LIBOMPTARGET_INFO", parse_flags).unwrap_or(0);
+        variables::DAVIT_CHECK.read(&mut options.check, parse_switch)?;
+        variables::DAVIT_PROFILE.read(&mut options.profile, parse_switch)?;
+        options.log = variables::LIBOMPTARGET_INFO.read_or_warn(parse_flags).unwrap_or(0);
         Ok(options)
     }
 
@@ -109,12 +108,13 @@ fn own_file(name: &Path, rank: Option<u32>) -> PathBuf {
 /// A warning for each of LLVM's variables that is set and has no effect.
 pub fn unheeded_variables() -> Vec<String> {
     let shapes = UNHEEDED_SHAPES.map(|name| (name, "launches get the shapes of LLVM's defaults"));
-    let warn = |(name, _): (OsString, OsString)| {
+    let warn = |(name, value): (OsString, OsString)| {
         let name = name.to_str()?;
         let (_, why) = UNHEEDED.iter().chain(&shapes).find(|(start, _)| name.starts_with(start))?;
-        set(name).map(|_| format!("{} has no effect: {why}", name.escape_debug()))
+        (!value.as_bytes().trim_ascii().is_empty())
+            .then(|| format!("{} has no effect: {why}", name.escape_debug()))
     };
-    std::env::vars_os().filter_map(warn).collect()
+    davit_common::setting::environment().filter_map(warn).collect()
 }
 
 #[cfg(test)]

@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Mutex;
 
-use davit_backends::{Line, Lines, lock, printable};
+use davit_backends::lock;
+use davit_common::{Line, Lines, printable};
 use davit_engine::tool::Site;
 
 use crate::Memo;
@@ -71,7 +72,7 @@ fn examine(addr: usize) -> Code {
         return elsewhere(Owner::System);
     }
     let line = line_in(&object, addr - object.bias);
-    let owner = if line.is_plumbing { Owner::Plumbing } else { Owner::Program };
+    let owner = if line.is_wrapper { Owner::Plumbing } else { Owner::Program };
     let file = match line.number {
         0 if davit_backends::cpu::is_image(object.path.to_bytes()) => String::new(),
         0 => format!("{name}+{:#x}", addr - object.bias),
@@ -83,7 +84,7 @@ fn examine(addr: usize) -> Code {
 /// Describes the instruction that holds the byte at `addr`.
 pub(crate) fn code_at(addr: usize) -> &'static Code {
     static KNOWN: Memo<Code> = Memo::new();
-    KNOWN.get(addr, || davit_engine::threads::with_room(|| examine(addr)))
+    KNOWN.get(addr, || davit_engine::backend::stack::with_large_stack(|| examine(addr)))
 }
 
 /// Shows `visit` the calling thread's return addresses, the innermost first, until it is content.

@@ -4,13 +4,15 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, Once};
 
+use davit_common::say;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, getrlimit};
 
-use crate::{lock, say};
+use crate::lock;
 
 /// Who else has to be able to read an image.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -117,7 +119,7 @@ fn in_folder(image: &[u8], folder: &Path) -> io::Result<(File, PathBuf)> {
 
 fn temporary(image: &[u8]) -> io::Result<(File, PathBuf)> {
     extern "C" fn at_exit() {
-        if !davit_engine::threads::is_stranded() {
+        if !davit_engine::backend::fork::is_stranded() {
             remove_temporary(|_| true);
         }
     }

@@ -8,10 +8,10 @@ use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 
 use davit_engine::HostAddr;
-use davit_engine::backend::TeamSetting;
 use libloading::os::unix::{Library, RTLD_LAZY};
 
 use super::image::{find, stem};
+use crate::cpu::TeamSetting;
 
 /// Libraries whose own functions start no team.
 const RUNTIMES: [&str; 5] = ["libomp", "libiomp5", "libgomp", "libomptarget", "libdavit"];
@@ -81,9 +81,11 @@ impl HostRuntime {
 
     /// Whether the calling thread is in one of its teams or tasks.
     pub fn encloses_caller(&self) -> bool {
-        davit_engine::threads::yield_to_exit();
-        // SAFETY: any thread may call them at any time.
-        unsafe { (self.level)() > 0 || self.in_explicit_task.is_some_and(|query| query() != 0) }
+        // SAFETY: any thread may call them, until the runtime's destructor runs.
+        let ask = || unsafe {
+            (self.level)() > 0 || self.in_explicit_task.is_some_and(|query| query() != 0)
+        };
+        davit_engine::backend::threads::unless_exiting(ask).unwrap_or(false)
     }
 
     /// Gives the calling thread one of the device's settings.

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use davit_engine::backend::{Export, Module, Surroundings};
+use davit_engine::backend::{Export, LoadContext, Module};
 use davit_engine::{Cause, DeviceAddr, Error, HostAddr, KernelId, Result};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use rustc_hash::FxHashMap;
@@ -89,10 +89,10 @@ impl Image {
     /// Loading and unloading the image, and the libraries that it needs, must be sound.
     pub unsafe fn load(
         mut image: Vec<u8>,
-        surroundings: Surroundings<'_>,
+        load_context: LoadContext<'_>,
         options: &Options,
     ) -> Result<Self> {
-        let Surroundings { number, attempts, .. } = surroundings;
+        let LoadContext { number, shared: load, .. } = load_context;
         let linkage = Linkage::read(&image).map_err(|error| Cause::BadImage(error.to_string()))?;
         linkage.definitions.iter().for_each(|definition| elf::protect(&mut image, definition));
         for library in
@@ -104,7 +104,7 @@ impl Image {
         redirect(&mut image, &linkage, openmp, [number, options.offload_number]);
 
         // The loader takes one path for one library, and runs its constructors once.
-        let file = attempts.share(|| {
+        let file = load.share(|| {
             store(&image, &options.images).map_err(|error| Error::system("store the image", error))
         })?;
         // One that was linked with `-ffast-math` has a constructor that changes them.

@@ -2,11 +2,11 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
-use davit_engine::backend::Pages;
-use davit_engine::command::{Command, Transfer};
-use davit_engine::{Axis, DeviceAddr, MemoryKind, Result, Workers};
+use davit_engine::backend::{Command, Pages, Transfer, Workers};
+use davit_engine::{Axis, DeviceAddr, MemoryKind, Result};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 
 use crate::host::{at, copy, copy_with_help};

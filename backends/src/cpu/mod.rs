@@ -13,6 +13,7 @@ mod memory;
 pub mod openmp;
 mod scheduler;
 mod tables;
+mod team_settings;
 mod thunks;
 
 use std::alloc::Layout;
@@ -20,12 +21,9 @@ use std::ffi::CStr;
 use std::sync::OnceLock;
 
 use davit_engine::backend::{
-    Desk, Module, Pages, Signature, Surroundings, TeamSetting, TeamSettings,
+    BackendThreadState, Batch, Command, LoadContext, Module, Pages, Signature, Transfer, Workers,
 };
-use davit_engine::command::{Batch, Command, Transfer};
-use davit_engine::{
-    Backend, DeviceAddr, HostRange, KernelId, MemoryKind, Properties, Result, Workers,
-};
+use davit_engine::{Backend, DeviceAddr, HostRange, KernelId, MemoryKind, Properties, Result};
 use rustix::thread::CpuSet;
 
 pub use self::elf::LEVEL_SECTION;
@@ -37,6 +35,7 @@ use self::kernel::Kernel;
 pub(crate) use self::memory::apply;
 use self::scheduler::{Scheduler, StackSizes};
 pub use self::tables::{ENTRY_TABLE, FUNCTION_TABLE, VARIABLE_TABLE, is_executable, length_of};
+pub use self::team_settings::{TeamSetting, TeamSettings};
 use crate::{cuda, host};
 
 /// What tells one `cpu` device from another.
@@ -88,6 +87,11 @@ impl Cpu {
         })
     }
 
+    /// Makes any change for all later kernels, and says how the settings stand.
+    pub fn team_settings(&self, change: Option<TeamSetting>) -> TeamSettings {
+        self.settings().change(change)
+    }
+
     /// Makes a module of this process's own executable, whose file is `image`.
     pub(crate) fn adopt(&self, image: &[u8]) -> Result<Box<dyn Module>> {
         Ok(Box::new(image::Image::of_executable(image)?))
@@ -106,7 +110,7 @@ unsafe impl Backend for Cpu {
             compute_units: self.options.cores.count() as usize,
             shares_host_memory: true,
             reaches_host_memory: true,
-            is_distant: false,
+            high_latency: false,
             has_streams: false,
         }
     }
@@ -149,10 +153,10 @@ unsafe impl Backend for Cpu {
     unsafe fn load(
         &self,
         image: Vec<u8>,
-        surroundings: Surroundings<'_>,
+        load_context: LoadContext<'_>,
     ) -> Result<Box<dyn Module>> {
         // SAFETY: the caller's contract is the same.
-        Ok(Box::new(unsafe { image::Image::load(image, surroundings, &self.options) }?))
+        Ok(Box::new(unsafe { image::Image::load(image, load_context, &self.options) }?))
     }
 
     unsafe fn symbol(&self, kernel: KernelId) -> &str {
@@ -165,8 +169,8 @@ unsafe impl Backend for Cpu {
         unsafe { Kernel::from_id(kernel) }.signature()
     }
 
-    fn team_settings(&self, change: Option<TeamSetting>) -> Result<TeamSettings> {
-        Ok(self.settings().change(change))
+    fn has_own_cores(&self) -> bool {
+        self.options.is_confined
     }
 
     fn shut_down(&self) {
@@ -179,7 +183,7 @@ unsafe impl Backend for Cpu {
         true
     }
 
-    unsafe fn submit(&self, batch: &Batch, _: &Desk) -> Result<()> {
+    unsafe fn submit(&self, batch: &Batch, _: &BackendThreadState) -> Result<()> {
         for command in &batch.commands {
             // SAFETY: the caller says that the memory is valid, and that the kernel is loaded
             // and sound to call.

@@ -1,91 +1,97 @@
 //! Batches that a thread waits for, on a stream of its own.
 //!
 //! The driver makes a copy to pageable memory wait for all that is ahead of it. Small copies go
-//! through a pinned *tray* instead, so that a whole region costs one wait. Large ones are
-//! [`relay`](super::relay)ed.
+//! through a pinned staging buffer instead, so that a whole region costs one wait. Large ones go
+//! through a [ring](super::staging) of them.
 
 use std::sync::Arc;
 
-use davit_engine::command::{Batch, Command, Route, Transfer};
+use davit_engine::backend::{Batch, Command, Route, Transfer};
 use davit_engine::{HostAddr, MemoryKind, Result};
 
+use super::copy;
 use super::gpu::{Current, Gpu};
-use super::lane::Lane;
 use super::memory::Allocation;
-use super::relay::Relay;
-use super::{Staging, copy};
+use super::options::Staging;
+use super::staging::StagingRing;
+use super::stream::CudaStream;
 use crate::host;
 
-const TRAY: usize = 64 << 10;
-/// The largest copy that is small: one each way fits on the tray.
-const SMALL: usize = TRAY / 2;
+const STAGING_BUFFER: usize = 64 << 10;
+/// The largest copy that is small: one each way fits in the staging buffer.
+const SMALL: usize = STAGING_BUFFER / 2;
 
-pub(super) struct Runner {
-    lane: Lane,
-    tray: Allocation,
+pub(super) struct BatchRunner {
+    stream: CudaStream,
+    staging_buffer: Allocation,
     used: usize,
-    /// What to copy from the tray to the program's memory once the stream is done.
-    deliveries: Vec<Transfer>,
+    /// What to copy from the staging buffer to the program's memory once the stream is done.
+    copies_back: Vec<Transfer>,
     /// Whether the stream may yet write to pageable memory itself.
     is_writing_host: bool,
 }
 
-impl Runner {
+impl BatchRunner {
     pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
-        let tray = Allocation::of_bytes(gpu, MemoryKind::Host, TRAY)?;
+        let staging_buffer = Allocation::of_bytes(gpu, MemoryKind::Host, STAGING_BUFFER)?;
         Ok(Self {
-            lane: Lane::new(gpu)?,
-            tray,
+            stream: CudaStream::new(gpu)?,
+            staging_buffer,
             used: 0,
-            deliveries: Vec::new(),
+            copies_back: Vec::new(),
             is_writing_host: false,
         })
     }
 
     /// # Safety
     /// As for [`davit_engine::Backend::submit`].
-    pub unsafe fn run(&mut self, driver: &Current<'_>, batch: &Batch, relay: &Relay) -> Result<()> {
+    pub unsafe fn run(
+        &mut self,
+        driver: &Current<'_>,
+        batch: &Batch,
+        ring: &StagingRing,
+    ) -> Result<()> {
         // SAFETY: the caller's contract.
         let issued = batch.commands.iter().try_for_each(|command| unsafe {
             match *command {
                 Command::Copy(whole) => {
-                    copy::pieces(driver, whole).try_for_each(|(piece, is_pinned)| match is_pinned {
-                        true => copy::flat(driver, piece, self.lane.stream),
-                        false => self.copy_pageable(driver, piece, relay),
+                    copy::pieces(whole).try_for_each(|(piece, is_pinned)| match is_pinned {
+                        true => copy::flat(driver, piece, self.stream.handle),
+                        false => self.copy_pageable(driver, piece, ring),
                     })
                 }
                 Command::Attach { to, value } => {
                     let (to, from, len) = (to.0, HostAddr::of(&value.0).0, size_of::<usize>());
                     self.stage(driver, Transfer { route: Route::ToDevice, to, from, len })
                 }
-                Command::CopyStrided(first, _) if copy::is_pageable(driver, command) => {
-                    self.bypass_tray(first.route)?;
-                    self.lane.issue(driver, command, &[])
+                Command::CopyStrided(first, _) if copy::is_pageable(command) => {
+                    self.prepare_direct_copy(first.route)?;
+                    self.stream.issue(driver, command, &[])
                 }
-                _ => self.lane.issue(driver, command, &batch.values),
+                _ => self.stream.issue(driver, command, &batch.values),
             }
         });
         if issued.is_err() {
-            self.deliveries.clear();
+            self.copies_back.clear();
         }
         issued.and(self.finish())
     }
 
-    /// Waits for the stream, and empties the tray.
+    /// Waits for the stream, and empties the staging buffer.
     fn finish(&mut self) -> Result<()> {
-        let done = self.lane.wait();
+        let done = self.stream.wait();
         (self.used, self.is_writing_host) = (0, false);
-        // SAFETY: each is from the tray to the destination of one of the batch's copies.
-        self.deliveries
+        // SAFETY: each is from the staging buffer to the destination of one of the batch's copies.
+        self.copies_back
             .drain(..)
             .filter(|_| done.is_ok())
-            .for_each(|delivery| unsafe { host::copy(delivery) });
+            .for_each(|copy| unsafe { host::copy(copy) });
         done
     }
 
     /// Prepares for a copy that the driver makes on pageable memory, perhaps during the call.
-    fn bypass_tray(&mut self, route: Route) -> Result<()> {
-        if !self.deliveries.is_empty() || (route == Route::ToDevice && self.is_writing_host) {
+    fn prepare_direct_copy(&mut self, route: Route) -> Result<()> {
+        if !self.copies_back.is_empty() || (route == Route::ToDevice && self.is_writing_host) {
             self.finish()?;
         }
         self.is_writing_host |= route == Route::ToHost;
@@ -98,43 +104,43 @@ impl Runner {
         &mut self,
         driver: &Current<'_>,
         piece: Transfer,
-        relay: &Relay,
+        ring: &StagingRing,
     ) -> Result<()> {
-        let staging = self.lane.gpu.options.staging;
+        let staging = self.stream.gpu.options.staging;
         // SAFETY: the caller's contract.
         unsafe {
             if staging >= Staging::Small && piece.len <= SMALL {
                 if piece.route == Route::ToDevice {
                     // It is read now, so it must be up to date.
-                    self.bypass_tray(piece.route)?;
+                    self.prepare_direct_copy(piece.route)?;
                 }
                 return self.stage(driver, piece);
             }
-            self.bypass_tray(piece.route)?;
-            if staging == Staging::All && relay.copy(driver, &self.lane, piece)? {
+            self.prepare_direct_copy(piece.route)?;
+            if staging == Staging::All && ring.copy(driver, &self.stream, piece)? {
                 return Ok(());
             }
-            copy::flat(driver, piece, self.lane.stream)
+            copy::flat(driver, piece, self.stream.handle)
         }
     }
 
     /// # Safety
     /// The copy is small. Its device end, or its destination, is valid until the batch is done.
     unsafe fn stage(&mut self, driver: &Current<'_>, small: Transfer) -> Result<()> {
-        if self.used + small.len > TRAY {
+        if self.used + small.len > STAGING_BUFFER {
             self.finish()?;
         }
-        let place = self.tray.addr + self.used;
+        let place = self.staging_buffer.addr + self.used;
         self.used += small.len.next_multiple_of(16);
         let (onto, off) = (Transfer { to: place, ..small }, Transfer { from: place, ..small });
         // SAFETY: the caller's contract, and the place is ours until `finish`.
         unsafe {
             if small.route == Route::ToDevice {
                 host::copy(onto);
-                return copy::flat(driver, off, self.lane.stream);
+                return copy::flat(driver, off, self.stream.handle);
             }
-            self.deliveries.push(off);
-            copy::flat(driver, onto, self.lane.stream)
+            self.copies_back.push(off);
+            copy::flat(driver, onto, self.stream.handle)
         }
     }
 }

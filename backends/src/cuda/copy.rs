@@ -3,10 +3,10 @@
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUmemorytype, CUresult};
-use davit_engine::command::{Command, Route, Transfer};
+use davit_engine::backend::{Command, Route, Transfer};
 use davit_engine::{Axis, HostAddr, Result};
 
-use super::driver::{Driver, Handle};
+use super::driver::Handle;
 use super::gpu::Current;
 
 /// The widest row that the driver takes.
@@ -14,22 +14,22 @@ const MAX_PITCH: usize = i32::MAX as usize;
 
 /// How many bytes of host memory, from the first that a copy touches, are alike; how many it spans;
 /// and whether the first is pinned. A copy that has no host end counts as pinned.
-fn host_end(driver: &Driver, first: Transfer, axes: &[Axis]) -> (usize, usize, bool) {
+fn host_end(first: Transfer, axes: &[Axis]) -> (usize, usize, bool) {
     let (addr, stride): (_, fn(&Axis) -> usize) = match first.route {
         Route::ToDevice => (first.from, |axis| axis.from_stride),
         Route::ToHost => (first.to, |axis| axis.to_stride),
         Route::OnDevice => return (first.len, first.len, true),
     };
     let extent = first.len + axes.iter().map(|axis| (axis.count - 1) * stride(axis)).sum::<usize>();
-    let (alike, is_pinned) = driver.pinned.first_piece(addr, extent);
+    let (alike, is_pinned) = super::pinned::first_piece(addr, extent);
     (alike, extent, is_pinned)
 }
 
 /// Whether a command touches host memory that is not pinned, for which the driver may block.
-pub(super) fn is_pageable(driver: &Driver, command: &Command) -> bool {
+pub(super) fn is_pageable(command: &Command) -> bool {
     let (alike, extent, is_pinned) = match command {
-        Command::Copy(copy) => host_end(driver, *copy, &[]),
-        Command::CopyStrided(first, axes) => host_end(driver, *first, axes),
+        Command::Copy(copy) => host_end(*copy, &[]),
+        Command::CopyStrided(first, axes) => host_end(*first, axes),
         _ => return false,
     };
     alike < extent || !is_pinned
@@ -43,12 +43,9 @@ fn split_off(rest: &mut Transfer, len: usize) -> Transfer {
 }
 
 /// Cuts a copy where pinned memory begins or ends, and says which pieces are pinned.
-pub(super) fn pieces(
-    driver: &Driver,
-    mut rest: Transfer,
-) -> impl Iterator<Item = (Transfer, bool)> {
+pub(super) fn pieces(mut rest: Transfer) -> impl Iterator<Item = (Transfer, bool)> {
     std::iter::from_fn(move || {
-        let (len, _, is_pinned) = (rest.len > 0).then(|| host_end(driver, rest, &[]))?;
+        let (len, _, is_pinned) = (rest.len > 0).then(|| host_end(rest, &[]))?;
         Some((split_off(&mut rest, len), is_pinned))
     })
 }
@@ -97,13 +94,13 @@ pub(super) unsafe fn strided(
     [planes, rows]: [Axis; 2],
     stream: Handle,
 ) -> Result<()> {
-    let (alike, extent, _) = host_end(driver, first, &[planes, rows]);
+    let (alike, extent, _) = host_end(first, &[planes, rows]);
     let is_pitch = |stride| (first.len..=MAX_PITCH).contains(&stride);
     if alike < extent || !is_pitch(rows.to_stride) || !is_pitch(rows.from_stride) {
         let runs = steps(first, planes).flat_map(|plane| steps(plane, rows));
         // SAFETY: the caller's contract.
         return runs
-            .flat_map(|run| pieces(driver, run))
+            .flat_map(|run| pieces(run))
             .try_for_each(|(piece, _)| unsafe { flat(driver, piece, stream) });
     }
     let kind = |host_route| {

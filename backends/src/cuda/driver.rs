@@ -8,8 +8,8 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUpointer_attribute, CUresult};
-
-use super::pinned::Pinned;
+use davit_common::variables;
+use davit_engine::backend::fork::ForkDetector;
 
 /// A context, module, function, stream or event.
 pub(super) type Handle = usize;
@@ -124,10 +124,9 @@ calls! {
 /// The driver, initialized. It is never unloaded.
 pub(super) struct Driver {
     table: Table,
-    pub pinned: Pinned,
 }
 
-static STARTER: crate::Starter = crate::Starter::new();
+static FORK_DETECTOR: ForkDetector = ForkDetector::new();
 
 pub(super) const FORKED: &str = "a process that was forked after CUDA had started cannot use a GPU. \
     Fork before the first use, or start the child with exec";
@@ -135,7 +134,7 @@ pub(super) const FORKED: &str = "a process that was forked after CUDA had starte
 /// Whether this process is the child of one that had initialized the driver.
 #[inline]
 pub(super) fn is_forked() -> bool {
-    STARTER.is_ancestor()
+    FORK_DETECTOR.has_forked()
 }
 
 /// Loads the driver's library for good, and calls nothing in it. A toolkit's stub has only the name
@@ -177,8 +176,8 @@ impl Driver {
     fn load() -> Result<Self, String> {
         // SAFETY: `library` has loaded the driver.
         let table = unsafe { Table::of(library()?) };
-        let driver = Self { table, pinned: Pinned::default() };
-        STARTER.claim();
+        let driver = Self { table };
+        FORK_DETECTOR.claim();
         // SAFETY: it may be called at any time.
         let reply = unsafe { driver.cuInit(0) };
         match reply {
@@ -232,7 +231,7 @@ impl Driver {
 }
 
 fn no_gpu() -> String {
-    match std::env::var_os("CUDA_VISIBLE_DEVICES") {
+    match variables::CUDA_VISIBLE_DEVICES.raw() {
         Some(list) => format!(
             "NVIDIA's driver finds no GPU in CUDA_VISIBLE_DEVICES={list:?}. Check that list"
         ),

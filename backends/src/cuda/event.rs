@@ -3,13 +3,12 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{CUevent_flags, CUresult};
+use cudarc::driver::sys::{CUevent_flags, CUresult, CUstream_flags};
 use davit_engine::Result;
-use davit_engine::backend::{Recording, Signal, Stream, linger};
+use davit_engine::backend::{Signal, poll_briefly};
 
 use super::driver::Handle;
 use super::gpu::{Current, Gpu};
-use super::lane::Lane;
 use crate::lock;
 
 /// The most events that a GPU keeps for reuse.
@@ -75,16 +74,25 @@ impl Signal for Event {
     fn synchronize(&self) -> Result<()> {
         self.gpu.context()?;
         if let Owner::Gpu { .. } = self.owner {
-            linger(|| self.query() != Ok(false));
+            poll_briefly(|| self.query() != Ok(false));
         }
         // SAFETY: the event lives as long as `self`.
         self.gpu.check(unsafe { self.gpu.driver.cuEventSynchronize(self.handle) })
     }
 
     fn snapshot(&self) -> Result<Arc<dyn Signal>> {
-        let lane = Lane::new(&self.gpu)?;
-        lane.wait_for(self)?;
-        lane.record(&Recording::Untimed)
+        let (gpu, mut stream) = (&self.gpu, 0);
+        let driver = gpu.enter()?;
+        let copy = Self::new(gpu, &driver, false)?;
+        // SAFETY: the context is current, and the driver finishes a stream's work before it destroys it.
+        unsafe {
+            gpu.check(driver.cuStreamCreate(&mut stream, CUstream_flags::CU_STREAM_NON_BLOCKING))?;
+            let waits = gpu.check(driver.cuStreamWaitEvent(stream, self.handle, 0));
+            let recorded =
+                waits.and_then(|()| gpu.check(driver.cuEventRecord(copy.handle, stream)));
+            gpu.release(|driver| driver.cuStreamDestroy(stream));
+            recorded.map(|()| Arc::new(copy) as _)
+        }
     }
 
     fn seconds_since(&self, start: &dyn Signal) -> Result<Option<f64>> {

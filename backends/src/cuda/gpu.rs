@@ -2,15 +2,16 @@
 
 use std::cell::Cell;
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use cudarc::driver::sys::{CUdevice_attribute as Attribute, CUlimit, CUresult};
 use davit_engine::{Cause, Error, Fault, Properties, Result};
 
-use super::Options;
 use super::driver::{self, Driver, Handle, Reply};
-use super::lane::Running;
+use super::options::Options;
+use super::running::Running;
 use crate::lock;
 
 /// The errors after which a process can never use the context again.
@@ -36,7 +37,7 @@ pub(super) struct Gpu {
     pub shared_limit: u32,
     context: OnceLock<Handle>,
     loss: OnceLock<Error>,
-    /// What each stream may be running, to blame a fault on.
+    /// What each stream may be running, so that a fault can name its kernel.
     pub running: Mutex<Vec<Weak<Running>>>,
     /// Events that nothing refers to: those without timing, and those with it.
     pub spare_events: Mutex<[Vec<Handle>; 2]>,
@@ -81,7 +82,7 @@ impl Gpu {
             compute_units: units as usize,
             shares_host_memory: false,
             reaches_host_memory: ask(Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)? != 0,
-            is_distant: true,
+            high_latency: true,
             has_streams: true,
         };
         Ok(Arc::new(Self {
@@ -216,7 +217,7 @@ impl Gpu {
         if !STICKY.contains(&reply.code) {
             return Cause::Driver { code: reply.code, reason }.into();
         }
-        self.loss.get_or_init(|| self.blame(reply, &reason)).clone()
+        self.loss.get_or_init(|| self.describe_fault(reply, &reason)).clone()
     }
 
     /// The titles of the kernels that have not been seen to end.
@@ -226,7 +227,7 @@ impl Gpu {
     }
 
     /// A fault shows on whichever stream is next used, so any kernel in flight may be its cause.
-    fn blame(&self, reply: Reply, reason: &str) -> Error {
+    fn describe_fault(&self, reply: Reply, reason: &str) -> Error {
         let mut kernels = self.kernels_in_flight();
         kernels.sort();
         kernels.dedup();

@@ -8,14 +8,13 @@ use cudarc::driver::sys::{
     CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT,
     CUfunction_attribute as Attribute, CUresult,
 };
-use davit_engine::backend::Signature;
-use davit_engine::command::{Command, Route, Transfer};
+use davit_engine::backend::{Route, Signature, Transfer};
 use davit_engine::{Error, Geometry, HostAddr, KernelId, MemoryKind, Result, Value};
 use smallvec::SmallVec;
 
+use super::copy;
 use super::driver::Handle;
-use super::gpu::Current;
-use super::lane::Lane;
+use super::gpu::{Current, Gpu};
 use super::memory::Allocation;
 use super::shape::Configuration;
 use crate::lock;
@@ -80,7 +79,7 @@ impl Kernel {
         Ok(Self {
             function,
             symbol: name.into(),
-            title: crate::names::title(name).into(),
+            title: davit_common::kernel_title(name).into(),
             configuration,
             signature,
             granted,
@@ -99,11 +98,12 @@ impl Kernel {
     }
 
     /// # Safety
-    /// The kernel is sound to run with `args`.
+    /// The kernel is sound to run with `args`, and the stream is the GPU's.
     pub unsafe fn launch(
         &self,
         driver: &Current<'_>,
-        lane: &Lane,
+        (stream, scratch): (Handle, &Mutex<Option<Allocation>>),
+        gpu: &Arc<Gpu>,
         geometry: &Geometry,
         args: &[Value],
     ) -> Result<()> {
@@ -127,9 +127,9 @@ impl Kernel {
         self.grant(driver, shared)?;
 
         // Until the launch is in the stream, so that no other takes its counters.
-        let mut scratch = lock(&lane.scratch);
+        let mut scratch = lock(scratch);
         let words = args.iter().map(|arg| match *arg {
-            Value::Environment => self.environment(driver, lane, &mut scratch),
+            Value::Environment => self.environment(driver, stream, gpu, &mut scratch),
             Value::Team => Err(self.refuse(format_args!(
                 "a GPU's kernel is called for each thread, and takes no team"
             ))),
@@ -180,7 +180,7 @@ impl Kernel {
                 by,
                 bz,
                 shared,
-                lane.stream,
+                stream,
                 each,
                 extra,
             )
@@ -219,7 +219,8 @@ impl Kernel {
     fn environment(
         &self,
         driver: &Current<'_>,
-        lane: &Lane,
+        stream: Handle,
+        gpu: &Arc<Gpu>,
         scratch: &mut Option<Allocation>,
     ) -> Result<u64> {
         let bytes =
@@ -233,17 +234,18 @@ impl Kernel {
             // SAFETY: the counters are the stream's own.
             return driver
                 .gpu
-                .check(unsafe { driver.cuMemsetD8Async(addr, 0, 8, lane.stream) })
+                .check(unsafe { driver.cuMemsetD8Async(addr, 0, 8, stream) })
                 .map(|()| addr as u64);
         }
-        let larger =
-            Allocation::of_bytes(&lane.gpu, MemoryKind::Device, bytes.next_power_of_two())?;
+        let larger = Allocation::of_bytes(gpu, MemoryKind::Device, bytes.next_power_of_two())?;
         let record = [0, larger.addr + ENVIRONMENT];
         let (to, from, len) = (larger.addr, HostAddr::of(&record).0, size_of_val(&record));
         // SAFETY: both ends are ours. The wait also ends every use of the smaller allocation.
         unsafe {
-            lane.run(driver, Command::Copy(Transfer { route: Route::ToDevice, to, from, len }))?
-        };
+            let copied =
+                copy::flat(driver, Transfer { route: Route::ToDevice, to, from, len }, stream);
+            copied.and(gpu.check(driver.cuStreamSynchronize(stream)))?;
+        }
         Ok(scratch.insert(larger).addr as u64)
     }
 }

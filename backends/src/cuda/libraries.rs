@@ -8,7 +8,7 @@ use davit_engine::{DeviceAddr, Result};
 
 use super::Cuda;
 use super::event::Event;
-use super::lane::{Lane, PER_THREAD};
+use super::stream::{CudaStream, PER_THREAD};
 
 /// `CU_DEVICE_CPU`.
 const HOST: i32 = -1;
@@ -70,7 +70,7 @@ impl Cuda {
                 gpu.check(gpu.driver.cuStreamGetCtx(handle, &mut context))?;
             }
             let is_own = handle == PER_THREAD || gpu.owns_context(context)?;
-            Ok(is_own.then(|| Box::new(Lane::borrow(gpu, handle)) as _))
+            Ok(is_own.then(|| Box::new(CudaStream::borrow(gpu, handle)) as _))
         }
     }
 

@@ -61,7 +61,7 @@ impl Allocation {
             return Ok(None);
         }
         if kind != MemoryKind::Device {
-            driver.pinned.allocated(base, len);
+            super::pinned::allocated(base, len);
         }
         Ok(Some(Self { gpu: Arc::clone(gpu), kind, base, len, addr: base.next_multiple_of(align) }))
     }
@@ -80,7 +80,7 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         if self.kind != MemoryKind::Device {
-            self.gpu.driver.pinned.freed(self.base, self.len);
+            super::pinned::freed(self.base, self.len);
         }
         // SAFETY: it is ours, and no command uses it.
         self.gpu.release(|driver| unsafe {

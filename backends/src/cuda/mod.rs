@@ -7,13 +7,15 @@ mod event;
 mod format;
 mod gpu;
 mod kernel;
-mod lane;
 mod libraries;
 mod memory;
 mod module;
+mod options;
 mod pinned;
-mod relay;
+mod running;
 mod shape;
+mod staging;
+mod stream;
 
 use std::alloc::Layout;
 use std::any::Any;
@@ -22,19 +24,24 @@ use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::{CUlimit, CUmemorytype, CUpointer_attribute, CUresult};
 use davit_engine::backend::{
-    Desk, Foreign, Module, PoolLimits, Signature, Stream, StreamKind, Surroundings,
+    BackendThreadState, Batch, Executor, Foreign, LoadContext, Module, PoolLimits, Signature,
+    Stream, Workers,
 };
-use davit_engine::command::Batch;
 use davit_engine::{
-    Backend, DeviceAddr, Error, Executor, HostRange, KernelId, MemoryKind, Properties, Result,
-    Workers,
+    Backend, DeviceAddr, Error, HostRange, KernelId, MemoryKind, Properties, Result,
 };
 pub use driver::load_library;
 pub(crate) use format::FATBIN;
 pub use format::is_for_nvidia;
+pub use options::{Options, Staging};
 use rustc_hash::FxHashMap;
+pub use stream::StreamKind;
 
-use self::{batch::Runner, driver::Driver, gpu::Gpu, memory::Allocation, relay::Relay};
+use self::batch::BatchRunner;
+use self::driver::Driver;
+use self::gpu::Gpu;
+use self::memory::Allocation;
+use self::staging::StagingRing;
 use crate::{host, lock};
 
 /// Pinning a smaller range costs more than staging it ever would.
@@ -43,59 +50,10 @@ const WORTH_PINNING: usize = 256 << 10;
 /// The most freed memory that stays from libraries and other processes, for a second or two.
 const MOST_IDLE: usize = 1280 << 20;
 
-/// Which copies of pageable memory go through Davit's pinned buffers rather than the driver's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Staging {
-    /// None.
-    Off,
-    /// Those of up to 32 KiB.
-    Small,
-    /// Those, and those of 16 MiB or more.
-    All,
-}
-
-/// The settings of every `cuda` device; `docs/cuda.md` names their variables.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Options {
-    /// How to copy pageable memory.
-    pub staging: Staging,
-    /// Whether to pin large host ranges while they are mapped.
-    pub pins_mapped: bool,
-    /// How many of the program's threads may spin while they wait. Any more sleep.
-    pub spinning_threads: usize,
-    /// The most teams for a region that names no number.
-    pub teams: Option<u32>,
-    /// The most threads in each, likewise.
-    pub thread_limit: Option<u32>,
-    /// The least dynamic shared memory for an OpenMP kernel.
-    pub shared_bytes: u32,
-    /// Each thread's stack.
-    pub stack_bytes: Option<usize>,
-    /// The heap behind `malloc` in kernels.
-    pub heap_bytes: Option<usize>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            // With few cores to help, the driver's own staging is as good.
-            staging: if host::cores().count() >= 4 { Staging::All } else { Staging::Small },
-            pins_mapped: false,
-            spinning_threads: host::cores().count() as usize,
-            teams: None,
-            thread_limit: None,
-            shared_bytes: 0,
-            stack_bytes: None,
-            heap_bytes: None,
-        }
-    }
-}
-
 /// A `cuda` device.
 pub struct Cuda {
     gpu: Arc<Gpu>,
-    relay: Relay,
+    ring: StagingRing,
     /// What the engine's pool has, by the address that it was given.
     allocations: Mutex<FxHashMap<usize, Allocation>>,
     /// Whether it reaches each GPU that it has been asked about.
@@ -120,7 +78,7 @@ impl Cuda {
         let gpu = Gpu::new(Driver::get()?, ordinal, options)?;
         let workers = host::workers(host::cores());
         workers.set_executor(Executor::Accelerator);
-        Ok(Self { gpu, relay: Relay::new(workers), allocations, peers })
+        Ok(Self { gpu, ring: StagingRing::new(workers), allocations, peers })
     }
 
     /// The value of a `CUdevice_attribute`.
@@ -138,6 +96,11 @@ impl Cuda {
         };
         // SAFETY: the context is current.
         self.gpu.check(unsafe { self.gpu.enter()?.cuCtxSetLimit(limit, bytes) })
+    }
+
+    /// Makes a stream that is ordered with the GPU's others as `kind` says.
+    pub fn open_stream_of(&self, kind: StreamKind) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(stream::CudaStream::of_kind(&self.gpu, kind)?))
     }
 
     fn connect(&self, peer: &Self) -> Result<bool> {
@@ -158,7 +121,7 @@ unsafe impl Backend for Cuda {
     }
 
     fn workers(&self) -> &Workers {
-        &self.relay.workers
+        &self.ring.workers
     }
 
     fn foreign(&self) -> Result<Vec<Foreign>> {
@@ -206,11 +169,11 @@ unsafe impl Backend for Cuda {
 
     unsafe fn pin(&self, range: HostRange) -> Result<DeviceAddr> {
         // SAFETY: the caller's contract is the same.
-        unsafe { self.gpu.driver.pinned.hold_whole(&self.gpu, range) }.map(DeviceAddr)
+        unsafe { pinned::hold_whole(&self.gpu, range) }.map(DeviceAddr)
     }
 
     fn unpin(&self, range: HostRange) {
-        self.gpu.driver.pinned.let_go(&self.gpu, range);
+        pinned::release(&self.gpu, range);
     }
 
     fn check_image(&self, image: &[u8]) -> Result<(), String> {
@@ -220,23 +183,23 @@ unsafe impl Backend for Cuda {
     unsafe fn load(
         &self,
         image: Vec<u8>,
-        surroundings: Surroundings<'_>,
+        load_context: LoadContext<'_>,
     ) -> Result<Box<dyn Module>> {
         // SAFETY: the caller's contract is the same.
-        Ok(Box::new(unsafe { module::Module::load(&self.gpu, image, surroundings) }?))
+        Ok(Box::new(unsafe { module::Module::load(&self.gpu, image, load_context) }?))
     }
 
-    unsafe fn submit(&self, batch: &Batch, desk: &Desk) -> Result<()> {
+    unsafe fn submit(&self, batch: &Batch, thread_state: &BackendThreadState) -> Result<()> {
         let driver = self.gpu.enter()?;
         // SAFETY: the caller's contract is the same.
-        desk.with(
-            || Runner::new(&self.gpu),
-            |runner| unsafe { runner.run(&driver, batch, &self.relay) },
+        thread_state.with(
+            || BatchRunner::new(&self.gpu),
+            |runner| unsafe { runner.run(&driver, batch, &self.ring) },
         )
     }
 
-    fn open_stream(&self, kind: StreamKind) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(lane::Lane::of_kind(&self.gpu, kind)?))
+    fn open_stream(&self) -> Result<Box<dyn Stream>> {
+        self.open_stream_of(StreamKind::Independent)
     }
 
     fn reaches(&self, other: &dyn Backend) -> bool {
@@ -268,7 +231,7 @@ unsafe impl Backend for Cuda {
     }
 
     fn shut_down(&self) {
-        self.relay.free_buffers();
+        self.ring.free_buffers();
         self.gpu.destroy_spare_events();
     }
 
@@ -276,9 +239,7 @@ unsafe impl Backend for Cuda {
         if self.gpu.options.pins_mapped {
             // SAFETY: a program keeps what it has mapped. What cannot be pinned, such as constants,
             // is copied as it is.
-            let _ = unsafe {
-                self.gpu.driver.pinned.hold(&self.gpu, range, range.len() >= WORTH_PINNING)
-            };
+            let _ = unsafe { pinned::hold(&self.gpu, range, range.len() >= WORTH_PINNING) };
         }
     }
 

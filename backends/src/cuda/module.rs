@@ -4,18 +4,17 @@ use std::ffi::{CStr, CString};
 use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::{CUjit_option, CUresult};
-use davit_engine::backend::{self, Export, Surroundings};
-use davit_engine::command::{Command, Route, Transfer};
-use davit_engine::{Cause, DeviceAddr, Geometry, HostAddr, KernelId, MemoryKind, Result, Role};
+use davit_engine::backend::{self, Command, Export, LoadContext, Role, Route, Transfer};
+use davit_engine::{Cause, DeviceAddr, Geometry, HostAddr, KernelId, MemoryKind, Result};
 use rustc_hash::FxHashMap;
 
 use super::driver::Handle;
 use super::format::{self, Names};
 use super::gpu::{Current, Gpu};
 use super::kernel::Kernel;
-use super::lane::Lane;
 use super::memory::Allocation;
 use super::shape::Configuration;
+use super::stream::CudaStream;
 use crate::lock;
 
 const POINTER: usize = size_of::<usize>();
@@ -37,7 +36,7 @@ struct Environment {
 pub(super) struct Module {
     handle: Handle,
     /// For its own copies, constructors and destructors.
-    lane: Lane,
+    stream: CudaStream,
     names: Option<Names>,
     kernels: Mutex<FxHashMap<String, Box<Kernel>>>,
     indirect_table: Option<Allocation>,
@@ -50,10 +49,10 @@ impl Module {
     pub unsafe fn load(
         gpu: &Arc<Gpu>,
         mut image: Vec<u8>,
-        surroundings: Surroundings<'_>,
+        load_context: LoadContext<'_>,
     ) -> Result<Arc<Self>> {
         let names = format::choose(&image, gpu.architecture).map_err(Cause::BadImage)?.names();
-        let (driver, lane) = (gpu.enter()?, Lane::new(gpu)?);
+        let (driver, stream) = (gpu.enter()?, CudaStream::new(gpu)?);
         // PTX is a C string.
         image.push(0);
         let (mut handle, mut log) = (0, [0u8; 2048]);
@@ -85,16 +84,16 @@ impl Module {
         gpu.check(reply)?;
         let mut module = Self {
             handle,
-            lane,
+            stream,
             names,
             kernels: Mutex::default(),
             indirect_table: None,
             is_constructed: false,
         };
         // The driver may have needed the system's loader so far, for its compiler.
-        surroundings.attempts.share(|| {
+        load_context.shared.share(|| {
             // In this order, so that constructors see the environment.
-            module.describe(&driver, surroundings)?;
+            module.describe(&driver, load_context)?;
             // SAFETY: the caller's contract.
             unsafe { module.call_all(&driver, "init")? };
             module.is_constructed = true;
@@ -136,7 +135,7 @@ impl Module {
             len: size_of::<T>(),
         };
         // SAFETY: both ends have that size, and this file reads only integers.
-        unsafe { self.lane.run(driver, Command::Copy(copy)) }.map(|()| Some(value))
+        unsafe { self.stream.run(driver, Command::Copy(copy)) }.map(|()| Some(value))
     }
 
     fn write<T>(&self, driver: &Current<'_>, name: &str, value: &T) -> Result<()> {
@@ -148,7 +147,7 @@ impl Module {
             len: size_of::<T>(),
         };
         // SAFETY: both ends have that size.
-        unsafe { self.lane.run(driver, Command::Copy(copy)) }
+        unsafe { self.stream.run(driver, Command::Copy(copy)) }
     }
 
     fn upload<T>(&self, driver: &Current<'_>, values: &[T]) -> Result<Option<Allocation>> {
@@ -156,10 +155,10 @@ impl Module {
         if len == 0 {
             return Ok(None);
         }
-        let array = Allocation::of_bytes(&self.lane.gpu, MemoryKind::Device, len)?;
+        let array = Allocation::of_bytes(&self.stream.gpu, MemoryKind::Device, len)?;
         // SAFETY: both ends have that size.
         unsafe {
-            self.lane.run(
+            self.stream.run(
                 driver,
                 Command::Copy(Transfer { route: Route::ToDevice, to: array.addr, from, len }),
             )?
@@ -168,9 +167,9 @@ impl Module {
     }
 
     /// Tells the device runtime where it is.
-    fn describe(&mut self, driver: &Current<'_>, surroundings: Surroundings<'_>) -> Result<()> {
+    fn describe(&mut self, driver: &Current<'_>, load_context: LoadContext<'_>) -> Result<()> {
         let mut pairs = Vec::new();
-        for symbol in surroundings.symbols {
+        for symbol in load_context.symbols {
             if let Role::Indirect(host) = symbol.role
                 && let Some(device) = self.read::<usize>(driver, &symbol.name)?
             {
@@ -186,8 +185,8 @@ impl Module {
         self.indirect_table = self.upload(driver, &pairs)?;
         let environment = Environment {
             debug: 0,
-            device_count: surroundings.count as u32,
-            device_number: surroundings.number as u32,
+            device_count: load_context.count as u32,
+            device_number: load_context.number as u32,
             shared_bytes: driver.gpu.options.shared_bytes,
             clock: 1_000_000_000,
             indirect_table: self.indirect_table.as_ref().map_or(0, |table| table.addr),
@@ -227,7 +226,7 @@ impl Module {
         )?;
         // SAFETY: the caller's contract.
         unsafe {
-            self.lane
+            self.stream
                 .run(driver, Command::Launch { kernel, geometry: Geometry::default(), args: 0..0 })
         }
     }
@@ -256,12 +255,12 @@ impl Module {
 
 impl backend::Module for Module {
     fn kernel(&self, name: &str) -> Result<Option<KernelId>> {
-        self.find_kernel(&self.lane.gpu.enter()?, name)
+        self.find_kernel(&self.stream.gpu.enter()?, name)
     }
 
     fn global(&self, name: &str) -> Result<Option<(DeviceAddr, usize)>> {
         Ok(self
-            .find_global(&self.lane.gpu.enter()?, name)?
+            .find_global(&self.stream.gpu.enter()?, name)?
             .map(|(addr, size)| (DeviceAddr(addr), size)))
     }
 
@@ -283,7 +282,7 @@ impl backend::Module for Module {
 impl Drop for Module {
     fn drop(&mut self) {
         // SAFETY: `load`'s caller vouched for the destructors, and nothing else uses the module.
-        self.lane.gpu.release(|driver| unsafe {
+        self.stream.gpu.release(|driver| unsafe {
             // There is nobody to tell of a failure, and a fault is remembered.
             let _ = self.is_constructed.then(|| self.call_all(driver, "fini"));
             driver.cuModuleUnload(self.handle)

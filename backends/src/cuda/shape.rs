@@ -3,7 +3,7 @@
 
 use davit_engine::Geometry;
 
-use super::Options;
+use super::options::Options;
 
 const WARP: u32 = 32;
 const USUAL_THREADS: u32 = 128;

@@ -1,6 +1,7 @@
 //! How much shared memory the isolated devices can have within the process's limits.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use davit_engine::{Error, Result};
 use rustix::process::{Resource, getrlimit};

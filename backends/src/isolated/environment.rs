@@ -5,10 +5,11 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Stdio};
 
+use davit_common::setting::{SettingError, parse_kib, parse_switch};
+use davit_common::variables;
 use davit_engine::{Error, Result};
 
-use crate::settings::{parse_kib, parse_switch};
-use crate::{SettingError, Settings, host};
+use crate::host;
 
 #[derive(Clone)]
 pub struct Environment {
@@ -22,15 +23,11 @@ pub struct Environment {
     has_output: bool,
 }
 
-fn set(name: &str) -> Option<OsString> {
-    std::env::var_os(name).filter(|value| !value.as_bytes().trim_ascii().is_empty())
-}
-
 /// The variables that `MIC_ENV_PREFIX` forwards to the device with this number.
 fn forwarded(prefix: &[u8], number: usize) -> BTreeMap<OsString, OsString> {
     let (mut common, mut own) = (BTreeMap::new(), BTreeMap::new());
     let text = |bytes: &[u8]| OsStr::from_bytes(bytes).to_owned();
-    for (name, value) in std::env::vars_os() {
+    for (name, value) in davit_common::setting::environment() {
         let Some(rest) = name.as_bytes().strip_prefix(prefix).and_then(|it| it.strip_prefix(b"_"))
         else {
             continue;
@@ -56,14 +53,14 @@ impl Environment {
         let stack = host::stack_size().max(12 << 20);
         let mut it = Self { stack, huge_from: usize::MAX, ready: 0, polls: true, has_output: true };
         let mut read = || -> Result<(), SettingError> {
-            Settings::read("MIC_STACKSIZE", &mut it.stack, |text| match parse_kib(text)? {
+            variables::MIC_STACKSIZE.read(&mut it.stack, |text| match parse_kib(text)? {
                 bytes @ 0x4000..=0x4000_0000 if bytes % 4096 == 0 => Ok(bytes),
                 _ => Err("it must be from 16K to 1G, and a multiple of 4K".into()),
             })?;
-            Settings::read("MIC_USE_2MB_BUFFERS", &mut it.huge_from, parse_kib)?;
-            Settings::read("MIC_BUFFERSIZE", &mut it.ready, parse_kib)?;
-            Settings::read("OFFLOAD_ACTIVE_WAIT", &mut it.polls, parse_switch)?;
-            Settings::read("MIC_PROXY_IO", &mut it.has_output, parse_switch)
+            variables::MIC_USE_2MB_BUFFERS.read(&mut it.huge_from, parse_kib)?;
+            variables::MIC_BUFFERSIZE.read(&mut it.ready, parse_kib)?;
+            variables::OFFLOAD_ACTIVE_WAIT.read(&mut it.polls, parse_switch)?;
+            variables::MIC_PROXY_IO.read(&mut it.has_output, parse_switch)
         };
         read().map_err(|error| Error::invalid(error.to_string()))?;
         Ok(it)
@@ -71,18 +68,18 @@ impl Environment {
 
     /// `number` is the device's in Intel's API.
     pub fn apply(&self, command: &mut Command, number: usize) {
-        let mut paths = std::env::var_os("LD_LIBRARY_PATH");
-        if let Some(prefix) = set("MIC_ENV_PREFIX") {
-            let variables = forwarded(prefix.as_bytes().trim_ascii(), number);
-            paths = variables.get(OsStr::new("LD_LIBRARY_PATH")).cloned();
-            command.env_clear().envs(variables);
+        let mut paths = variables::LD_LIBRARY_PATH.raw();
+        if let Some(prefix) = variables::MIC_ENV_PREFIX.get() {
+            let own = forwarded(prefix.as_bytes(), number);
+            paths = own.get(OsStr::new("LD_LIBRARY_PATH")).cloned();
+            command.env_clear().envs(own);
         }
-        if let Some(first) = set("MIC_LD_LIBRARY_PATH") {
+        if let Some(first) = variables::MIC_LD_LIBRARY_PATH.get() {
             let all: Vec<_> =
                 [first].into_iter().chain(paths).filter(|it| !it.is_empty()).collect();
             command.env("LD_LIBRARY_PATH", all.join(OsStr::new(":")));
         }
-        if let Some(folder) = set("MIC_PROXY_FS_ROOT") {
+        if let Some(folder) = variables::MIC_PROXY_FS_ROOT.get() {
             command.current_dir(folder);
         }
         if !self.has_output {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use davit_common::Lines;
 use davit_engine::{Cause, Error, Fault};
 use rustix::mm::{MsyncFlags, msync};
 use rustix::process::WaitIdStatus;
 
 use super::ring::Crash;
-use super::space::{PAGE, Quarters};
-use crate::Lines;
+use super::space::{AddressSpace, PAGE};
 use crate::host::at;
 
 /// A kernel, as far as a message needs it.
@@ -18,12 +18,12 @@ pub struct Suspect {
     pub image: Arc<[u8]>,
 }
 
-fn what_is_at(address: usize, quarters: &Quarters) -> &'static str {
+fn what_is_at(address: usize, space: &AddressSpace) -> &'static str {
     // SAFETY: it only asks whether the page is mapped.
     let is_mapped = || unsafe { msync(at(address / PAGE * PAGE), PAGE, MsyncFlags::ASYNC) }.is_ok();
     match address {
         ..PAGE => ", through a null pointer",
-        _ if quarters.private.is_some_and(|it| it.holds(address, 1)) => {
+        _ if space.private.is_some_and(|it| it.holds(address, 1)) => {
             ", which is past a stack, or has been freed"
         }
         _ if super::space::is_for_devices(address) => ", which is not this device's memory",
@@ -35,20 +35,20 @@ fn what_is_at(address: usize, quarters: &Quarters) -> &'static str {
     }
 }
 
-/// `running` has the kernel of each lane.
+/// `running` has the kernel of each channel.
 pub fn explain(
     crash: &Crash,
     status: Option<WaitIdStatus>,
     running: &[Option<Arc<Suspect>>],
-    quarters: &Quarters,
+    space: &AddressSpace,
 ) -> Error {
-    // A thread of a kernel's team does not know its lane.
-    let own = running.get((crash.lane.load(Relaxed) as usize).wrapping_sub(1));
+    // A thread of a kernel's team does not know its channel.
+    let own = running.get((crash.channel.load(Relaxed) as usize).wrapping_sub(1));
     let mut suspects: Vec<_> = own.map_or(running, std::slice::from_ref).iter().flatten().collect();
     suspects.sort_by_key(|suspect| &suspect.name);
     suspects.dedup_by_key(|suspect| &suspect.name);
     let titles: Vec<_> =
-        suspects.iter().map(|suspect| crate::names::title(&suspect.name)).collect();
+        suspects.iter().map(|suspect| davit_common::kernel_title(&suspect.name)).collect();
     let culprit =
         if titles.is_empty() { "code outside any kernel".into() } else { titles.join(" or ") };
     let place = match (&suspects[..], crash.offset.load(Relaxed)) {
@@ -62,7 +62,7 @@ pub fn explain(
     let (fault, deed) = match crash.signal.load(Relaxed) as i32 {
         libc::SIGSEGV | libc::SIGBUS => (
             Fault::Address,
-            format!("faulted{place} on the address {address:#x}{}", what_is_at(address, quarters)),
+            format!("faulted{place} on the address {address:#x}{}", what_is_at(address, space)),
         ),
         libc::SIGABRT => (Fault::Other, format!("aborted{place}")),
         libc::SIGFPE => (Fault::Other, format!("divided by zero{place}")),

@@ -22,20 +22,19 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use davit_engine::backend::{
-    Desk, Module, PAGE, Pages, Signature, Surroundings, TeamSetting, TeamSettings,
+    BackendThreadState, Batch, Command, Executor, LoadContext, Module, PAGE, Pages, Signature,
+    Transfer, Workers,
 };
-use davit_engine::command::{Batch, Command, Transfer};
 use davit_engine::{
-    Backend, DeviceAddr, Error, Executor, HostRange, KernelId, MemoryKind, Properties, Result,
-    Workers,
+    Backend, DeviceAddr, Error, HostRange, KernelId, MemoryKind, Properties, Result,
 };
 
 use self::environment::Environment;
 use self::pins::Pins;
 use self::process::Process;
-use self::space::{Area, Quarters, Space};
+use self::space::{AddressSpace, Area, Space};
 use self::wire::Request;
-use crate::cpu::{self, Cpu};
+use crate::cpu::{self, Cpu, TeamSetting, TeamSettings};
 
 /// Where an installed tree has the program that [`child::serve`] is the whole of.
 pub const PROGRAM: &str = "libexec/davit-device";
@@ -46,7 +45,7 @@ pub struct Isolated {
     model: Cpu,
     options: cpu::Options,
     prefix: Option<PathBuf>,
-    quarters: OnceLock<Result<Arc<Quarters>>>,
+    space: OnceLock<Result<Arc<AddressSpace>>>,
     process: OnceLock<Result<Arc<Process>>>,
     pins: Pins,
     /// What to start in place of [`PROGRAM`].
@@ -57,16 +56,15 @@ impl Isolated {
     /// A device that has no process and no memory yet. `prefix` is that of an installed tree.
     pub fn new(options: cpu::Options, prefix: Option<PathBuf>) -> Self {
         budget::count_device();
-        let (quarters, process, pins, executable) = Default::default();
-        Self {
-            model: Cpu::new(options.clone()),
-            options,
-            prefix,
-            quarters,
-            process,
-            pins,
-            executable,
-        }
+        let (space, process, pins, executable) = Default::default();
+        Self { model: Cpu::new(options.clone()), options, prefix, space, process, pins, executable }
+    }
+
+    /// As [`Cpu::team_settings`](crate::cpu::Cpu::team_settings), in its process.
+    pub fn team_settings(&self, change: Option<TeamSetting>) -> Result<TeamSettings> {
+        let request = Request::Teams(change.map(Into::into));
+        let (threads, is_dynamic, is_nested, schedule) = self.process()?.ask(&request, None)?;
+        Ok(TeamSettings { threads, is_dynamic, is_nested, schedule })
     }
 
     /// Has its process be this executable, whose `main` calls [`child::serve`]. Loading the same
@@ -92,10 +90,10 @@ impl Isolated {
         self.process.get().into_iter().flatten().for_each(|process| process.stop());
     }
 
-    fn quarters(&self) -> Result<&Arc<Quarters>> {
-        self.quarters
+    fn space(&self) -> Result<&Arc<AddressSpace>> {
+        self.space
             .get_or_init(|| {
-                Quarters::new(Environment::read()?, self.workers().cores()).map(Arc::new)
+                AddressSpace::new(Environment::read()?, self.workers().cores()).map(Arc::new)
             })
             .as_ref()
             .map_err(Clone::clone)
@@ -104,7 +102,7 @@ impl Isolated {
     fn process(&self) -> Result<&Arc<Process>> {
         let start = || {
             Process::start(
-                self.quarters()?,
+                self.space()?,
                 &self.options,
                 self.prefix.as_deref(),
                 self.executable.get().map(|it| &it[..]),
@@ -120,7 +118,7 @@ impl Isolated {
 
     fn area(&self, kind: MemoryKind) -> Result<&Area> {
         match kind {
-            MemoryKind::Device => Ok(&self.quarters()?.memory),
+            MemoryKind::Device => Ok(&self.space()?.memory),
             MemoryKind::Host | MemoryKind::Shared => Ok(&Space::get()?.common),
         }
     }
@@ -182,11 +180,11 @@ unsafe impl Backend for Isolated {
 
     unsafe fn pin(&self, range: HostRange) -> Result<DeviceAddr> {
         // SAFETY: the caller's contract is the same.
-        unsafe { self.pins.pin(range, &self.quarters()?.memory) }
+        unsafe { self.pins.pin(range, &self.space()?.memory) }
     }
 
     fn unpin(&self, range: HostRange) {
-        self.quarters().into_iter().for_each(|quarters| self.pins.unpin(range, &quarters.memory));
+        self.space().into_iter().for_each(|space| self.pins.unpin(range, &space.memory));
     }
 
     fn check_image(&self, image: &[u8]) -> Result<(), String> {
@@ -200,11 +198,11 @@ unsafe impl Backend for Isolated {
     unsafe fn load(
         &self,
         image: Vec<u8>,
-        surroundings: Surroundings<'_>,
+        load_context: LoadContext<'_>,
     ) -> Result<Box<dyn Module>> {
         let (process, is_its_own) = (self.process()?, self.executable.get() == Some(&image));
         let load = || module::Module::load(process, is_its_own, image);
-        Ok(Box::new(surroundings.attempts.share(load)?))
+        Ok(Box::new(load_context.shared.share(load)?))
     }
 
     unsafe fn symbol(&self, kernel: KernelId) -> &str {
@@ -217,18 +215,12 @@ unsafe impl Backend for Isolated {
         unsafe { module::Kernel::from_id(kernel) }.signature.as_ref()
     }
 
-    fn team_settings(&self, change: Option<TeamSetting>) -> Result<TeamSettings> {
-        let request = Request::Teams(change.map(Into::into));
-        let (threads, is_dynamic, is_nested, schedule) = self.process()?.ask(&request, None)?;
-        Ok(TeamSettings { threads, is_dynamic, is_nested, schedule })
-    }
-
     unsafe fn copy_now(&self, copy: &Transfer) -> bool {
         // SAFETY: the caller's contract is the same.
         self.check_alive().is_ok() && unsafe { self.apply_here(&Command::Copy(*copy)) }
     }
 
-    unsafe fn submit(&self, batch: &Batch, _: &Desk) -> Result<()> {
+    unsafe fn submit(&self, batch: &Batch, _: &BackendThreadState) -> Result<()> {
         for command in &batch.commands {
             self.check_alive()?;
             // SAFETY: the caller says that the memory is valid, and that the kernel is loaded.

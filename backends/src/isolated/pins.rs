@@ -3,8 +3,10 @@
 
 use std::alloc::Layout;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use davit_engine::backend::PinnedRanges;
 use davit_engine::{Cause, DeviceAddr, HostRange, MemoryKind, Result};
 
 use super::space::{Area, Extent, PAGE};
@@ -12,7 +14,6 @@ use crate::host::at;
 use crate::lock;
 
 struct Pin {
-    host: HostRange,
     layout: Layout,
     block: DeviceAddr,
     /// It has the original's place in its page, and so its alignment.
@@ -25,7 +26,7 @@ struct Pin {
 
 #[derive(Default)]
 pub struct Pins {
-    all: Mutex<Vec<Pin>>,
+    all: Mutex<PinnedRanges<Pin>>,
     /// Written under the mutex. Whoever uses a pin has been ordered after that.
     has_any: AtomicBool,
 }
@@ -35,10 +36,10 @@ impl Pin {
     ///
     /// # Safety
     /// The host's range is still valid.
-    unsafe fn reconcile(&mut self) {
+    unsafe fn reconcile(&mut self, original: HostRange) {
         for (offset, agreed) in (0..).step_by(PAGE).zip(self.agreed.chunks_mut(PAGE)) {
             let [host, device] =
-                [self.host.begin().0, self.window].map(|side| at::<u8>(side + offset));
+                [original.begin().0, self.window].map(|side| at::<u8>(side + offset));
             for (from, to) in [(device, host), (host, device)] {
                 // SAFETY: the caller's contract, and the copy is as long.
                 unsafe {
@@ -71,14 +72,14 @@ impl Pins {
         let (copy, mut all) = (Extent { begin: block.0 + skip, len }, lock(&self.all));
         // SAFETY: the block is ours. The first launch brings the rest over.
         unsafe { at::<u8>(window).write_bytes(0, len) };
-        all.push(Pin { host, layout, block, copy, window, agreed: vec![0; len] });
+        all.insert(host, Pin { layout, block, copy, window, agreed: vec![0; len] });
         self.has_any.store(true, Relaxed);
         Ok(DeviceAddr(copy.begin))
     }
 
     pub fn unpin(&self, host: HostRange, memory: &Area) {
         let mut all = lock(&self.all);
-        for pin in all.extract_if(.., |pin| pin.host == host) {
+        if let Some(pin) = all.remove(host) {
             // SAFETY: the program has finished with it.
             unsafe { memory.free(pin.block, pin.layout.size()) };
         }
@@ -88,16 +89,16 @@ impl Pins {
     /// The host's own bytes, if these are in a copy.
     #[inline]
     pub fn original(&self, addr: usize, len: usize) -> Option<usize> {
-        let all = self.has_any.load(Relaxed).then(|| lock(&self.all))?;
-        let pin = all.iter().find(|pin| pin.copy.holds(addr, len))?;
-        Some(pin.host.begin().0 + (addr - pin.copy.begin))
+        let mut all = self.has_any.load(Relaxed).then(|| lock(&self.all))?;
+        let (host, pin) = all.iter_mut().find(|(_, pin)| pin.copy.holds(addr, len))?;
+        Some(host.begin().0 + (addr - pin.copy.begin))
     }
 
     pub fn around(&self, launch: impl FnOnce() -> Result<()>) -> Result<()> {
         let reconcile = || {
             if self.has_any.load(Relaxed) {
                 // SAFETY: the contract of `pin`.
-                lock(&self.all).iter_mut().for_each(|pin| unsafe { pin.reconcile() });
+                lock(&self.all).iter_mut().for_each(|(host, pin)| unsafe { pin.reconcile(*host) });
             }
         };
         reconcile();

@@ -16,8 +16,8 @@ use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, Wait
 use rustix::thread::CpuSet;
 
 use super::fault::{Suspect, explain};
-use super::ring::{Control, End, LANES};
-use super::space::{self, Extent, PAGE, Quarters, Space};
+use super::ring::{CHANNELS, Control, End};
+use super::space::{self, AddressSpace, Extent, PAGE, Space};
 use super::wire::{Failure, Request, Setup, VERSION};
 use crate::{cpu, host, lock};
 
@@ -26,16 +26,16 @@ const LONGEST_REPLY: u64 = 256 << 20;
 /// How often a child is started in the hope of other addresses.
 const ATTEMPTS: usize = 4;
 
-struct Lane {
+struct Channel {
     number: usize,
     end: End<Box<dyn Fn() -> bool + Send>>,
 }
 
 #[derive(Default)]
-struct Lanes {
+struct Channels {
     /// The last to be used is used next, as its thread is awake.
-    idle: Vec<Lane>,
-    /// The kernel that each lane that has been opened is running.
+    idle: Vec<Channel>,
+    /// The kernel that each channel that has been opened is running.
     running: Vec<Option<Arc<Suspect>>>,
     waiting: usize,
 }
@@ -48,8 +48,8 @@ pub struct Process {
     first_mappings: Vec<Extent>,
     host: Pid,
     control: &'static Control,
-    quarters: Arc<Quarters>,
-    lanes: Mutex<Lanes>,
+    space: Arc<AddressSpace>,
+    channels: Mutex<Channels>,
     has_idle: Condvar,
     lost: OnceLock<Error>,
 }
@@ -80,7 +80,7 @@ fn stay_clear_of(mut ranges: Vec<Extent>) -> bool {
 
 impl Process {
     pub fn start(
-        quarters: &Arc<Quarters>,
+        space: &Arc<AddressSpace>,
         options: &cpu::Options,
         prefix: Option<&Path>,
         executable: Option<&[u8]>,
@@ -90,11 +90,11 @@ impl Process {
         let setup = Setup {
             number: options.index,
             offload_number: options.offload_number,
-            stack: quarters.environment.stack,
-            polls: quarters.environment.polls,
+            stack: space.environment.stack,
+            polls: space.environment.polls,
             cores: (0..CpuSet::MAX_CPU).filter(|&core| options.cores.is_set(core)).collect(),
-            shared: [quarters.memory.extent, Space::get()?.common.extent],
-            private: quarters.private,
+            shared: [space.memory.extent, Space::get()?.common.extent],
+            private: space.private,
             library: prefix.join("lib/libdavit.so").into_os_string().into_vec(),
         };
         let own = executable.map(|bytes| cpu::store(bytes, &cpu::Keeping::Briefly)).transpose();
@@ -103,9 +103,9 @@ impl Process {
         let mut attempt = 1;
         loop {
             let mut command = Command::new(&program);
-            quarters.environment.apply(&mut command, options.offload_number);
+            space.environment.apply(&mut command, options.offload_number);
             let mut process =
-                Self::spawn(quarters, command, &Space::get()?.file).map_err(|error| {
+                Self::spawn(space, command, &Space::get()?.file).map_err(|error| {
                     Error::system(
                         "start the device's process",
                         format_args!("{program:?}: {error}"),
@@ -120,9 +120,9 @@ impl Process {
         }
     }
 
-    fn spawn(quarters: &Arc<Quarters>, mut command: Command, file: &OwnedFd) -> io::Result<Self> {
-        let (host, Extent { begin, len }) = (process::getpid(), quarters.control);
-        // SAFETY: any earlier child is dead, and its lanes are gone.
+    fn spawn(space: &Arc<AddressSpace>, mut command: Command, file: &OwnedFd) -> io::Result<Self> {
+        let (host, Extent { begin, len }) = (process::getpid(), space.control);
+        // SAFETY: any earlier child is dead, and its channels are gone.
         unsafe { rustix::mm::madvise(host::at(begin), len, rustix::mm::Advice::LinuxRemove)? };
         command.arg(VERSION).args([host.as_raw_pid() as usize, begin, len].map(|n| n.to_string()));
         // In a group of its own, it gets no signal that the host might handle and survive.
@@ -136,16 +136,16 @@ impl Process {
         let child = process::pidfd_open(Pid::from_child(&started), PidfdFlags::empty())?;
         // SAFETY: it is mapped for good, and any bytes make one.
         let control = unsafe { &*HostAddr(begin).as_ptr() };
-        let (quarters, (first_mappings, lanes, has_idle, lost)) =
-            (Arc::clone(quarters), Default::default());
+        let (space, (first_mappings, channels, has_idle, lost)) =
+            (Arc::clone(space), Default::default());
         Ok(Self {
             child: Arc::new(child),
             number: started.id(),
             first_mappings,
             host,
             control,
-            quarters,
-            lanes,
+            space,
+            channels,
             has_idle,
             lost,
         })
@@ -155,7 +155,7 @@ impl Process {
     pub fn owns(&self, addr: usize, len: usize) -> bool {
         // A variable may lie across the end of its file's pages and the start of zeroed ones.
         let has = |addr| self.first_mappings.iter().any(|extent| extent.holds(addr, 1));
-        self.quarters.private.map_or(!space::is_for_devices(addr), |it| it.holds(addr, len))
+        self.space.private.map_or(!space::is_for_devices(addr), |it| it.holds(addr, len))
             || has(addr) && has(addr.saturating_add(len.max(1) - 1))
     }
 
@@ -172,24 +172,24 @@ impl Process {
         self.lost.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
-    fn take_lane(&self, kernel: Option<&Arc<Suspect>>) -> Lane {
-        let mut lanes = lock(&self.lanes);
-        while lanes.idle.is_empty() && lanes.running.len() == LANES {
-            lanes.waiting += 1;
-            lanes = self.has_idle.wait(lanes).unwrap_or_else(PoisonError::into_inner);
-            lanes.waiting -= 1;
+    fn take_channel(&self, kernel: Option<&Arc<Suspect>>) -> Channel {
+        let mut channels = lock(&self.channels);
+        while channels.idle.is_empty() && channels.running.len() == CHANNELS {
+            channels.waiting += 1;
+            channels = self.has_idle.wait(channels).unwrap_or_else(PoisonError::into_inner);
+            channels.waiting -= 1;
         }
-        let lane = lanes.idle.pop().unwrap_or_else(|| {
-            let (number, child) = (lanes.running.len(), Arc::clone(&self.child));
-            let [requests, replies] = &self.control.lanes[number];
-            lanes.running.push(None);
+        let channel = channels.idle.pop().unwrap_or_else(|| {
+            let (number, child) = (channels.running.len(), Arc::clone(&self.child));
+            let [requests, replies] = &self.control.channels[number];
+            channels.running.push(None);
             let mut end =
                 End::new(replies, requests, Some(Box::new(move || is_running(&child)) as _));
-            end.polls = self.quarters.environment.polls;
-            Lane { number, end }
+            end.polls = self.space.environment.polls;
+            Channel { number, end }
         });
-        lanes.running[lane.number] = kernel.cloned();
-        lane
+        channels.running[channel.number] = kernel.cloned();
+        channel
     }
 
     /// Has the child do something. `kernel` is to blame if that is the end of it.
@@ -218,17 +218,21 @@ impl Process {
         kernel: Option<&Arc<Suspect>>,
     ) -> Result<Reply> {
         self.check()?;
-        let mut lane = self.take_lane(kernel);
-        let sent =
-            self.check().map_err(io::Error::other).and_then(|()| request.serialize(&mut lane.end));
-        let reply = sent.and_then(|()| lane.end.flush()).and_then(|()| {
-            Result::<Reply, Failure>::deserialize_reader(&mut (&mut lane.end).take(LONGEST_REPLY))
+        let mut channel = self.take_channel(kernel);
+        let sent = self
+            .check()
+            .map_err(io::Error::other)
+            .and_then(|()| request.serialize(&mut channel.end));
+        let reply = sent.and_then(|()| channel.end.flush()).and_then(|()| {
+            Result::<Reply, Failure>::deserialize_reader(
+                &mut (&mut channel.end).take(LONGEST_REPLY),
+            )
         });
         let reply = reply.map_err(|error| self.lose(&error));
-        let mut lanes = lock(&self.lanes);
-        lanes.running[lane.number] = None;
-        lanes.idle.push(lane);
-        if lanes.waiting > 0 {
+        let mut channels = lock(&self.channels);
+        channels.running[channel.number] = None;
+        channels.idle.push(channel);
+        if channels.waiting > 0 {
             self.has_idle.notify_one();
         }
         Ok(reply??)
@@ -252,7 +256,7 @@ impl Process {
                     format!("its process made no sense ({problem}). Has a kernel a wild pointer?");
                 return Cause::DeviceLost(text).into();
             }
-            explain(&self.control.crash, status, &lock(&self.lanes).running, &self.quarters)
+            explain(&self.control.crash, status, &lock(&self.channels).running, &self.space)
         };
         self.lost.get_or_init(find_out).clone()
     }

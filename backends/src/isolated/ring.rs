@@ -16,22 +16,22 @@ use super::word::{self, Word};
 /// Tiny under loom, so that a model fills it.
 const CAPACITY: u32 = if cfg!(loom) { 4 } else { 64 << 10 };
 /// The most requests that a device works on at once.
-pub const LANES: usize = 1024;
+pub const CHANNELS: usize = 1024;
 
 /// All that a host and a child share, but for data. Any bytes make one.
 #[repr(C)]
 pub struct Control {
     pub crash: Crash,
     /// Each has requests, and then replies.
-    pub lanes: [[Ring; 2]; LANES],
+    pub channels: [[Ring; 2]; CHANNELS],
 }
 
 /// A child's last words.
 #[repr(C)]
 pub struct Crash {
     pub signal: AtomicU32,
-    /// One more than the number of the lane whose thread it was; 0 for another thread.
-    pub lane: AtomicU32,
+    /// One more than the number of the channel whose thread it was; 0 for another thread.
+    pub channel: AtomicU32,
     pub address: AtomicU64,
     /// The place in the innermost image on the stack; 0 if there was none.
     pub offset: AtomicU64,
@@ -56,7 +56,7 @@ pub struct Ring {
 // which the other copies before it looks at them.
 unsafe impl Sync for Ring {}
 
-/// One side's end of a lane.
+/// One side's end of a channel.
 pub struct End<Watch> {
     inward: &'static Ring,
     outward: &'static Ring,
@@ -112,7 +112,7 @@ fn piece(
 }
 
 impl<Watch> End<Watch> {
-    /// An end of a lane that has not been used.
+    /// An end of a channel that has not been used.
     pub fn new(inward: &'static Ring, outward: &'static Ring, watch: Option<Watch>) -> Self {
         Self {
             inward,
@@ -173,7 +173,7 @@ mod tests {
 
     type Plain = End<fn() -> bool>;
 
-    fn lane(watch: Option<fn() -> bool>) -> (Plain, Plain) {
+    fn channel(watch: Option<fn() -> bool>) -> (Plain, Plain) {
         // SAFETY: any bytes make a ring.
         let [one, other] = Box::leak(unsafe { Box::<[Ring; 2]>::new_zeroed().assume_init() });
         (End::new(one, other, watch), End::new(other, one, watch))
@@ -181,7 +181,7 @@ mod tests {
 
     #[test]
     fn messages_of_any_size_arrive_whole() {
-        let (mut near, mut far) = lane(None);
+        let (mut near, mut far) = channel(None);
         let messages =
             || (0..40).map(|n| (0..n * n * 197 + 1).map(|i| (i % 251) as u8).collect::<Vec<_>>());
         let send =
@@ -197,7 +197,7 @@ mod tests {
 
     #[test]
     fn a_side_that_has_gone_or_lies_is_an_error() {
-        let (mut near, _) = lane(Some(|| false));
+        let (mut near, _) = channel(Some(|| false));
         assert_eq!(near.read(&mut [0]).unwrap_err().kind(), io::ErrorKind::BrokenPipe);
         near.inward.written.publish(CAPACITY + 1);
         assert!(near.read(&mut [0]).unwrap_err().to_string().contains("impossible"));

@@ -9,10 +9,12 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, Mutex, Once};
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use davit_common::say;
 use davit_engine::backend::FreeRanges;
 pub use davit_engine::backend::PAGE;
 use davit_engine::{DeviceAddr, Error, HostAddr, Result};
@@ -23,7 +25,7 @@ use super::budget::{Budget, GRAIN, are_addresses_limited, machine_memory};
 use super::environment::Environment;
 use super::ring::Control;
 use crate::host::at;
-use crate::{lock, say};
+use crate::lock;
 
 /// Above the sanitizers' shadow memory, and below executables.
 const ZONE: Range<usize> = 0x1100_0000_0000..0x5000_0000_0000;
@@ -46,7 +48,7 @@ pub struct Space {
 }
 
 /// What one of them has. Nothing is given back: a runtime's devices last as long as its process.
-pub struct Quarters {
+pub struct AddressSpace {
     pub memory: Area,
     /// For the child's own mappings, unless addresses are limited.
     pub private: Option<Extent>,
@@ -243,7 +245,7 @@ impl Space {
     }
 }
 
-impl Quarters {
+impl AddressSpace {
     pub fn new(environment: Environment, cores: usize) -> Result<Self> {
         let Space { file, budget, .. } = Space::get()?;
         let control = Extent::take_shared(size_of::<Control>(), budget)?;

@@ -3,8 +3,8 @@
 
 use std::io;
 
-use davit_engine::command::{Command, Route, Transfer};
-use davit_engine::{Axis, Backend, DeviceAddr, Error, Result, strided};
+use davit_engine::backend::{Command, Route, Transfer, strided};
+use davit_engine::{Axis, Backend, DeviceAddr, Error, Result};
 
 use super::Isolated;
 use super::space::{Extent, Space};
@@ -16,7 +16,7 @@ impl Isolated {
     /// Where the host sees these bytes of the device's.
     #[inline]
     fn view(&self, addr: usize, len: usize) -> Option<usize> {
-        let own = || self.quarters.get()?.as_ref().ok()?.memory.view(addr, len);
+        let own = || self.space.get()?.as_ref().ok()?.memory.view(addr, len);
         self.pins
             .original(addr, len)
             .or_else(own)

@@ -4,10 +4,10 @@
 use std::borrow::Cow;
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use davit_engine::backend::TeamSetting;
 use davit_engine::{Cause, Error, Fault, Geometry, Value};
 
 use super::space::Extent;
+use crate::cpu::TeamSetting;
 
 /// The child's argument, which a program of another release refuses.
 pub const VERSION: &str = concat!("davit-", env!("CARGO_PKG_VERSION"));

@@ -3,13 +3,13 @@
 pub use std::sync::atomic::AtomicU32 as Word;
 use std::time::{Duration, Instant};
 
-use davit_engine::backend::linger;
+use davit_engine::backend::poll_briefly;
 use rustix::thread::{Timespec, futex};
 
 /// How soon a side that sleeps, and watches, notices that the other has died.
 const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
 
-/// Polls for as long as a round trip takes between two cores. [`linger`] gives up at once on a core
+/// Polls for as long as a round trip takes between two cores. [`poll_briefly`] gives up at once on a core
 /// that has lately been crowded, and each side would then sleep through every one.
 fn spin(ready: impl Fn() -> bool) -> bool {
     let start = Instant::now();
@@ -23,7 +23,7 @@ fn spin(ready: impl Fn() -> bool) -> bool {
 
 /// Polls `ready` for a moment, and says whether it came true.
 pub fn poll(ready: impl Fn() -> bool) -> bool {
-    spin(&ready) || linger(ready)
+    spin(&ready) || poll_briefly(ready)
 }
 
 /// Sleeps while `word` is `old`, or only for a nap. May return early.

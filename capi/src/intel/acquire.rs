@@ -1,9 +1,11 @@
 //! The calls that make an offload: acquiring a device, and then handing it the work.
 
 use std::ffi::{CStr, c_char};
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use davit_common::{printable, say};
 use davit_engine::tool::{self, Site};
 use davit_engine::{Cause, Error, HostAddr, Label, Queue, Result};
 use davit_tools::{Memo, sites};
@@ -13,14 +15,15 @@ use super::decode::{self, MOST_VARIABLES, Memory, VAR_DESC};
 use super::devices::{self, Target};
 use super::images::Own;
 use super::job::Job;
-use super::lock;
 use super::packet::Slot;
 use super::report::{Phase, Report};
+use super::signals::Signal;
 use super::stack::Frame;
-use super::streams::{self, Signal, Stream};
-use crate::native::convert::{array, text};
-use crate::native::report;
-use crate::process::{die, guarded, printable, runtime, say};
+use super::streams::{self, Stream};
+use crate::boundary::boundary;
+use crate::convert::{array, text};
+use crate::last_error;
+use crate::process::{die, lock, runtime};
 
 const TARGET_MIC: i32 = 2;
 const OMP_ASYNC: u32 = 2;
@@ -91,7 +94,7 @@ impl Caller {
     /// The status is null or writable.
     unsafe fn fail(&self, error: &Error) {
         let (verdict, place) = (verdict(error), &self.place);
-        report(error);
+        last_error::set(error);
         // SAFETY: the caller's contract.
         match unsafe { self.status.as_mut() } {
             Some(status) => status.result = verdict as i32,
@@ -223,8 +226,10 @@ impl Offload {
                 Ok(()) => {}
             }
             let callback = lock(&TASK_CALLBACK).filter(|_| is_task);
-            // SAFETY: the program's own function and data.
-            callback.inspect(|callback| unsafe { callback(task) });
+            if let Some(callback) = callback {
+                // SAFETY: the program's own function and data.
+                unsafe { callback(task) };
+            }
             Ok(())
         });
         if let Some(key) = key.filter(|_| !is_task) {
@@ -265,16 +270,17 @@ unsafe extern "C" fn __offload_target_acquire2(
                 .map_or(if number == -1 { 0 } else { number }, |one| one[0].target.number as i32);
             let target = devices::ready(chosen)?;
             report.begin(target.number);
-            Ok((target, report))
+            Ok(Some((target, report)))
         };
-        let (target, report) = (kind == TARGET_MIC)
-            .then(|| guarded(acquire))?
-            .inspect_err(|error| caller.fail(error))
-            .ok()?;
+        let fail = |error| {
+            caller.fail(&error);
+            None
+        };
+        let (target, report) = (kind == TARGET_MIC).then(|| boundary(fail, acquire))??;
         tell(Verdict::Success, target.number as i32);
         static SITES: Memo<Site> = Memo::new();
         let state = || Site { file: sites::shorten(&file), line: line as u32, ..Site::default() };
-        let site = target.device.is_watched().then(|| SITES.get(key, state));
+        let site = target.device.has_tools().then(|| SITES.get(key, state));
         Some(Box::new(Offload { target, is_anywhere: number == -1, stream, caller, site, report }))
     }
 }
@@ -331,15 +337,12 @@ unsafe extern "C" fn __offload_offload3(
     offload.stream = stream.copied().unwrap_or(offload.stream);
     let (is_empty, frame) = (is_empty != 0, Frame { address, function });
     let call = Call { name, is_empty, count, vars, names, wait_count, waits, signal, frame, flags };
-    // SAFETY: the caller's contract.
+    let _origin = offload.site.map(tool::enter_site);
+    // SAFETY: the program's arguments are as the header describes them, and its status is writable.
     unsafe {
-        guarded(|| match offload.site {
-            Some(site) => tool::at(site, || offload.start(&call)),
-            None => offload.start(&call),
-        })
-        .inspect_err(|error| offload.caller.fail(error))
-        .is_ok()
-        .into()
+        let Some(error) = boundary(Some, || offload.start(&call).map(|()| None)) else { return 1 };
+        offload.caller.fail(&error);
+        0
     }
 }
 

@@ -1,13 +1,13 @@
 //! The symbols through which a debugger learns of a device's process.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicI32, AtomicU8, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicI32, AtomicU8};
 
-use davit_engine::Result;
+use davit_engine::{Device, Result};
 
-use super::devices::Target;
 use super::images::isolated;
-use super::lock;
+use crate::process::lock;
 
 #[unsafe(no_mangle)]
 static __dbg_is_attached: AtomicI32 = AtomicI32::new(0);
@@ -36,23 +36,22 @@ extern "C" fn __dbg_target_so_unloaded() {
 }
 
 /// A device has loaded its first image.
-pub fn announce(target: &Target, name: &str) -> Result<()> {
+pub fn announce(device: &Device, name: &str) -> Result<()> {
     static TURN: Mutex<()> = Mutex::new(());
     if __dbg_is_attached.load(SeqCst) != 0 {
         let _turn = lock(&TURN);
         let text = name.bytes().take(__dbg_target_exe_name.len() - 1).chain([0]);
         __dbg_target_exe_name.iter().zip(text).for_each(|(place, byte)| place.store(byte, SeqCst));
-        let process =
-            isolated(target.device).map_or(Ok(std::process::id()), |it| it.process_id())?;
+        let process = isolated(device).map_or(Ok(std::process::id()), |it| it.process_id())?;
         __dbg_target_so_pid.store(process as i32, SeqCst);
-        __dbg_target_id.store(target.device.number() as i32, SeqCst);
+        __dbg_target_id.store(device.number() as i32, SeqCst);
         __dbg_target_so_loaded();
     }
     Ok(())
 }
 
 /// It has unloaded its last.
-pub fn farewell() {
+pub fn announce_unload() {
     if __dbg_is_attached.load(SeqCst) != 0 {
         __dbg_target_so_unloaded();
     }

@@ -2,19 +2,80 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use davit_backends::{OffloadDevices, Settings};
-use davit_engine::{Cause, Device, Error, Result};
+use davit_backends::OffloadDevices;
+use davit_backends::cpu::is_executable;
+use davit_common::{say, variables};
+use davit_engine::{Cause, Device, Error, Kernel, Library, Result};
 
-use super::images::Loaded;
-use super::streams::Signals;
-use crate::process::{or_report, runtime, say};
+use super::debugger;
+use super::images::{IMAGES, Image, isolated};
+use super::signals::Signals;
+use crate::boundary::or_report;
+use crate::process::{lock, runtime};
 
 pub struct Target {
     /// Its place in `OFFLOAD_DEVICES`.
     pub number: usize,
     pub device: &'static Arc<Device>,
-    pub loaded: Mutex<Vec<Loaded>>,
+    pub loaded: Mutex<Vec<(Arc<Image>, Library)>>,
     pub signals: Signals,
+}
+
+impl Target {
+    /// Loads the images that it lacks.
+    pub fn start(&self) -> Result<()> {
+        let (mut loaded, mut images) = (lock(&self.loaded), lock(&IMAGES).clone());
+        images.retain(|image| !loaded.iter().any(|(other, _)| Arc::ptr_eq(other, image)));
+        // It has to be the process before anything else starts one.
+        images.sort_by_key(|image| !is_executable(&image.bytes));
+        for image in images {
+            loaded.push((Arc::clone(&image), image.load(self.device)?));
+            if loaded.len() == 1 {
+                debugger::announce(self.device, &image.name)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn entry(&self, name: &str) -> Result<Kernel> {
+        let found = lock(&self.loaded).iter().find_map(|(_, library)| library.kernel(name).ok());
+        found.ok_or_else(|| Cause::NoSymbol { kind: "entry", name: name.into() }.into())
+    }
+
+    /// A function's address on the other side.
+    pub fn counterpart(&self, function: usize, is_the_host_s: bool) -> Result<usize> {
+        let loaded = lock(&self.loaded);
+        let on_device =
+            |name| loaded.iter().find_map(|(_, library)| library.function_address(name));
+        let mut all = loaded.iter().flat_map(|(image, _)| &image.tables.functions);
+        let found = all.find_map(|(name, host)| match is_the_host_s {
+            true => (host.0 == function).then(|| on_device(name))?.map(|addr| addr.0),
+            false => (on_device(name)?.0 == function).then_some(host.0),
+        });
+        let missing = || {
+            Error::invalid(format!(
+                "the function at {function:#x} is not in the tables of both sides"
+            ))
+        };
+        found.or((function == 0).then_some(0)).ok_or_else(missing)
+    }
+
+    pub fn unload(&self, key: usize) {
+        // A failure stays with its signal or its stream.
+        let _ = self.device.synchronize();
+        let mut loaded = lock(&self.loaded);
+        for (image, library) in
+            loaded.extract_if(.., |(image, _)| image.key == key).collect::<Vec<_>>()
+        {
+            drop(library);
+            if let Some(device) = isolated(self.device).filter(|_| is_executable(&image.bytes)) {
+                device.stop();
+            }
+            if loaded.is_empty() {
+                debugger::announce_unload();
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,13 +88,14 @@ pub enum Policy {
 impl Policy {
     pub fn from_env() -> Result<Self> {
         let mut policy = Self::AllAtFirstUse;
-        Settings::read("OFFLOAD_INIT", &mut policy, |text| match &*text.to_ascii_lowercase() {
-            "on_start" => Ok(Self::AtRegistration),
-            "on_offload" => Ok(Self::EachAtFirstUse),
-            "on_offload_all" => Ok(Self::AllAtFirstUse),
-            _ => Err("it must be on_start, on_offload or on_offload_all".into()),
-        })
-        .map_err(|error| Error::invalid(error.to_string()))?;
+        variables::OFFLOAD_INIT
+            .read(&mut policy, |text| match &*text.to_ascii_lowercase() {
+                "on_start" => Ok(Self::AtRegistration),
+                "on_offload" => Ok(Self::EachAtFirstUse),
+                "on_offload_all" => Ok(Self::AllAtFirstUse),
+                _ => Err("it must be on_start, on_offload or on_offload_all".into()),
+            })
+            .map_err(|error| Error::invalid(error.to_string()))?;
         Ok(policy)
     }
 }

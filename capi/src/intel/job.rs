@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use davit_engine::interface::{Arg, Context, Item, Operation, Resource, Transaction};
 use davit_engine::{
-    Arg, Cause, Context, DeviceAddr, Error, Geometry, HostAddr, HostRange, Item, Kernel, Label,
-    MapFlags, MemoryKind, Operation, Place, Result, Value,
+    Cause, DeviceAddr, Error, Geometry, HostAddr, HostRange, Kernel, Label, MapFlags, MemoryKind,
+    Place, Result, Value,
 };
 use rustix::thread::CpuSet;
 
@@ -16,7 +17,7 @@ use super::stack::{Block, Frame};
 
 /// Where the device has the base of a variable's bytes.
 #[derive(Clone, Copy)]
-enum There {
+enum Location {
     Nowhere,
     At(usize),
     /// In the entry's own variable. They pass through the packet, from this byte on.
@@ -25,24 +26,15 @@ enum There {
     Announced(usize),
 }
 
-/// What to give back at the end.
-enum Debt {
-    Unmap(HostRange, MapFlags),
-    Free(DeviceAddr),
-    Unpin(HostAddr),
-}
-
 pub struct Job {
     target: &'static Target,
     kernel: Option<Kernel>,
-    variables: Vec<(Variable, There)>,
+    variables: Vec<(Variable, Location)>,
     moves: Vec<Move>,
     bytes: Vec<u8>,
     stack: Option<Arc<Block>>,
-    /// What is owed in any case, if the offload takes place, and if it does not.
-    holds: Vec<Debt>,
-    frees: Vec<Debt>,
-    undoing: Vec<Debt>,
+    /// If the offload fails, this leaves the mappings as they were.
+    transaction: Transaction,
 }
 
 fn range(begin: usize, len: usize) -> HostRange {
@@ -66,17 +58,24 @@ impl Variable {
 
 impl Job {
     pub fn new(target: &'static Target, kernel: Option<Kernel>) -> Self {
-        let (variables, moves, bytes, stack, holds, frees, undoing) = Default::default();
-        Self { target, kernel, variables, moves, bytes, stack, holds, frees, undoing }
+        let (variables, moves, bytes, stack) = Default::default();
+        Self {
+            target,
+            kernel,
+            variables,
+            moves,
+            bytes,
+            stack,
+            transaction: Transaction::new(target.device),
+        }
     }
 
-    fn construct(&self, operation: Operation, item: Option<Item>, arg: Option<Arg>) -> Result<()> {
-        Context::with_construct(|construct, context| {
-            construct.items.extend(item);
-            construct.args.extend(arg);
-            // SAFETY: no item copies, and an entry takes a packet.
-            unsafe { self.target.device.run(&operation, construct, context) }
-        })
+    /// Gives back a resource at the end, if the variable says so and the offload succeeds.
+    fn free_if(&mut self, it: &Variable, resource: Resource) {
+        if it.frees {
+            // SAFETY: with `free_if`, the program says that this offload is the memory's last use.
+            unsafe { self.transaction.release_on_commit(resource) };
+        }
     }
 
     /// Has the packet carry `len` bytes of the variable, and returns their place in it.
@@ -103,60 +102,48 @@ impl Job {
     }
 
     /// Holds the mapping of a variable's bytes, and finds its base there.
-    fn map(&mut self, it: &Variable, label: Label) -> Result<There> {
+    fn map(&mut self, it: &Variable, label: Label) -> Result<Location> {
         let (base, shape) = (it.device.base, &it.device.shape);
-        let (mut used, exit) =
-            (range(base + shape.first, shape.end - shape.first), MapFlags::empty());
+        let mut used = range(base + shape.first, shape.end - shape.first);
         if it.allocates && !it.is_static() {
             used = range(base + it.room.start, it.room.len());
             if used.is_empty() || base == 0 {
                 return Err(Error::invalid("it allocates zero bytes, or for a null pointer"));
             }
             let flags = MapFlags::CLOSE.aligned(it.align)?;
-            self.construct(
-                Operation::Enter,
-                Some(Item { base: HostAddr(base), label, ..Item::new(used, flags) }),
-                None,
-            )?;
-            self.undoing.push(Debt::Unmap(used, exit));
+            self.transaction.map(Item { base: HostAddr(base), label, ..Item::new(used, flags) })?;
         }
         let needs_it = !used.is_empty() && (it.sends || it.receives || it.frees);
         let used = if needs_it { used } else { range(used.begin().0, 1) };
-        match self.construct(
-            Operation::Enter,
-            Some(Item::new(used, MapFlags::HOLD | MapFlags::PRESENT)),
-            None,
-        ) {
+        let begin = match self.transaction.hold(used) {
             Err(error) if !needs_it && matches!(error.cause(), Cause::NotPresent { .. }) => {
-                return Ok(There::Nowhere);
+                return Ok(Location::Nowhere);
             }
             other => other?,
-        }
-        self.holds.push(Debt::Unmap(used, MapFlags::HOLD));
-        if it.frees {
-            self.frees.push(Debt::Unmap(
-                used,
-                if it.has(flag::DELETE) { MapFlags::DELETE } else { exit },
-            ));
-        }
-        let begin = self.target.device.translate(used.begin())?.unwrap_or_default();
-        Ok(There::At(begin.0.wrapping_sub(used.begin().0 - base)))
+        };
+        let exit = if it.has(flag::DELETE) { MapFlags::DELETE } else { MapFlags::empty() };
+        self.free_if(it, Resource::Mapping(used, exit));
+        Ok(Location::At(begin.0.wrapping_sub(used.begin().0 - base)))
     }
 
     /// Memory that only the device has, whose address is the value of the host's pointer.
     ///
     /// # Safety
     /// That pointer is writable.
-    unsafe fn device_only(&mut self, it: &Variable) -> Result<There> {
+    unsafe fn device_only(&mut self, it: &Variable) -> Result<Location> {
         let (mut base, is_ours) =
             (it.device.base, it.has(flag::TARGETPTR) && !it.has(flag::PREALLOCATED));
         if it.allocates && it.has(flag::PREALLOCATED) {
-            return Ok(There::Announced(self.carry(it, (false, true), 0, size_of::<usize>())?));
+            return Ok(Location::Announced(self.carry(
+                it,
+                (false, true),
+                0,
+                size_of::<usize>(),
+            )?));
         }
         let device = self.target.device;
         if it.allocates && is_ours {
-            let block = device.allocate(MemoryKind::Device, it.room.end + it.align)?;
-            self.undoing.push(Debt::Free(block));
+            let block = self.transaction.allocate(it.room.end + it.align)?;
             base = block.0.next_multiple_of(it.align.max(1));
             // SAFETY: the caller's contract.
             unsafe { HostAddr(it.device.variable).as_ptr::<usize>().write_unaligned(base) };
@@ -166,14 +153,14 @@ impl Job {
                 Error::invalid(format!("{base:#x} is not memory that `targetptr` has allocated"))
             };
             let block = device.block_at(DeviceAddr(base)).ok_or_else(unknown)?;
-            self.frees.extend(it.frees.then_some(Debt::Free(block.begin)));
+            self.free_if(it, Resource::Block(block.begin));
         }
-        Ok(There::At(base))
+        Ok(Location::At(base))
     }
 
     /// # Safety
     /// The variable is the program's to read, write and pin.
-    unsafe fn place(&mut self, it: &Variable, label: Label, frame: Frame) -> Result<There> {
+    unsafe fn place(&mut self, it: &Variable, label: Label, frame: Frame) -> Result<Location> {
         let device = self.target.device;
         if it.has(flag::STACK) && (it.device.kind == Kind::Value || it.device.variable == 0) {
             let size = (it.device.variable == 0).then_some(it.bytes());
@@ -184,7 +171,7 @@ impl Job {
                 .filter(|buffer| it.stack_offset + it.device.shape.end <= buffer.size);
             let buffer =
                 fits.ok_or_else(|| Error::invalid("its frame has no buffer with room for it"))?;
-            return Ok(There::At(buffer.addr.0 + it.stack_offset));
+            return Ok(Location::At(buffer.addr.0 + it.stack_offset));
         }
         // SAFETY: the caller's contract.
         unsafe {
@@ -192,11 +179,10 @@ impl Job {
                 _ if it.has(flag::PIN) => {
                     let pinned = range(it.device.base + it.room.start, it.room.len());
                     if it.allocates {
-                        device.pin_host(pinned)?;
-                        self.undoing.push(Debt::Unpin(pinned.begin()));
+                        self.transaction.pin(pinned)?;
                     }
-                    self.frees.extend(it.frees.then_some(Debt::Unpin(pinned.begin())));
-                    Ok(There::Nowhere)
+                    self.free_if(it, Resource::Pin(pinned.begin()));
+                    Ok(Location::Nowhere)
                 }
                 Kind::Function => {
                     let own = if it.sends {
@@ -207,7 +193,7 @@ impl Job {
                     let data = self.carry(it, (it.sends, it.receives), 0, size_of::<usize>())?;
                     self.bytes[data..]
                         .copy_from_slice(&self.target.counterpart(own, true)?.to_ne_bytes());
-                    Ok(There::Packet(data))
+                    Ok(Location::Packet(data))
                 }
                 Kind::Pointer if it.has(flag::TARGETPTR | flag::DEVICE_POINTER) => {
                     self.device_only(it)
@@ -216,7 +202,7 @@ impl Job {
                     self.map(&Variable { flags: it.flags & flag::DELETE, ..it.clone() }, label)
                 }
                 Kind::Value if it.is_static() => self.map(it, label),
-                Kind::Value if !it.sends && !it.receives => Ok(There::Nowhere),
+                Kind::Value if !it.sends && !it.receives => Ok(Location::Nowhere),
                 Kind::Value => {
                     let (first, packed) = (self.bytes.len(), Shape::plain(0, it.bytes()));
                     for [offset, _, len] in it.device.shape.pieces(&packed, it.bytes()) {
@@ -229,7 +215,7 @@ impl Job {
                             .as_ptr::<u8>()
                             .copy_to(self.bytes[first + to..].as_mut_ptr(), len);
                     }
-                    Ok(There::Packet(first))
+                    Ok(Location::Packet(first))
                 }
             }
         }
@@ -250,14 +236,14 @@ impl Job {
         // SAFETY: the caller's contract.
         let there = unsafe { self.place(&it, label, frame)? };
         let bytes = match (it.device.kind, there) {
-            (Kind::Pointer, There::At(base)) => {
+            (Kind::Pointer, Location::At(base)) => {
                 self.set_pointer(&it, base, false).map(|_| it.bytes())?
             }
-            (Kind::Pointer, There::Nowhere) if it.sends && it.device.base == 0 => {
+            (Kind::Pointer, Location::Nowhere) if it.sends && it.device.base == 0 => {
                 self.set_pointer(&it, 0, false).map(|_| 0)?
             }
-            (_, There::Nowhere) => 0,
-            (_, There::Packet(_)) if self.kernel.is_none() => 0,
+            (_, Location::Nowhere) => 0,
+            (_, Location::Packet(_)) if self.kernel.is_none() => 0,
             _ => it.bytes(),
         };
         let counts = [it.sends, it.receives].map(|does| if does { bytes } else { 0 });
@@ -309,8 +295,14 @@ impl Job {
             let bytes = header.cast::<u8>().add(start);
             bytes.copy_from(self.bytes.as_ptr(), self.bytes.len());
             report.end(Phase::Gather);
-            let arg = Arg::Value(Value::Word(packet.addr.0 as u64));
-            self.construct(Operation::Launch(kernel.id(), Geometry::default()), None, Some(arg))?;
+            Context::with_construct(|construct, context| {
+                construct.args.push(Arg::Value(Value::Word(packet.addr.0 as u64)));
+                self.target.device.run(
+                    &Operation::Launch(kernel.id(), Geometry::default()),
+                    construct,
+                    context,
+                )
+            })?;
             let Header { times, dispute, .. } = header.read();
             report.end_compute(times);
             bytes.copy_to(self.bytes.as_mut_ptr(), self.bytes.len());
@@ -329,27 +321,27 @@ impl Job {
 
     /// # Safety
     /// The host's variables are still there.
-    unsafe fn receive(&self, it: &Variable, there: There) -> Result<()> {
+    unsafe fn receive(&self, it: &Variable, there: Location) -> Result<()> {
         let word = |data: usize| {
             usize::from_ne_bytes(*self.bytes[data..].first_chunk().expect("it was carried"))
         };
         // SAFETY: the caller's contract.
         unsafe {
             match there {
-                There::At(base) if it.receives => return self.copy(it, base, false),
+                Location::At(base) if it.receives => return self.copy(it, base, false),
                 _ if self.kernel.is_none() => {}
-                There::Announced(data) => {
+                Location::Announced(data) => {
                     HostAddr(it.device.variable).as_ptr::<usize>().write_unaligned(word(data));
                     if it.receives && it.host.variable != it.device.variable {
                         return self.copy(it, word(data), false);
                     }
                 }
-                There::Packet(data) if it.receives && it.host.kind == Kind::Function => {
+                Location::Packet(data) if it.receives && it.host.kind == Kind::Function => {
                     HostAddr(it.host.base)
                         .as_ptr::<usize>()
                         .write_unaligned(self.target.counterpart(word(data), false)?);
                 }
-                There::Packet(data) if it.receives => {
+                Location::Packet(data) if it.receives => {
                     for [to, from, len] in
                         it.host.shape.pieces(&Shape::plain(data, it.bytes()), it.bytes())
                     {
@@ -370,7 +362,7 @@ impl Job {
         // SAFETY: the caller's contract.
         unsafe {
             for (it, there) in &self.variables {
-                if let (true, &There::At(base)) = (it.sends, there) {
+                if let (true, &Location::At(base)) = (it.sends, there) {
                     self.copy(it, base, true)?;
                 }
             }
@@ -382,33 +374,13 @@ impl Job {
                 let mut these = self
                     .variables
                     .iter()
-                    .filter(|(_, there)| matches!(there, There::Packet(_)) != pointers);
+                    .filter(|(_, there)| matches!(there, Location::Packet(_)) != pointers);
                 these.try_for_each(|(it, there)| self.receive(it, *there))?;
                 report.end(phase);
             }
         }
-        self.undoing.clear();
-        let result = std::mem::take(&mut self.frees).iter().try_for_each(|debt| self.pay(debt));
-        drop(self);
+        let result = self.transaction.commit();
         report.end(Phase::Destroy);
         result
-    }
-
-    fn pay(&self, debt: &Debt) -> Result<()> {
-        match *debt {
-            Debt::Unmap(range, flags) => {
-                self.construct(Operation::Exit, Some(Item::new(range, flags)), None)
-            }
-            // SAFETY: the program has finished with it.
-            Debt::Free(block) => unsafe { self.target.device.free_after_queues(block) },
-            Debt::Unpin(host) => self.target.device.unpin_host(host),
-        }
-    }
-}
-
-/// One that fails leaves the mappings as they were.
-impl Drop for Job {
-    fn drop(&mut self) {
-        self.undoing.iter().chain(&self.holds).for_each(|debt| _ = self.pay(debt));
     }
 }

@@ -4,13 +4,12 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use davit_engine::mapping::Storage;
-use davit_engine::{Cause, Device, DeviceAddr, Error, HostAddr, MemoryKind, Result};
+use davit_engine::{Cause, Device, DeviceAddr, Error, HostAddr, MemoryKind, Result, Storage};
 
 use super::devices;
 use super::images::isolated;
-use crate::native::convert::out;
-use crate::process::or_report;
+use crate::boundary::or_report;
+use crate::convert::out;
 
 /// One whose shared memory all of them reach, if there is any.
 fn lender() -> Result<Option<&'static Arc<Device>>> {

@@ -11,9 +11,9 @@ mod job;
 mod memory;
 mod openmp;
 mod packet;
+mod registration;
 mod report;
+mod signals;
 mod stack;
 mod streams;
 mod tables;
-
-use crate::process::lock;

@@ -3,12 +3,14 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use davit_engine::backend::{TeamSetting, TeamSettings};
-use davit_engine::{Error, Result};
+use davit_backends::cpu::{Cpu, TeamSetting, TeamSettings};
+use davit_backends::isolated::Isolated;
+use davit_engine::{Cause, Error, Result};
 use rustix::thread::{futex, gettid};
 
 use super::devices::{self, Target};
-use crate::process::{die, guarded};
+use crate::boundary::boundary;
+use crate::process::die;
 
 /// It has room in either compiler's `omp_nest_lock_t`, and its first word in `omp_lock_t`.
 #[repr(C)]
@@ -24,7 +26,12 @@ pub fn default_device() -> i32 {
 }
 
 fn ask(target: &Target, change: Option<TeamSetting>) -> Result<TeamSettings> {
-    target.device.backend().team_settings(change)
+    let backend: &dyn std::any::Any = target.device.backend();
+    match (backend.downcast_ref::<Cpu>(), backend.downcast_ref::<Isolated>()) {
+        (Some(cpu), _) => Ok(cpu.team_settings(change)),
+        (_, Some(isolated)) => isolated.team_settings(change),
+        _ => Err(Cause::Unsupported("this device's teams have no settings".into()).into()),
+    }
 }
 
 fn try_lock(word: &AtomicU32, owner: u32) -> Result<u32, u32> {
@@ -67,7 +74,7 @@ macro_rules! routines {
                 let $target = devices::ready(if number == -1 { 0 } else { number })?;
                 $body
             };
-            guarded(body).unwrap_or_else(|error| die(format_args!("{}: {error}", stringify!($name))))
+            boundary(|error| die(format_args!("{}: {error}", stringify!($name))), body)
         }
     )*};
 }

@@ -1,16 +1,16 @@
 //! `OFFLOAD_REPORT`, `H_TRACE` and `H_TIME`, all on stdout.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{LazyLock, Mutex};
 
-use davit_backends::Settings;
+use davit_common::variables;
 use davit_engine::{Error, Result};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::decode::Variable;
-use super::lock;
-use crate::process::print;
+use crate::process::{lock, print};
 
 /// The host's phases that Davit has, by Intel's numbers. The others take no time.
 #[derive(Clone, Copy, Debug)]
@@ -48,9 +48,13 @@ struct Levels {
 static LEVELS: LazyLock<Result<Levels>> = LazyLock::new(|| {
     let mut levels = Levels::default();
     let Levels { report, trace, time } = &mut levels;
-    for (name, level) in [("OFFLOAD_REPORT", report), ("H_TRACE", trace), ("H_TIME", time)] {
+    for (variable, level) in [
+        (variables::OFFLOAD_REPORT, report),
+        (variables::H_TRACE, trace),
+        (variables::H_TIME, time),
+    ] {
         let parse = |text: &str| text.parse().map_err(|_| "it must be a level from 0 up".into());
-        Settings::read(name, level, parse).map_err(|error| Error::invalid(error.to_string()))?;
+        variable.read(level, parse).map_err(|error| Error::invalid(error.to_string()))?;
     }
     if levels.time > 0 {
         // SAFETY: the library is never unloaded.

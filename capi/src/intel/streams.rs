@@ -1,29 +1,16 @@
-//! Signals and streams: events and queues, with the failures that nobody has waited for yet.
+//! Streams: queues, with the failures that nobody has waited for yet.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 
-use davit_engine::arena::Handle;
-use davit_engine::{Error, Event, Queue, Result};
+use davit_engine::interface::Handle;
+use davit_engine::{Error, Queue, Result};
 use rustix::thread::CpuSet;
 
 use super::devices::{self, Target};
-use super::lock;
-use crate::process::{or_report, runtime};
-
-/// The first failure of some work, until a wait takes it.
-pub type Outcome = Arc<Mutex<Option<Error>>>;
-
-#[derive(Default)]
-pub struct Signal {
-    pub event: Event,
-    pub outcome: Outcome,
-    /// The address of its offload's status, or 0.
-    pub status: usize,
-}
-
-#[derive(Default)]
-pub struct Signals(pub Mutex<HashMap<usize, Arc<Signal>>>);
+use super::signals::Outcome;
+use crate::boundary::or_report;
+use crate::process::{lock, runtime};
 
 #[derive(Clone)]
 pub struct Stream {
@@ -35,14 +22,6 @@ pub struct Stream {
 
 /// By the handles of their queues.
 static STREAMS: Mutex<BTreeMap<i64, Stream>> = Mutex::new(BTreeMap::new());
-
-impl Signals {
-    pub fn get(&self, key: usize) -> Result<Arc<Signal>> {
-        let unknown =
-            || Error::invalid(format!("no offload on this device has had the signal {key:#x}"));
-        lock(&self.0).get(&key).cloned().ok_or_else(unknown)
-    }
-}
 
 /// The stream `handle`, or with 0 all of them, which have to be the device's unless that is -1.
 pub fn select(device: i32, handle: i64) -> Result<Vec<Stream>> {

@@ -2,8 +2,8 @@
 
 use std::ffi::c_char;
 
-use super::convert::{self, out, write_struct};
 use super::status::{davit_status, status};
+use crate::convert::{self, out, write_struct};
 use crate::process::{print, runtime};
 
 /// The device number that stands for the host, in copies and fills.

@@ -2,9 +2,9 @@
 
 use davit_engine::Event;
 
-use super::convert::{self, handle, opaque, out, queue_for_work};
-use super::davit_queue;
+use super::queues::davit_queue;
 use super::status::{davit_status, status};
+use crate::convert::{self, handle, opaque, out, queue_for_work};
 use crate::process::runtime;
 
 #[doc(hidden)]
@@ -33,7 +33,7 @@ pub unsafe extern "C" fn davit_event_from_cuda(
     status(|| {
         // SAFETY: the pointer is null or writable.
         let event = unsafe { out(event, "event")? };
-        event.set(opaque(crate::kernel::handles::native::<Event>(cuda_event)?))
+        event.set(opaque(crate::cuda::handles::native::<Event>(cuda_event)?))
     })
 }
 

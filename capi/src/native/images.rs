@@ -5,17 +5,15 @@ use std::ffi::{CString, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, LazyLock, Mutex};
 
-use davit_engine::arena::{Arena, Owned};
-use davit_engine::{
-    Arg, Context, Error, Geometry, HostAddr, Item, Kernel, Library, MapFlags, Operation, Result,
-    Value,
-};
+use davit_backends::lock;
+use davit_engine::interface::{Arena, Arg, Context, Handle, Item, Operation, Owned, PerThread};
+use davit_engine::{Error, Geometry, HostAddr, Kernel, Library, MapFlags, Result, Value};
 
-use super::convert::{
+use super::queues::davit_queue;
+use super::status::{davit_status, status};
+use crate::convert::{
     self, array, handle, null, opaque, optional_queue, out, range, read_struct, text,
 };
-use super::davit_queue;
-use super::status::{davit_status, status};
 
 #[doc(hidden)]
 pub struct davit_image_s;
@@ -33,6 +31,38 @@ struct Image {
 
 static IMAGES: LazyLock<Arc<Arena<Image>>> = LazyLock::new(|| Arena::new("image"));
 static KERNELS: LazyLock<Arc<Arena<Kernel>>> = LazyLock::new(|| Arena::new("kernel"));
+
+/// The kernels that a thread has launched lately, the latest last. Resolving a handle writes to its slot,
+/// which threads that launch the same kernel would pass between their cores. Each thread's references
+/// have counts of their own.
+type RecentKernels = Mutex<Vec<(Handle, Arc<Kernel>)>>;
+static RECENT: LazyLock<PerThread<RecentKernels>> = LazyLock::new(PerThread::default);
+const MOST_RECENT: usize = 16;
+
+#[inline]
+fn resolve(handle: Handle) -> Result<Arc<Kernel>> {
+    let mut recent = lock(RECENT.own());
+    if let Some((_, kernel)) = recent.iter().rfind(|(known, _)| *known == handle) {
+        return Ok(Arc::clone(kernel));
+    }
+    // Under the lock, so that an unload either makes this fail or finds the kernel in the list.
+    let kernel = Arc::new(KERNELS.get(handle)?.clone());
+    recent.push((handle, Arc::clone(&kernel)));
+    let oldest = (recent.len() > MOST_RECENT).then(|| recent.remove(0));
+    drop((recent, oldest));
+    Ok(kernel)
+}
+
+impl Drop for Image {
+    fn drop(&mut self) {
+        lock(&self.kernels).clear();
+        for recent in RECENT.iter() {
+            // The last reference unloads its image, which must not happen under the lock.
+            let forgotten = std::mem::take(&mut *lock(recent));
+            drop(forgotten);
+        }
+    }
+}
 
 /// The most arguments that a launch can have.
 pub const DAVIT_MAX_ARGS: usize = 4096;
@@ -69,7 +99,7 @@ pub struct davit_team {
     pub shared: *mut c_void,
 }
 
-const _: () = assert!(size_of::<davit_team>() == size_of::<davit_engine::command::TeamInfo>());
+const _: () = assert!(size_of::<davit_team>() == size_of::<davit_engine::backend::TeamInfo>());
 
 /// The value of a kernel argument.
 #[repr(C)]
@@ -217,7 +247,7 @@ pub unsafe extern "C" fn davit_image_kernel(
         let (name, kernel) =
             unsafe { (text(name, "name")?.to_string_lossy(), out(kernel, "kernel")?) };
         let image = IMAGES.get(handle(image))?;
-        let mut kernels = crate::process::lock(&image.kernels);
+        let mut kernels = lock(&image.kernels);
         if !kernels.contains_key(&*name) {
             kernels.insert(name.to_string(), KERNELS.lend(image.library.kernel(&name)?)?);
         }
@@ -274,7 +304,7 @@ pub unsafe extern "C" fn davit_launch(
                 "`count` is {count}, and can be at most {DAVIT_MAX_ARGS}"
             )));
         }
-        let (kernel, queue) = (KERNELS.get(handle(kernel))?, optional_queue(queue)?);
+        let (kernel, queue) = (resolve(handle(kernel))?, optional_queue(queue)?);
         let operation = Operation::Launch(kernel.id(), geometry(shape)?);
         Context::with_construct(|construct, context| {
             for (index, &davit_arg { kind, value }) in

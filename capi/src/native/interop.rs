@@ -5,9 +5,10 @@ use std::ffi::{c_char, c_void};
 use davit_engine::interop::{Interop, Preference, Request};
 use davit_engine::{Error, HostAddr};
 
-use super::convert::{self, array, handle, null, opaque, out, write_struct};
+use super::events::davit_event;
+use super::queues::davit_queue;
 use super::status::{davit_status, status};
-use super::{davit_event, davit_queue};
+use crate::convert::{self, array, handle, null, opaque, out, write_struct};
 use crate::process::runtime;
 
 #[doc(hidden)]

@@ -4,15 +4,14 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use davit_engine::mapping::Storage;
+use davit_engine::interface::{Attach, Construct, Context, Item, Operation, When};
 use davit_engine::{
-    Attach, Cause, Construct, Context, Device, Error, HostAddr, HostRange, Item, MapFlags,
-    Operation, Queue, Result, Subject, When,
+    Cause, Device, Error, HostAddr, HostRange, MapFlags, Queue, Result, Storage, Subject,
 };
 
-use super::convert::{self, null, optional_queue, range, read_struct, struct_size};
-use super::davit_queue;
+use super::queues::davit_queue;
 use super::status::{davit_status, status};
+use crate::convert::{self, null, optional_queue, range, read_struct, struct_size};
 
 /// What to copy and count: any of the `DAVIT_MAP_` bits.
 pub type davit_map_flags = u32;
@@ -105,6 +104,26 @@ pub(super) unsafe fn run(
     }
 }
 
+/// `None` if there is an unknown bit.
+#[inline]
+fn map_flags(bits: u64) -> Option<MapFlags> {
+    let known = [
+        (DAVIT_MAP_TO, MapFlags::TO),
+        (DAVIT_MAP_FROM, MapFlags::FROM),
+        (DAVIT_MAP_ALWAYS, MapFlags::ALWAYS),
+        (DAVIT_MAP_DELETE, MapFlags::DELETE),
+        (DAVIT_MAP_CLOSE, MapFlags::CLOSE),
+        (DAVIT_MAP_PRESENT, MapFlags::PRESENT),
+        (DAVIT_MAP_HOLD, MapFlags::HOLD),
+    ];
+    let (mut flags, mut unknown) = (MapFlags::empty(), bits);
+    for (bit, flag) in known {
+        flags.set(flag, bits & u64::from(bit) != 0);
+        unknown &= !u64::from(bit);
+    }
+    (unknown == 0).then_some(flags)
+}
+
 /// # Safety
 /// The item's `pointer` is null or readable.
 #[inline]
@@ -113,13 +132,8 @@ unsafe fn add(
     operation: davit_operation,
     construct: &mut Construct,
 ) -> Result<()> {
-    // The engine's flags have the same values.
-    let flags = u32::try_from(item.flags)
-        .ok()
-        .and_then(MapFlags::from_bits)
-        .filter(|flags| !flags.contains(MapFlags::IMPLICIT));
-    let mut flags = flags
-        .ok_or_else(|| Error::invalid(format!("`flags`, {:#x}, has an unknown bit", item.flags)))?;
+    let unknown = || Error::invalid(format!("`flags`, {:#x}, has an unknown bit", item.flags));
+    let mut flags = map_flags(item.flags).ok_or_else(unknown)?;
     let range = range(item.host, item.size, "host")?;
     let mut base = range.begin();
     match operation {

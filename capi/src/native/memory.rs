@@ -5,9 +5,10 @@ use std::ffi::c_void;
 use davit_engine::{Axis, DeviceAddr, Error, HostAddr, MemoryKind, Place, Result};
 use smallvec::SmallVec;
 
-use super::convert::{self, array, optional_queue, out, range};
+use super::devices::DAVIT_HOST;
+use super::queues::davit_queue;
 use super::status::{davit_status, status};
-use super::{DAVIT_HOST, davit_queue};
+use crate::convert::{self, array, optional_queue, out, range};
 
 /// Who can reach an allocation.
 pub type davit_memory_kind = u32;

@@ -3,7 +3,6 @@
 #![allow(non_camel_case_types, reason = "the types keep their C spelling")]
 #![allow(clippy::missing_safety_doc, reason = "the header states the contract once")]
 
-pub(crate) mod convert;
 mod devices;
 mod events;
 mod images;

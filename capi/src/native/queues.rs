@@ -4,8 +4,8 @@ use std::ffi::c_void;
 
 use davit_engine::{Cause, HostAddr, Queue};
 
-use super::convert::{self, handle, null, opaque, out};
 use super::status::{DAVIT_OK, davit_status, report, status};
+use crate::convert::{self, handle, null, opaque, out};
 use crate::process::runtime;
 
 #[doc(hidden)]
@@ -54,7 +54,7 @@ pub unsafe extern "C" fn davit_queue_from_cuda(
     status(|| {
         // SAFETY: the pointer is null or writable.
         let queue = unsafe { out(queue, "queue")? };
-        queue.set(opaque(crate::kernel::handles::native::<Queue>(stream)?))
+        queue.set(opaque(crate::cuda::handles::native::<Queue>(stream)?))
     })
 }
 

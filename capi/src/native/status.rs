@@ -1,11 +1,11 @@
-//! Statuses, and the message that each thread is left with.
+//! Statuses, and the native API's policy for errors.
 
-use std::cell::UnsafeCell;
 use std::ffi::c_char;
 
 use davit_engine::{Cause, Error, Result};
 
-use crate::process::guarded;
+use crate::boundary::boundary;
+use crate::last_error;
 
 /// What every call returns. Later releases may add values.
 pub type davit_status = i32;
@@ -40,22 +40,10 @@ pub const DAVIT_ERROR_SYSTEM: davit_status = 13;
 /// The device has failed for good.
 pub const DAVIT_ERROR_DEVICE_LOST: davit_status = 14;
 
-thread_local! {
-    /// Of fixed size, so that it has no destructor and works until the thread's last moment.
-    static MESSAGE: UnsafeCell<[u8; 1024]> = const { UnsafeCell::new([0; 1024]) };
-}
-
-/// Makes `error` the calling thread's last.
+/// Makes `error` the calling thread's last, and returns its status.
 #[cold]
-pub(crate) fn report(error: &Error) -> davit_status {
-    let text = error.to_string();
-    // SAFETY: only this thread writes the buffer, and no reference to it is alive.
-    MESSAGE.with(|message| unsafe {
-        let message = &mut *message.get();
-        let len = text.floor_char_boundary(message.len() - 1);
-        message[..len].copy_from_slice(&text.as_bytes()[..len]);
-        message[len] = 0;
-    });
+pub(super) fn report(error: &Error) -> davit_status {
+    last_error::set(error);
     match error.cause() {
         Cause::NoSuchDevice { .. } => DAVIT_ERROR_NO_DEVICE,
         Cause::BadHandle { .. } => DAVIT_ERROR_BAD_HANDLE,
@@ -82,12 +70,12 @@ pub(crate) fn report(error: &Error) -> davit_status {
 /// The boundary of every call.
 #[inline(always)]
 pub(super) fn status(body: impl FnOnce() -> Result<()>) -> davit_status {
-    guarded(body).map_or_else(|error| report(&error), |()| DAVIT_OK)
+    boundary(|error| report(&error), || body().map(|()| DAVIT_OK))
 }
 
 /// Describes the calling thread's last failure, in at most 1,023 bytes; empty if it has had none.
 /// The text is valid until that thread's next failure. Any thread; does not block.
 #[unsafe(no_mangle)]
 pub extern "C" fn davit_last_error() -> *const c_char {
-    MESSAGE.with(|message| message.get().cast())
+    last_error::get()
 }

@@ -70,15 +70,46 @@ pub mod requires {
 
 /// The bits of a row's type that are not also [`davit_engine::MapFlags`].
 pub mod map {
+    use davit_engine::MapFlags;
+
+    pub const TO: u64 = 0x1;
+    pub const FROM: u64 = 0x2;
+    pub const ALWAYS: u64 = 0x4;
+    pub const DELETE: u64 = 0x8;
     pub const PTR_AND_OBJ: u64 = 0x10;
     pub const TARGET_PARAM: u64 = 0x20;
     pub const RETURN_PARAM: u64 = 0x40;
     pub const PRIVATE: u64 = 0x80;
     pub const LITERAL: u64 = 0x100;
+    pub const IMPLICIT: u64 = 0x200;
+    pub const CLOSE: u64 = 0x400;
+    pub const PRESENT: u64 = 0x1000;
+    pub const HOLD: u64 = 0x2000;
     pub const ATTACH: u64 = 0x4000;
     pub const NON_CONTIG: u64 = 1 << 44;
     /// The bits above this hold the parent's index plus one.
     pub const MEMBER_OF_SHIFT: u32 = 48;
+
+    /// The engine's flags for a row's bits.
+    #[inline]
+    pub fn flags(bits: u64) -> MapFlags {
+        // Each run of bits is in the same order on both sides, so it takes one shift.
+        let run = |mask: u64, first: MapFlags| {
+            let shift = mask.trailing_zeros() - first.bits().trailing_zeros();
+            MapFlags::from_bits_retain(((bits & mask) >> shift) as u32)
+        };
+        run(TO | FROM | ALWAYS | DELETE, MapFlags::TO)
+            | run(IMPLICIT | CLOSE, MapFlags::IMPLICIT)
+            | run(PRESENT | HOLD, MapFlags::PRESENT)
+    }
+
+    #[test]
+    fn each_bit_becomes_its_flag() {
+        let bits = [TO, FROM, ALWAYS, DELETE, IMPLICIT, CLOSE, PRESENT, HOLD];
+        let names = bits.map(|bit| flags(bit).iter_names().map(|it| it.0).collect::<String>());
+        assert_eq!(names.join(" "), "TO FROM ALWAYS DELETE IMPLICIT CLOSE PRESENT HOLD");
+        assert!(flags(!bits.iter().sum::<u64>()).is_empty());
+    }
 }
 
 /// `mapper(handle, base, begin, bytes, type, name)`

@@ -3,13 +3,14 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use davit_engine::{
-    Arg, Cause, Construct, Context, Device, Geometry, HostAddr, Operation, Result, Value, tool,
-};
+use davit_engine::interface::{Arg, Construct, Context, Operation};
+use davit_engine::{Cause, Device, Geometry, HostAddr, Result, Value, tool};
 
 use super::abi::{Columns, Ident, KernelArgs, Mapper};
+use super::default_device::default_device;
+use super::location::{self, or_die};
 use super::rows::{Directive, Rows};
-use super::{device_addresses, devices, names, or_die_lightly};
+use super::{device_addresses, devices, tasks};
 
 /// What `__tgt_target_kernel` returns to have the program run its host version of the region.
 const RUN_ON_HOST: i32 = -1;
@@ -21,10 +22,28 @@ pub struct Call {
     pub device: i64,
 }
 
+/// The device that a construct runs on; `None` for the host.
+#[inline]
+pub fn device_for(number: i64) -> Result<Option<&'static Arc<Device>>> {
+    let all = devices::visible()?;
+    if all.is_empty() {
+        return devices::without_devices(number).map(|()| None);
+    }
+    let number = match number {
+        devices::INITIAL_DEVICE => {
+            tasks::default_device_of_task().unwrap_or_else(default_device).into()
+        }
+        number => number,
+    };
+    all.get(number as usize).map_or_else(|| devices::named(number), |device| Ok(Some(device)))
+}
+
 impl Call {
+    /// Runs a construct, and tells any tools which line it is from.
+    ///
     /// # Safety
     /// As for [`Device::run`], and the location is the compiler's.
-    #[inline(always)]
+    #[inline]
     unsafe fn run(
         self,
         device: &Device,
@@ -32,86 +51,55 @@ impl Call {
         construct: &Construct,
         context: &mut Context,
     ) -> Result<()> {
-        // SAFETY: the caller's contract.
-        unsafe {
-            match device.is_watched() {
-                false => device.run(operation, construct, context),
-                true => self.run_watched(device, operation, construct, context),
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for [`Self::run`].
-    #[cold]
-    unsafe fn run_watched(
-        self,
-        device: &Device,
-        operation: &Operation,
-        construct: &Construct,
-        context: &mut Context,
-    ) -> Result<()> {
-        // SAFETY: the caller's contract.
-        unsafe {
-            tool::at(names::site(self.location, Some(operation)), || {
-                device.run(operation, construct, context)
-            })
-        }
+        // SAFETY: the location is the compiler's.
+        let site =
+            device.has_tools().then(|| unsafe { location::site(self.location, Some(operation)) });
+        let _origin = site.map(tool::enter_site);
+        // SAFETY: the program keeps the memory that its clauses name valid during the construct.
+        unsafe { device.run(operation, construct, context) }
     }
 
     /// # Safety
     /// The location and the rows are the compiler's, so the memory is the program's to map.
     #[inline(always)]
     pub unsafe fn data(self, directive: Directive, rows: Rows) -> Result<()> {
-        let Some(device) = devices::for_construct(self.device)? else { return Ok(()) };
-        let operation = directive.data_operation();
-        // SAFETY: the caller's contract.
+        let Some(device) = device_for(self.device)? else { return Ok(()) };
+        // SAFETY: the program keeps the memory that its clauses name valid during the construct.
         unsafe {
-            if let Some((item, pointer)) = rows.only_item()
-                && Context::with(
-                    #[inline(always)]
-                    |context| device.try_single(&operation, &item, pointer, context),
-                )?
-            {
-                return Ok(());
+            match rows.only_item().filter(|_| !device.has_tools()) {
+                Some((item, attach)) => device.run_item(&directive.data_operation(), item, attach),
+                // A copy, so that the other arm can keep the rows in registers.
+                None => self.any_data(directive, device, &{ rows }),
             }
-            // A copy, so that the route above can keep its own in registers.
-            self.planned_data(directive, device, &{ rows })
         }
     }
 
     /// # Safety
     /// As for [`Self::data`].
     #[inline(never)]
-    unsafe fn planned_data(
+    unsafe fn any_data(
         self,
         directive: Directive,
         device: &Arc<Device>,
         rows: &Rows,
     ) -> Result<()> {
-        if directive == Directive::Exit {
-            // SAFETY: the rows are the compiler's.
-            unsafe { device_addresses::take_back(rows) };
-        }
-        Context::with_construct(
-            #[inline(always)]
-            |construct, context| {
-                let returns_addresses =
-                    rows.translate(directive, construct)? && directive == Directive::Enter;
-                // SAFETY: the caller's contract.
-                unsafe { self.run(device, &directive.data_operation(), construct, context)? };
-                if returns_addresses {
-                    // SAFETY: the rows are the compiler's.
-                    unsafe { device_addresses::hand_out(rows, device, context) };
-                }
-                Ok(())
-            },
-        )
+        // SAFETY: the location and the rows are the compiler's, and the memory is the program's.
+        Context::with_construct(|construct, context| unsafe {
+            if directive == Directive::Exit {
+                device_addresses::take_back(rows);
+            }
+            let returns_addresses = rows.translate(directive, construct)?;
+            self.run(device, &directive.data_operation(), construct, context)?;
+            if returns_addresses && directive == Directive::Enter {
+                device_addresses::hand_out(rows, device, context);
+            }
+            Ok(())
+        })
     }
 
     /// # Safety
     /// As for [`Self::data`], and the rows are those of the kernel that `key` stands for.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn target(
         self,
         key: *const c_void,
@@ -119,20 +107,16 @@ impl Call {
         geometry: Geometry,
         takes_environment: bool,
     ) -> Result<i32> {
-        let Some(device) = devices::for_construct(self.device)? else { return Ok(RUN_ON_HOST) };
-        Context::with_construct(
-            #[inline(always)]
-            |construct, context| {
-                let operation =
-                    Operation::Launch(device.kernel(HostAddr::of(key), context)?, geometry);
-                if takes_environment {
-                    construct.args.push(Arg::Value(Value::Environment));
-                }
-                rows.translate(Directive::Target, construct)?;
-                // SAFETY: the caller's contract.
-                unsafe { self.run(device, &operation, construct, context) }.map(|()| 0)
-            },
-        )
+        let Some(device) = device_for(self.device)? else { return Ok(RUN_ON_HOST) };
+        Context::with_construct(|construct, context| {
+            let operation = Operation::Launch(device.kernel(HostAddr::of(key), context)?, geometry);
+            if takes_environment {
+                construct.args.push(Arg::Value(Value::Environment));
+            }
+            rows.translate(Directive::Target, construct)?;
+            // SAFETY: the compiler has made the rows for this kernel, and the memory is the program's.
+            unsafe { self.run(device, &operation, construct, context) }.map(|()| 0)
+        })
     }
 }
 
@@ -153,7 +137,7 @@ pub unsafe fn kernel(
 ) -> i32 {
     // SAFETY: the caller's contract. Only the fields that its version has are read.
     unsafe {
-        or_die_lightly(call.location, || {
+        or_die(call.location, || {
             let version = (*args).version;
             if !(1..=KernelArgs::VERSION).contains(&version) {
                 let newest = KernelArgs::VERSION;
@@ -195,7 +179,7 @@ macro_rules! data_calls {
         ) {
             let columns = Columns { bases, begins, sizes, types, names, mappers };
             // SAFETY: the compiler emits this call.
-            unsafe { or_die_lightly(location, || Call { location, device }.data(Directive::$directive, Rows::new(columns, count))) }
+            unsafe { or_die(location, || Call { location, device }.data(Directive::$directive, Rows::new(columns, count))) }
         }
     )*}};
 }

@@ -3,15 +3,17 @@
 //! libomp forgets a thread in a pthread key's destructor, and crashes if that thread calls it again. The
 //! program's own destructors may come later and offload. So a key that is made when the library loads,
 //! and is therefore destroyed first, puts libomp's destructor off until the C library's last round.
-//! Whatever comes even later gets the last answer.
+//! Whatever comes even later gets the last answer. So does a thread that offloads while another is
+//! ending the process, since libomp does not survive its own destructor.
 
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr::null;
 use std::sync::{Mutex, OnceLock};
 
-use davit_backends::Settings;
-use davit_engine::threads::ExitHook;
+use davit_common::variables;
+use davit_engine::backend::threads;
+use davit_engine::backend::threads::ExitHook;
 use libc::pthread_key_t;
 
 use super::libomp::{Libomp, libomp};
@@ -64,7 +66,8 @@ extern "C" fn at_thread_exit(_: *mut c_void) {
     // SAFETY: the key is libomp's, and gets its own value back. Its calls do not need that value.
     unsafe {
         if round == 1
-            && let Some(&[key]) = libomp().map(possible_keys).as_deref()
+            && let Some(&[key]) =
+                threads::unless_exiting(|| libomp().map(possible_keys)).flatten().as_deref()
         {
             POSTPONED.set(Some((key, libc::pthread_getspecific(key))));
             libc::pthread_setspecific(key, null());
@@ -79,10 +82,22 @@ extern "C" fn at_thread_exit(_: *mut c_void) {
 /// The calling task's default device, or the environment's if there is no libomp to ask.
 #[inline(always)]
 pub fn default_device() -> i32 {
-    STATE.with(|state| match libomp() {
-        Some(libomp) if state.phase.get() == Phase::Asked => ask(libomp, state),
-        libomp => ask_carefully(libomp, state),
+    STATE.with(|state| {
+        let ask = || match libomp() {
+            Some(libomp) if state.phase.get() == Phase::Asked => ask(libomp, state),
+            libomp => ask_carefully(libomp, state),
+        };
+        threads::unless_exiting(ask).unwrap_or_else(|| without_libomp(state))
     })
+}
+
+#[cold]
+fn without_libomp(state: &ThreadState) -> i32 {
+    if state.phase.get() != Phase::New {
+        return state.last_answer.get();
+    }
+    let parse = |text: &str| text.parse().map_err(|_| "it must be a device's number".into());
+    variables::OMP_DEFAULT_DEVICE.read_or_warn(parse).unwrap_or(0)
 }
 
 #[inline]
@@ -98,13 +113,9 @@ fn ask_carefully(libomp: Option<&Libomp>, state: &ThreadState) -> i32 {
     // libomp registers a thread at its first call, under a ticket lock whose waiters spin and yield.
     // With more threads than cores, each turn of that lock waits for a round of the scheduler. So new
     // threads ask one at a time, and the others sleep.
-    static DOOR: Mutex<()> = Mutex::new(());
-    let from_environment = || {
-        let parse = |text: &str| text.parse().map_err(|_| "it must be a device's number".into());
-        Settings::read_or_warn("OMP_DEFAULT_DEVICE", parse).unwrap_or(0)
-    };
-    let Some(libomp) = libomp else { return from_environment() };
-    let _alone = lock(&DOOR);
+    static REGISTERING: Mutex<()> = Mutex::new(());
+    let Some(libomp) = libomp else { return without_libomp(state) };
+    let _alone = lock(&REGISTERING);
     let is_known = POSTPONED.get().is_some() || !possible_keys(libomp).is_empty();
     match (is_known, state.phase.get()) {
         (true, Phase::Ending(_)) => ask(libomp, state),
@@ -113,8 +124,7 @@ fn ask_carefully(libomp: Option<&Libomp>, state: &ThreadState) -> i32 {
             state.phase.set(Phase::Asked);
             ask(libomp, state)
         }
-        (false, Phase::New) => from_environment(),
-        (false, _) => state.last_answer.get(),
+        (false, _) => without_libomp(state),
     }
 }
 

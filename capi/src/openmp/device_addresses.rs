@@ -4,7 +4,8 @@
 //! on to read a descriptor there. So it gets a copy on the host's heap that points to the device's
 //! elements, which lasts until the region's end comes with the same rows.
 
-use davit_engine::{Context, Device, HostAddr, MapFlags};
+use davit_engine::interface::Context;
+use davit_engine::{Device, HostAddr, MapFlags};
 
 use super::abi::map;
 use super::rows::{POINTER, Row, Rows};

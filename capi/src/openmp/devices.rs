@@ -5,16 +5,20 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use davit_backends::{Settings, parse_switch};
-use davit_engine::{Cause, Device, Error, Result, threads};
+use davit_common::setting::parse_switch;
+use davit_common::{say, variables};
+use davit_engine::backend::threads;
+use davit_engine::{Cause, Device, Error, Result};
 
 use super::libomp::libomp;
+use super::location::or_die;
+use super::objects;
 use super::rows::ALWAYS_ATTACHES;
-use super::{default_device, or_die_lightly, or_report, registration, tasks};
-use crate::process::{die, runtime, say};
+use crate::boundary::or_report;
+use crate::process::{die, runtime};
 
 /// `omp_initial_device`. In a construct the same number means "the default device".
-const INITIAL_DEVICE: i64 = -1;
+pub const INITIAL_DEVICE: i64 = -1;
 const INVALID_DEVICE: i32 = -2;
 /// How libomp says "every device".
 const ALL_DEVICES: i32 = -11;
@@ -35,7 +39,7 @@ fn offload_policy() -> Offload {
         "mandatory" => Ok(Offload::Mandatory),
         _ => Err("it must be mandatory, disabled or default".into()),
     };
-    let read = || Settings::read_or_warn("OMP_TARGET_OFFLOAD", parse).unwrap_or(Offload::Default);
+    let read = || variables::OMP_TARGET_OFFLOAD.read_or_warn(parse).unwrap_or(Offload::Default);
     *POLICY.get_or_init(read)
 }
 
@@ -46,7 +50,7 @@ pub fn visible() -> Result<&'static [Arc<Device>]> {
     #[cold]
     fn offer() -> Result<&'static [Arc<Device>]> {
         let _inside = threads::enter();
-        if Settings::read_or_warn("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS", parse_switch)
+        if variables::LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS.read_or_warn(parse_switch)
             == Some(true)
         {
             ALWAYS_ATTACHES.store(true, Relaxed);
@@ -56,7 +60,7 @@ pub fn visible() -> Result<&'static [Arc<Device>]> {
         Ok(OFFERED.get_or_init(|| devices))
     }
     let devices = OFFERED.get().copied().map_or_else(offer, Ok)?;
-    Ok(if registration::why_nothing_runs(devices).is_some() { &[] } else { devices })
+    Ok(if objects::why_nothing_runs(devices).is_some() { &[] } else { devices })
 }
 
 /// The device that a routine's argument names; `None` for the host.
@@ -85,18 +89,6 @@ pub fn for_memory(number: i32) -> Result<Option<&'static Arc<Device>>> {
     named(number).map_err(|error| refuse(number, error))
 }
 
-/// The device that a construct runs on; `None` for the host.
-#[inline(always)]
-pub fn for_construct(number: i64) -> Result<Option<&'static Arc<Device>>> {
-    if visible()?.is_empty() {
-        return without_devices(number).map(|()| None);
-    }
-    match number {
-        INITIAL_DEVICE => named(tasks::default_device_of_task().unwrap_or_else(default_device)),
-        number => named(number),
-    }
-}
-
 /// The device whose workers run a target task for that device, if there are any. A number that is
 /// wrong is left for the task's construct to report.
 pub fn for_task(number: i64) -> Option<&'static Device> {
@@ -110,7 +102,7 @@ pub fn for_task(number: i64) -> Option<&'static Device> {
 
 /// Decides whether a construct may fall back to the host when there is no device at all.
 #[cold]
-fn without_devices(number: i64) -> Result<()> {
+pub fn without_devices(number: i64) -> Result<()> {
     let names_host = number == 0;
     if number == i64::from(INVALID_DEVICE) {
         return Err(Cause::NoSuchDevice { number, count: 0 }.into());
@@ -118,7 +110,7 @@ fn without_devices(number: i64) -> Result<()> {
     if offload_policy() == Offload::Disabled {
         return Ok(());
     }
-    match (offload_policy(), registration::why_nothing_runs(runtime()?.devices())) {
+    match (offload_policy(), objects::why_nothing_runs(runtime()?.devices())) {
         (Offload::Mandatory, Some(reason)) => Err(reason),
         (Offload::Mandatory, None) if !names_host => Err(Error::invalid(
             "OMP_TARGET_OFFLOAD is mandatory, but DAVIT_DEVICES offers no device",
@@ -135,7 +127,7 @@ fn without_devices(number: i64) -> Result<()> {
 
 fn count() -> i32 {
     // SAFETY: there is no location.
-    unsafe { or_die_lightly(ptr::null(), || Ok(visible()?.len() as i32)) }
+    unsafe { or_die(ptr::null(), || Ok(visible()?.len() as i32)) }
 }
 
 /// Every device's UID, terminated.

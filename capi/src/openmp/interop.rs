@@ -2,16 +2,19 @@
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use davit_engine::arena::Handle;
+use davit_engine::interface::Handle;
 use davit_engine::interop::{Interop, Preference, Request};
 use davit_engine::{Error, Result};
 
 use super::abi::{self, Dependence, Dependences, Ident, InteropContext, InteropSpec};
 use super::libomp::libomp;
+use super::location::or_die;
 use super::properties::{OTHER, SUCCESS};
-use super::{devices, or_die, or_report, tasks};
+use super::{constructs, tasks};
+use crate::boundary::or_report;
 use crate::native::davit_interop_callback;
 use crate::process::runtime;
 
@@ -87,7 +90,7 @@ impl Clauses {
 
     /// Makes an object; none for the host. An implicit one is cached for the thread `owner`.
     fn init(self, device: i64, request: Request<'_>, owner: Option<i32>) -> Result<*mut c_void> {
-        let (runtime, Some(device)) = (runtime()?, devices::for_construct(device)?) else {
+        let (runtime, Some(device)) = (runtime()?, constructs::device_for(device)?) else {
             return self.act(null_mut(), Action::Init).map(|()| null_mut());
         };
         let object = match owner {

@@ -7,13 +7,14 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr::null;
 
+use davit_common::say;
 use davit_engine::{Cause, Geometry};
 
 use super::abi::{Columns, Ident, KernelArgs, Mapper};
 use super::constructs::{Call, flat_geometry, kernel};
-use super::or_die_lightly;
+use super::location::or_die;
 use super::rows::{Directive, Rows};
-use crate::process::{or_report, say};
+use crate::boundary::or_report;
 
 thread_local! {
     /// Announced ahead of the launch that it describes.
@@ -33,9 +34,7 @@ unsafe fn target(
     let (call, geometry) =
         (Call { location, device }, Geometry { trip_count: TRIP_COUNT.take(), ..shape });
     // SAFETY: the caller's contract.
-    unsafe {
-        or_die_lightly(location, || call.target(key, Rows::new(columns, count), geometry, false))
-    }
+    unsafe { or_die(location, || call.target(key, Rows::new(columns, count), geometry, false)) }
 }
 
 /// # Safety
@@ -43,7 +42,7 @@ unsafe fn target(
 #[inline(never)]
 unsafe fn data(device: i64, directive: Directive, rows: Rows) {
     // SAFETY: the caller's contract.
-    unsafe { or_die_lightly(null(), || Call { location: null(), device }.data(directive, rows)) }
+    unsafe { or_die(null(), || Call { location: null(), device }.data(directive, rows)) }
 }
 
 macro_rules! data_calls {

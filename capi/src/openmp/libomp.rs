@@ -41,6 +41,5 @@ davit_backends::libomp_table! {
 /// `None` while the process has no libomp.
 #[inline(always)]
 pub fn libomp() -> Option<&'static Libomp> {
-    davit_engine::threads::yield_to_exit();
     Libomp::get()
 }

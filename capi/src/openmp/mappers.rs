@@ -2,9 +2,8 @@
 
 use std::ffi::c_void;
 
-use davit_engine::{
-    Attach, Construct, HostAddr, HostRange, Item, Label, MapFlags, Result, When, threads,
-};
+use davit_engine::interface::{Attach, Construct, Item, When};
+use davit_engine::{HostAddr, HostRange, Label, MapFlags, Result};
 
 use super::abi::{Mapper, map};
 use super::members;
@@ -51,7 +50,8 @@ impl Expansion<'_> {
         let Construct { items, attaches, .. } = self.construct;
         let problem = if depth > 1 << 10
             && (depth > MOST_STACK
-                || threads::stack_left().is_some_and(|left| left < STACK_TO_SPARE))
+                || davit_engine::backend::stack::remaining()
+                    .is_some_and(|left| left < STACK_TO_SPARE))
         {
             "its mapper nests too deeply for this thread's stack. Do its pointers form a cycle?"
         } else if self.pushed >= MOST_ROWS {
@@ -61,7 +61,7 @@ impl Expansion<'_> {
         } else {
             return;
         };
-        threads::with_room(|| die(self.original.invalid(problem)))
+        davit_engine::backend::stack::with_large_stack(|| die(self.original.invalid(problem)))
     }
 }
 
@@ -119,17 +119,17 @@ versioned! {
         let original = expansion.original;
         // The compiler's mapper keeps only `to` and `from`, but the construct's modifiers apply
         // to everything that it maps.
-        let mut inherited = MapFlags::ALWAYS | MapFlags::DELETE | MapFlags::HOLD | MapFlags::CLOSE;
+        let mut inherited = map::ALWAYS | map::DELETE | map::HOLD | map::CLOSE;
         if expansion.range.contains(HostRange::at(HostAddr(begin))) {
-            inherited |= MapFlags::PRESENT | MapFlags::IMPLICIT;
+            inherited |= map::PRESENT | map::IMPLICIT;
         }
         if bits & map::ATTACH != 0 {
-            inherited = MapFlags::empty();
+            inherited = 0;
         }
-        let mut bits = bits | u64::from((original.flags() & inherited).bits());
+        let mut bits = bits | original.bits & inherited;
         // It also calls the row for a whole array implicit, which would excuse an overlap.
-        if (begin, size) == (original.begin.0, original.size) && !original.flags().contains(MapFlags::IMPLICIT) {
-            bits &= !u64::from(MapFlags::IMPLICIT.bits());
+        if (begin, size) == (original.begin.0, original.size) && !original.has(map::IMPLICIT) {
+            bits &= !map::IMPLICIT;
         }
         let label = if name == 0 { original.label } else { Label(name) };
         let row = Row { base: HostAddr(base), begin: HostAddr(begin), size, bits, label };

@@ -4,7 +4,8 @@
 //! But clang orders members only by their outermost field: for `map(s.in.a, s.in.b)` that row has
 //! just `s.in.a`.
 
-use davit_engine::{HostRange, Item, MapFlags};
+use davit_engine::interface::Item;
+use davit_engine::{HostRange, MapFlags};
 
 /// Stretches the first item over `member`, which has the same base, if it was meant to span it.
 #[cold]

@@ -10,8 +10,8 @@ use smallvec::SmallVec;
 
 use super::abi::{self, Dependence};
 use super::devices::{for_memory, visible};
-use super::{or_report, tasks};
-use crate::process::or_report_lightly;
+use super::tasks;
+use crate::boundary::or_report;
 
 const FAILURE: i32 = -1;
 
@@ -42,7 +42,7 @@ unsafe fn free(block: *mut c_void, device: i32, kind: MemoryKind) -> Result<()> 
         _ if block.is_null() => Ok(()),
         // SAFETY: the caller's contract.
         Some(device) => unsafe { device.free(addr, Some(kind)) },
-        None => match visible()?.iter().find(|device| device.room_at(addr).is_some()) {
+        None => match visible()?.iter().find(|device| device.block_at(addr).is_some()) {
             Some(owner) => Err(Error::invalid(format!(
                 "cannot free {addr} on the host: it is device {}'s",
                 owner.number()
@@ -213,12 +213,12 @@ fn real_device(number: i32) -> Result<&'static Device> {
 macro_rules! allocators {
     ($($allocate:ident, $free:ident: $kind:ident;)*) => {versioned! {$(
         fn $allocate(size: usize, device: i32) -> *mut c_void {
-            or_report_lightly(stringify!($allocate), null_mut(), || allocate(size, device, MemoryKind::$kind))
+            or_report(stringify!($allocate), null_mut(), || allocate(size, device, MemoryKind::$kind))
         }
 
         fn $free(block: *mut c_void, device: i32) {
             // SAFETY: the program has finished with what it frees.
-            or_report_lightly(stringify!($free), (), || unsafe { free(block, device, MemoryKind::$kind) });
+            or_report(stringify!($free), (), || unsafe { free(block, device, MemoryKind::$kind) });
         }
     )*}};
 }
@@ -252,7 +252,7 @@ versioned! {
     }
 
     fn omp_target_is_present(pointer: *const c_void, device: i32) -> i32 {
-        or_report_lightly("omp_target_is_present", 0, || match for_memory(device)? {
+        or_report("omp_target_is_present", 0, || match for_memory(device)? {
             Some(device) => Ok(device.is_present(HostAddr::of(pointer))?.into()),
             None => Ok((!pointer.is_null()).into()),
         })

@@ -7,10 +7,11 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null;
 
 use davit_engine::HostAddr;
-use davit_engine::arena::Handle;
+use davit_engine::interface::Handle;
 use davit_engine::interop::Interop;
 
-use crate::process::{guarded, runtime};
+use crate::boundary::boundary;
+use crate::process::runtime;
 
 const NO_VALUE: i32 = 1;
 pub const SUCCESS: i32 = 0;
@@ -75,7 +76,8 @@ fn find(object: *mut c_void, id: i32) -> Result<(Property, usize), i32> {
         return Err(EMPTY);
     }
     let interop =
-        guarded(|| runtime()?.interops().get(Handle(object.addr() as u64))).map_err(|_| OTHER)?;
+        boundary(|_| None, || runtime()?.interops().get(Handle(object.addr() as u64)).map(Some))
+            .ok_or(OTHER)?;
     let property = *PROPERTIES.get(id.wrapping_sub(FIRST) as usize).ok_or(OUT_OF_RANGE)?;
     let property = if interop.foreign().ordinal.is_some() {
         in_cuda(property, id, &interop)

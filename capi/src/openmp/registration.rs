@@ -1,86 +1,19 @@
 //! Executables and shared objects announcing their images, symbols and requirements.
 
-use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
-use davit_engine::{
-    Cause, Device, Error, HostAddr, HostRange, Image, Program, Result, Role, Symbol, threads,
-};
+use davit_engine::backend::{Image, Program, Role, Symbol, fork, threads};
+use davit_engine::{Cause, HostAddr, HostRange, Result};
 
 use super::abi::{self, Descriptor, Entry, OldEntry, entry, requires};
-use super::or_die;
+use super::location::or_die;
+use super::objects::objects;
 use crate::interpose::Object;
-use crate::process::{self, REGISTRY};
-
-/// The requirements that every object in a process has to agree on.
-const SHARED_REQUIREMENTS: [(u64, &str); 3] = [
-    (requires::UNIFIED_SHARED_MEMORY, "unified_shared_memory"),
-    (requires::UNIFIED_ADDRESS, "unified_address"),
-    (requires::REVERSE_OFFLOAD, "reverse_offload"),
-];
-
-struct Objects {
-    by_descriptor: BTreeMap<usize, Arc<Program>>,
-    /// The first object to state its requirements, and those.
-    requirements: Option<(String, u64)>,
-}
-
-/// Whether some object is known to run on some device, or there is none.
-static SOMETHING_RUNS: AtomicBool = AtomicBool::new(true);
-
-fn objects() -> process::Locked<'static, Objects> {
-    static OBJECTS: Mutex<Objects> =
-        Mutex::new(Objects { by_descriptor: BTreeMap::new(), requirements: None });
-    process::lock(&OBJECTS)
-}
-
-/// Why no device can run any of the registered objects, if that is so. OpenMP then has no
-/// devices: with data on a device and kernels on the host, results would be lost.
-#[inline]
-pub fn why_nothing_runs(devices: &[Arc<Device>]) -> Option<Error> {
-    if SOMETHING_RUNS.load(Relaxed) { None } else { examine(devices) }
-}
-
-#[cold]
-fn examine(devices: &[Arc<Device>]) -> Option<Error> {
-    let objects = objects();
-    let pairs = objects
-        .by_descriptor
-        .values()
-        .flat_map(|program| devices.iter().map(move |device| (program, device)));
-    let refusals: Option<Vec<_>> =
-        pairs.map(|(program, device)| device.check_program(program).err()).collect();
-    let first = refusals.and_then(|refusals| refusals.into_iter().next());
-    SOMETHING_RUNS.store(first.is_none(), Relaxed);
-    first
-}
-
-impl Objects {
-    fn changed(&self) {
-        SOMETHING_RUNS.store(false, Relaxed);
-    }
-
-    fn require(&mut self, object: &str, bits: u64) -> Result<()> {
-        let (first, agreed) = self.requirements.get_or_insert_with(|| (object.into(), bits));
-        if let Some((bit, name)) =
-            SHARED_REQUIREMENTS.iter().find(|(bit, _)| (bits ^ *agreed) & bit != 0)
-        {
-            let (with, without) =
-                if bits & bit != 0 { (object, &**first) } else { (&**first, object) };
-            return Err(Error::invalid(format!(
-                "code in {with} requires {name} and code in {without} does not. Put the \
-                 `requires` directive in every file that offloads"
-            )));
-        }
-        if bits & requires::UNIFIED_SHARED_MEMORY != 0 {
-            REGISTRY.require_unified_memory();
-        }
-        Ok(())
-    }
-}
+use crate::process::{self};
 
 /// An object's OpenMP entries, in the current layout.
 ///
@@ -159,7 +92,7 @@ unsafe fn symbol(entry: &Entry, is_unified: bool) -> Option<Symbol> {
 /// # Safety
 /// The descriptor is the compiler's, and stays valid until it is unregistered.
 unsafe fn register(descriptor: &Descriptor) -> Result<()> {
-    let name = process::object_at(ptr::from_ref(descriptor).cast())
+    let name = crate::objects::object_at(ptr::from_ref(descriptor).cast())
         .unwrap_or_else(|| "the program".into());
     // SAFETY: the caller's contract.
     let (entries, images) = unsafe {
@@ -207,16 +140,16 @@ versioned! {
     }
 
     fn __tgt_unregister_lib(descriptor: *const Descriptor) {
-        if threads::is_stranded() {
+        if fork::is_stranded() {
             return;
         }
         let unregister = || {
-            if process::is_exiting() {
+            if crate::objects::is_exiting() {
                 static LEFT: AtomicUsize = AtomicUsize::new(0);
                 super::tasks::finish_at_exit();
                 if LEFT.fetch_add(1, Relaxed) + 1 == objects().by_descriptor.len() {
                     super::ompt::finalize();
-                    threads::note_exit();
+                    threads::begin_exit();
                 }
                 return Ok(());
             }

@@ -1,29 +1,22 @@
-//! Turning the compiler's rows into a construct.
-//!
-//! `MEMBER_OF` matters little here: a member lies in its parent's entry, and the engine counts
-//! an entry once however many items name it.
+//! The compiler's description of a construct: a row of several arrays for each list item.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use davit_engine::{
-    Arg, Attach, Construct, Error, HostAddr, HostRange, Item, Label, MapFlags, Operation, Private,
-    Result, Value, When,
-};
+use davit_engine::interface::{Attach, Construct, Item, Operation, When};
+use davit_engine::{Error, HostAddr, HostRange, Label, MapFlags, Result};
 
 use super::abi::{Columns, Mapper, map};
-use super::{mappers, members, names, sections};
-use crate::process::REGISTRY;
+use crate::labels;
 
 pub const POINTER: i64 = size_of::<usize>() as i64;
 /// A row without these bits is an item and nothing else.
-const SPECIAL: u64 = map::PTR_AND_OBJ
+pub const SPECIAL: u64 = map::PTR_AND_OBJ
     | map::RETURN_PARAM
     | map::PRIVATE
     | map::LITERAL
     | map::ATTACH
     | map::NON_CONTIG;
-
-const PRESENT: u64 = MapFlags::PRESENT.bits() as u64;
 
 /// `LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS`. It is set before any construct finds a device.
 pub static ALWAYS_ATTACHES: AtomicBool = AtomicBool::new(false);
@@ -44,10 +37,9 @@ impl Row {
         self.bits & bits != 0
     }
 
-    /// The engine's flags have the ABI's values.
     #[inline(always)]
     pub fn flags(&self) -> MapFlags {
-        MapFlags::from_bits_truncate(self.bits as u32)
+        map::flags(self.bits)
     }
 
     /// Whether it is an item in the object at its base, and not behind a pointer there.
@@ -69,7 +61,7 @@ impl Row {
 
     #[cold]
     pub fn invalid(&self, problem: &str) -> Error {
-        let name = names::describe_label(self.label)
+        let name = labels::describe_label(self.label)
             .unwrap_or_else(|| format!("the item at {}", self.base));
         Error::invalid(format!("cannot map {name}: {problem}"))
     }
@@ -135,7 +127,7 @@ impl Rows {
     pub fn get(&self, index: usize) -> Row {
         assert!(index < self.count);
         let Columns { bases, begins, sizes, types, names, .. } = self.columns;
-        // SAFETY: the contract of `new`.
+        // SAFETY: the columns are the compiler's, and have this row.
         unsafe {
             Row {
                 base: HostAddr(*bases.add(index)),
@@ -159,148 +151,14 @@ impl Rows {
     /// Hands the program a row's device address, for `use_device_ptr` and `use_device_addr`.
     pub fn set_base(&self, index: usize, base: usize) {
         assert!(index < self.count);
-        // SAFETY: the contract of `new`.
+        // SAFETY: the columns are the compiler's, and have this row.
         unsafe { *self.columns.bases.add(index) = base }
     }
 
     #[inline(always)]
-    fn mapper(&self, index: usize) -> Option<Mapper> {
-        // SAFETY: the contract of `new`.
+    pub fn mapper(&self, index: usize) -> Option<Mapper> {
+        // SAFETY: the columns are the compiler's, and have this row.
         (!self.columns.mappers.is_null()).then(|| unsafe { *self.columns.mappers.add(index) })?
-    }
-
-    /// The item, if the rows are just one ordinary one, as for `map(x)`; or with the pointer to
-    /// attach if it is new, as for `map(p[2:4])`.
-    #[inline(always)]
-    pub fn only_item(&self) -> Option<(Item, Option<HostRange>)> {
-        let range = |begin, row: Row| HostRange::new(begin, row.size.try_into().ok()?);
-        let pointer = match self.count {
-            1 => None,
-            2 => Some(self.get(1))
-                .filter(|row| row.bits == map::ATTACH && !ALWAYS_ATTACHES.load(Relaxed))
-                .map(|row| range(row.base, row))?
-                .map(Some)?,
-            _ => return None,
-        };
-        let row = Some(self.get(0)).filter(|row| {
-            !row.has(SPECIAL) && row.base != HostAddr(0) && self.columns.mappers.is_null()
-        })?;
-        Some((
-            Item {
-                range: range(row.begin, row)?,
-                base: row.base,
-                flags: row.flags(),
-                label: row.label,
-            },
-            pointer,
-        ))
-    }
-
-    /// Adds the rows to `construct`. Says whether any wants its device address back.
-    #[inline(always)]
-    pub fn translate(&self, directive: Directive, construct: &mut Construct) -> Result<bool> {
-        let mut all_bits = 0;
-        for index in 0..self.count {
-            let row = self.get(index);
-            all_bits |= row.bits;
-            let arg = if self.mapper(index).is_some()
-                || row.has(SPECIAL & !(map::ATTACH | map::LITERAL) | PRESENT)
-                || row.base == HostAddr(0)
-            {
-                let Some(arg) = self.add_special(index, directive, construct)? else { continue };
-                arg
-            } else if row.has(map::LITERAL) {
-                Arg::Value(Value::Word(row.base.0 as u64))
-            } else {
-                let item = construct.items.len();
-                // SAFETY: the contract of `new`.
-                unsafe { add(row, directive, construct)? };
-                Arg::Mapped { item, base: row.base }
-            };
-            if directive == Directive::Target && row.has(map::TARGET_PARAM) {
-                construct.args.push(arg);
-            }
-        }
-        if all_bits >> map::MEMBER_OF_SHIFT != 0 && directive != Directive::Update {
-            self.cover_members(&mut construct.items)?;
-        }
-        if all_bits & PRESENT != 0 && REGISTRY.requires_unified_memory() {
-            // All the host's memory is then present, unless a copy is asked for.
-            for item in construct.items.iter_mut().filter(|it| !it.flags.contains(MapFlags::CLOSE))
-            {
-                item.flags.remove(MapFlags::PRESENT);
-            }
-        }
-        Ok(all_bits & map::RETURN_PARAM != 0)
-    }
-
-    #[inline(never)]
-    fn cover_members(&self, items: &mut [Item]) -> Result<()> {
-        for row in self.iter().filter(|row| row.lies_at_base() && row.base != HostAddr(0)) {
-            let parent = row.parent().filter(|&it| it < self.count).map(|it| self.get(it));
-            let Some(parent) = parent.filter(|it| it.base == row.base) else { continue };
-            let span = parent.range(parent.begin, parent.size)?;
-            let member = row.range(row.begin, row.size)?;
-            let is_parent = |it: &Item| it.base == row.base && it.range.contains(span);
-            if !span.contains(member)
-                && let Some(first) = items.iter().position(is_parent)
-            {
-                members::cover(&mut items[first..], member);
-            }
-        }
-        Ok(())
-    }
-
-    /// A row, with what flang says of an array put right. flang maps the descriptor, then the pointer
-    /// in that, and then the elements.
-    fn mended(&self, index: usize) -> Row {
-        let mut row = self.get(index);
-        let Some(parent) = row.parent().filter(|&parent| parent < index) else { return row };
-        if !row.has(map::PTR_AND_OBJ) {
-            // `present` is meant for the elements: a dummy argument's descriptor is new on each call.
-            // clang would have put it on the parent too.
-            row.bits &= self.get(parent).bits | !PRESENT;
-        } else if index > parent + 2 {
-            // Only the descriptor's rows have the array's name.
-            let (descriptor, pointer) = (self.get(index - 2), self.get(index - 1));
-            let is_beside = descriptor.begin.0.wrapping_sub(row.base.0) <= POINTER as usize;
-            if pointer.label == row.label && is_beside && descriptor.size > POINTER {
-                row.label = descriptor.label;
-            }
-        }
-        row
-    }
-
-    /// Adds one of the rarer kinds of row. Returns what a kernel would be passed for it.
-    #[inline(never)]
-    fn add_special(
-        &self,
-        index: usize,
-        directive: Directive,
-        construct: &mut Construct,
-    ) -> Result<Option<Arg>> {
-        let (row, first) = (self.mended(index), construct.items.len());
-        Ok(Some(if row.has(map::LITERAL) {
-            if row.has(map::PTR_AND_OBJ) && directive == Directive::Target {
-                add_capture(&row, construct)?;
-            }
-            Arg::Value(Value::Word(row.base.0 as u64))
-        } else if row.base == HostAddr(0) && names::is_flang_s(row.label) {
-            // An optional argument that is absent.
-            Arg::Value(Value::Word(0))
-        } else if row.has(map::PRIVATE) {
-            add_private(&row, construct)?
-        } else if row.has(map::NON_CONTIG) {
-            return sections::add(self, &row, construct).map(|()| None);
-        } else {
-            let item = match self.mapper(index) {
-                Some(mapper) => mappers::expand(mapper, &row, directive, construct)?,
-                // SAFETY: the contract of `new`.
-                None => unsafe { add(row, directive, construct) }.map(|()| first)?,
-            };
-            // SAFETY: the contract of `new`.
-            Arg::Mapped { item, base: unsafe { row.pointer_value() } }
-        }))
     }
 }
 
@@ -352,35 +210,6 @@ pub unsafe fn add(row: Row, directive: Directive, construct: &mut Construct) -> 
                 when: When::NewOrChanged,
             });
         }
-    }
-    Ok(())
-}
-
-/// A firstprivate copy, or with `ATTACH` a private pointer that starts out translated.
-fn add_private(row: &Row, construct: &mut Construct) -> Result<Arg> {
-    let mut item = Item {
-        range: row.range(row.begin, row.size)?,
-        base: row.base,
-        flags: row.flags(),
-        label: row.label,
-    };
-    let mut pointers = Vec::new();
-    if row.has(map::ATTACH) {
-        item.range = row.range(row.base, row.size)?;
-        pointers.push(Attach { pointer: item.range, pointee: row.begin, when: When::Always });
-    }
-    construct.privates.push(Private { item, pointers });
-    Ok(Arg::Private(construct.privates.len() - 1))
-}
-
-/// A lambda's capture, (&field, target): the device's closure has to refer to device memory.
-fn add_capture(row: &Row, construct: &mut Construct) -> Result<()> {
-    let attach =
-        Attach { pointer: row.range(row.base, POINTER)?, pointee: row.begin, when: When::Always };
-    match construct.privates.iter_mut().rfind(|private| private.item.range.contains(attach.pointer))
-    {
-        Some(closure) => closure.pointers.push(attach),
-        None => construct.attaches.push(attach),
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Strided updates, such as `update from(a[1:3:2])`, and the repairs that clang's rows need.
 
-use davit_engine::{Construct, HostAddr, Item, Result};
+use davit_engine::interface::{Construct, Item};
+use davit_engine::{HostAddr, Result};
 use smallvec::SmallVec;
 
 use super::abi::{Dimension, map};

@@ -22,5 +22,6 @@ mod native;
 mod package;
 mod programs;
 mod sanitizers;
+mod structure;
 mod teams;
 mod tools;

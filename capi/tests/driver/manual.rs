@@ -98,8 +98,13 @@ fn is_true(
 }
 
 #[test]
-fn every_setting_is_in_it() {
-    let script = r#"comm -23 <(grep -rohE '"(DAVIT|MIC|OFFLOAD|H)_[A-Z_0-9]*[A-Z]"' */src | tr -d '"' | sort -u) \
-        <(grep -ohE '\b[A-Z_0-9]+\b' docs/*.md | sort -u)"#;
-    assert_eq!(succeed(&mut shell(ROOT.as_ref(), script)), "");
+fn the_page_of_settings_is_up_to_date() {
+    let path = format!("{ROOT}/docs/settings.md");
+    let page = std::fs::read_to_string(&path).unwrap();
+    let introduction = page.split("\n## ").next().unwrap();
+    let generated = introduction.to_owned() + &davit_common::variables::manual().unwrap();
+    if std::env::var_os("WRITE_SETTINGS").is_some() {
+        return std::fs::write(path, generated).unwrap();
+    }
+    assert!(page == generated, "settings.md is out of date: run `make settings`");
 }

@@ -93,7 +93,7 @@ fn refuse_the_gpu_s_own(line: &str, function: &str) -> Result<()> {
     };
     bail!(
         "in {}: {problem}. A CPU cannot run it; give it another way under `#ifdef __DAVIT_CPU__`",
-        davit_backends::demangle(function.trim_matches('"'))
+        davit_common::demangle(function.trim_matches('"'))
     )
 }
 

@@ -1,12 +1,18 @@
 //! Step 1: finding or creating the entry of every item.
 
-use super::Run;
-use super::describe::{Item, MapFlags, When};
-use super::plan::{Claim, Patch};
-use crate::addr::{DeviceAddr, HostAddr};
-use crate::error::{Cause, Error, Result};
-use crate::mapping::{Counts, Found, Heap, POINTER, Phase, Retained, Storage, User};
-use crate::reclaim::Guard;
+use super::executor::Executor;
+use super::plan::Claim;
+use crate::base::{
+    Cause, DeviceAddr, Error, HostAddr, Item, MapFlags, Mapping, Result, Storage, Subject,
+    host_heap,
+};
+use crate::hal::Observer;
+use crate::mapping::{Contents, Counts, EntryRef, Found, Phase, Retained, ThreadCache};
+use crate::memory::{Block, BlockRequest};
+use crate::raw::reclaim::Guard;
+
+/// How many entries are claimed under one epoch guard, at most, if some are created.
+const CLAIMS_PER_PIN: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -18,41 +24,50 @@ pub(super) enum Purpose {
     Update,
 }
 
+impl Purpose {
+    /// The counts that an item takes now, and those that its claim may release later.
+    #[inline]
+    fn counts(self, item: &Item) -> (Counts, Counts) {
+        match self {
+            Self::Enter => (Counts::of(item), Counts::of(item)),
+            Self::Exit => (Counts::NONE, Counts::of(item)),
+            Self::Update => (Counts::NONE, Counts::NONE),
+        }
+    }
+}
+
 /// The outcome of one attempt to claim an item's entry.
-enum Attempt {
+pub(super) enum Attempt {
     Claimed(usize),
     Absent,
     /// The table changed under us.
     Again,
-    /// The entry is on its way out. Wait for it, unpinned, and try again.
-    Leaving(User),
+    /// The entry is being unmapped. Wait for that, unpinned, and try again.
+    Leaving(EntryRef),
     /// The item covers an entry that this construct has just created for a smaller item.
-    Outgrown,
+    TooSmall,
 }
 
-/// The pin of one pass over the items. It is let go before anything slow.
-type Pin = Option<Guard>;
+/// The epoch guard of one pass over the items. It is dropped before anything slow.
+pub(super) type Pin = Option<Guard>;
 
-#[inline(always)]
-fn pinned<'p>(pin: &'p mut Pin, heap: &Heap) -> &'p Guard {
-    match pin {
-        Some(guard) => guard,
-        None => pin.insert(heap.pin()),
-    }
+#[inline]
+pub(super) fn pinned<'p>(pin: &'p mut Pin, cache: &ThreadCache) -> &'p Guard {
+    pin.get_or_insert_with(|| cache.pin())
 }
 
-impl Run<'_> {
+impl<O: Observer> Executor<'_, O> {
     /// Claims the entry of each item. Claims from an earlier pass are kept and found again.
-    #[inline(always)]
-    pub(super) fn claim(&mut self, purpose: Purpose) -> Result<()> {
-        let items = &self.construct.items;
+    pub fn claim(&mut self, purpose: Purpose, mut pin: Pin) -> Result<()> {
+        let (items, mut has_pointers) = (&self.construct.items, false);
         self.plan.targets.clear();
-        let mut pin = None;
-        let done = self.claim_settled_entries(purpose, pinned(&mut pin, self.heap));
-        self.plan.targets.resize(items.len(), None);
-        let mut has_pointers = false;
-        for (index, item) in items.iter().enumerate().skip(done) {
+        for (index, item) in items.iter().enumerate() {
             self.plan.flags |= item.flags;
+            let target = self.claim_recent(item, purpose, pinned(&mut pin, &self.thread.cache));
+            self.plan.targets.push(target);
+            if target.is_some() {
+                continue;
+            }
             if item.range.is_empty() {
                 has_pointers = true;
             } else if !self.claim_item(index, purpose, false, &mut pin)? {
@@ -60,82 +75,70 @@ impl Run<'_> {
                 return self.claim_largest_first();
             }
         }
-        // A pointer may refer to an entry that a later item creates.
+        // An empty item stands for a pointer, which may refer to an entry that a later item creates.
         if has_pointers {
-            self.claim_each(
-                (0..items.len()).filter(|&index| items[index].range.is_empty()),
-                purpose,
-                &mut pin,
-            )?;
+            for (index, item) in items.iter().enumerate() {
+                if item.range.is_empty() && self.plan.targets[index].is_none() {
+                    self.claim_item(index, purpose, true, &mut pin)?;
+                }
+            }
         }
-        if purpose == Purpose::Enter { self.claim_attaches(&mut pin) } else { Ok(()) }
+        if purpose == Purpose::Enter && !self.construct.attaches.is_empty() {
+            self.claim_attaches(&mut pin)?;
+        }
+        Ok(())
     }
 
-    /// Claims items for as long as each lies in a settled entry of its own, which is the usual
-    /// state of a program's arrays, and returns how many.
-    #[inline(always)]
-    fn claim_settled_entries(&mut self, purpose: Purpose, guard: &Guard) -> usize {
-        for item in &self.construct.items {
-            let entry = self.device.mappings.containing(item.range, guard, self.heap);
-            let counts = if purpose == Purpose::Enter { item.counts() } else { Counts::NONE };
-            let Some(user) = entry
-                .filter(|&entry| self.plan.claim_on(entry).is_none())
-                .and_then(|entry| entry.use_settled(counts))
-            else {
-                break;
-            };
-            let mut claim = Claim::new(user, Counts::NONE, Phase::Settled, false);
-            claim.serve(item, purpose);
-            let number = self.plan.add(claim);
-            self.plan.targets.push(Some(number as u32));
-            self.plan.flags |= item.flags;
+    /// The usual case: the item lies in a settled entry that this thread has seen lately, and that
+    /// no earlier item has named.
+    #[inline]
+    fn claim_recent(&mut self, item: &Item, purpose: Purpose, guard: &Guard) -> Option<u32> {
+        let entry = self.device.mappings.recent(item.range, guard, &self.thread.cache)?;
+        if self.plan.claim_on(entry).is_some() {
+            return None;
         }
-        self.plan.targets.len()
-    }
-
-    /// Claims items none of which can outgrow an earlier one.
-    #[inline(never)]
-    fn claim_each(
-        &mut self,
-        mut indices: impl Iterator<Item = usize>,
-        purpose: Purpose,
-        pin: &mut Pin,
-    ) -> Result<()> {
-        indices.try_for_each(|index| self.claim_item(index, purpose, true, pin).map(drop))
+        let (taken, owed) = purpose.counts(item);
+        let mut claim = Claim::new(entry.use_settled(taken)?, Counts::NONE, Phase::Settled, false);
+        claim.add_item(item, owed);
+        Some(self.plan.add(claim) as u32)
     }
 
     /// Starts over, so that an item that contains another gets to create their entry.
     #[cold]
     fn claim_largest_first(&mut self) -> Result<()> {
+        let (items, mut pin) = (&self.construct.items, None);
         self.abort_unfilled();
         self.drop_dead_claims();
-        let mut order: Vec<usize> = (0..self.construct.items.len()).collect();
-        order.sort_by_key(|&index| std::cmp::Reverse(self.construct.items[index].range.len()));
-        let mut pin = None;
-        self.plan.flags = self.construct.items.iter().map(|item| item.flags).collect();
-        self.claim_each(order.into_iter(), Purpose::Enter, &mut pin)?;
+        self.plan.targets.resize(items.len(), None);
+        self.plan.flags = items.iter().map(|item| item.flags).collect();
+        let mut order: Vec<usize> = (0..items.len()).collect();
+        order.sort_by_key(|&index| std::cmp::Reverse(items[index].range.len()));
+        for index in order {
+            self.claim_item(index, Purpose::Enter, true, &mut pin)?;
+        }
         self.claim_attaches(&mut pin)
     }
 
-    /// Returns false if the items have to be taken in order of size.
-    #[inline(always)]
+    /// The general case. Returns false if the items have to be taken in order of size.
+    #[inline(never)]
     fn claim_item(
         &mut self,
         index: usize,
         purpose: Purpose,
-        sorted: bool,
+        is_sorted: bool,
         pin: &mut Pin,
     ) -> Result<bool> {
         let item = &self.construct.items[index];
         let must_exist = item.flags.contains(MapFlags::PRESENT);
         let number = loop {
-            match self.attempt(index, purpose, sorted, pin)? {
+            match self.attempt(index, purpose, is_sorted, pin)? {
                 // `present` asks about the table before this construct.
                 Attempt::Claimed(number) if !(must_exist && self.plan.claims[number].created) => {
                     break number;
                 }
-                Attempt::Claimed(_) => return Err(self.not_present(item)),
-                Attempt::Absent if must_exist => return Err(self.not_present(item)),
+                Attempt::Claimed(_) | Attempt::Absent if must_exist => {
+                    return Err(Cause::NotPresent { item: self.subject(item) }.into());
+                }
                 Attempt::Absent if purpose != Purpose::Enter || item.range.is_empty() => {
                     return Ok(true);
                 }
@@ -144,68 +147,66 @@ impl Run<'_> {
                         break number;
                     }
                 }
-                Attempt::Again => {}
-                Attempt::Leaving(user) => {
+                Attempt::Claimed(_) | Attempt::Again => {}
+                Attempt::Leaving(entry) => {
                     *pin = None;
-                    user.wait_for(Phase::Gone);
-                    self.leave(user);
+                    entry.wait_for(Phase::Gone);
+                    self.leave(entry);
                 }
-                Attempt::Outgrown => return Ok(false),
+                Attempt::TooSmall => return Ok(false),
             }
         };
 
-        let claim = &mut self.plan.claims[number];
-        let more = item.counts().without(claim.counts);
-        if purpose == Purpose::Enter && more != Counts::NONE && !claim.user.retain_more(more) {
+        let (claim, (taken, owed)) = (&mut self.plan.claims[number], purpose.counts(item));
+        let more = taken.without(claim.counts);
+        if more != Counts::NONE && !claim.entry.retain_more(more) {
             return Err(self.overflow(item));
         }
-        claim.serve(item, purpose);
+        claim.add_item(item, owed);
         self.plan.targets[index] = Some(number as u32);
         Ok(true)
     }
 
-    #[inline(always)]
+    #[inline]
     fn attempt(
         &mut self,
         index: usize,
         purpose: Purpose,
-        sorted: bool,
+        is_sorted: bool,
         pin: &mut Pin,
     ) -> Result<Attempt> {
         let item = &self.construct.items[index];
         // Members follow their structure, and an array's elements alternate with their pointees.
         for &earlier in self.plan.targets[index.saturating_sub(2)..index].iter().flatten() {
-            if self.plan.claims[earlier as usize].user.range.contains(item.range) {
+            if self.plan.claims[earlier as usize].entry.range.contains(item.range) {
                 return Ok(Attempt::Claimed(earlier as usize));
             }
         }
 
-        let guard = pinned(pin, self.heap);
-        let mappings = &self.device.mappings;
-        let found = if item.range.is_empty() {
-            mappings.find_pointee(item.range.begin(), guard, self.heap).map(|(entry, _)| entry)
-        } else {
-            mappings.find(item.range, guard, self.heap)
+        let (mappings, cache) = (&self.device.mappings, &mut self.thread.cache);
+        let guard = pinned(pin, cache);
+        let found = match item.range.is_empty() {
+            true => mappings.find_pointee(item.range.begin(), guard, cache).map(|(entry, _)| entry),
+            false => mappings.find(item.range, guard, cache),
         };
         let Some(entry) = found else { return Ok(Attempt::Absent) };
         if !entry.range.contains(item.range)
             && !item.range.is_empty()
-            && let Some(attempt) = self.judge_overlap(item, entry, purpose, sorted)?
+            && let Some(attempt) = self.resolve_overlap(item, entry, purpose, is_sorted)?
         {
             return Ok(attempt);
         }
-        let counts = if purpose == Purpose::Enter { item.counts() } else { Counts::NONE };
-        self.retain(entry, counts).ok_or_else(|| self.overflow(item))
+        self.retain(entry, purpose.counts(item).0).ok_or_else(|| self.overflow(item))
     }
 
     /// What to do about an entry that covers only part of `item`. `None` is to use it.
     #[cold]
-    fn judge_overlap(
+    fn resolve_overlap(
         &mut self,
         item: &Item,
         entry: Found<'_>,
         purpose: Purpose,
-        sorted: bool,
+        is_sorted: bool,
     ) -> Result<Option<Attempt>> {
         let state = entry.state();
         // Without a second copy there is nothing for two overlapping maps to disagree about.
@@ -216,117 +217,101 @@ impl Run<'_> {
             return Ok(Some(Attempt::Absent));
         }
         let ours = self.plan.claim_on(entry).map(|number| &self.plan.claims[number]);
-        if !sorted && ours.is_some_and(Claim::is_unfilled) {
-            return Ok(Some(Attempt::Outgrown));
+        if !is_sorted && ours.is_some_and(Claim::is_unfilled) {
+            return Ok(Some(Attempt::TooSmall));
         }
         if state.phase() >= Phase::Leaving {
             return Ok(Some(match entry.retain(Counts::NONE) {
-                Retained::Leaving(user) => Attempt::Leaving(user),
+                Retained::Leaving(entry) => Attempt::Leaving(entry),
                 _ => Attempt::Again,
             }));
         }
         let Some(existing) = entry.mapping() else { return Ok(Some(Attempt::Again)) };
-        let existing = self.subject(existing.range, existing.label);
-        Err(Cause::Overlap { item: self.subject(item.range, item.label), existing }.into())
+        let existing = self.device.subject(existing.range, existing.label);
+        Err(Cause::Overlap { item: self.subject(item), existing }.into())
     }
 
-    /// Claims `entry` with `counts`, unless we have it already. `None` on overflow.
-    #[inline(always)]
-    fn retain(&mut self, entry: Found<'_>, counts: Counts) -> Option<Attempt> {
+    /// Claims `entry` with `counts`, unless we have it already. `None` if a count would overflow.
+    pub fn retain(&mut self, entry: Found<'_>, counts: Counts) -> Option<Attempt> {
         if let Some(number) = self.plan.claim_on(entry) {
             return Some(Attempt::Claimed(number));
         }
         match entry.retain(counts) {
-            Retained::Claimed(user, phase) => {
-                Some(Attempt::Claimed(self.plan.add(Claim::new(user, counts, phase, false))))
+            Retained::Claimed(entry, phase) => {
+                Some(Attempt::Claimed(self.plan.add(Claim::new(entry, counts, phase, false))))
             }
-            Retained::Leaving(user) => Some(Attempt::Leaving(user)),
+            Retained::Leaving(entry) => Some(Attempt::Leaving(entry)),
             Retained::Gone => Some(Attempt::Again),
             Retained::Overflow => None,
         }
     }
 
-    #[cold]
-    fn not_present(&self, item: &Item) -> Error {
-        Cause::NotPresent { item: self.subject(item.range, item.label) }.into()
-    }
-
-    #[cold]
-    fn overflow(&self, item: &Item) -> Error {
-        Cause::TooManyReferences { item: self.subject(item.range, item.label) }.into()
-    }
-
-    /// Makes an entry for `item`. `None` if another thread's got there first.
+    /// Makes an entry for `item`, for us to fill. `None` if another thread's got there first.
+    #[inline]
     fn create(&mut self, item: &Item, pin: &mut Pin) -> Result<Option<usize>> {
-        *pin = None;
-        let user = self.device.create(item, self.caches, self.heap)?;
-        Ok(user.map(|user| self.plan.add(Claim::new(user, item.counts(), Phase::Filling, true))))
+        if self.plan.claims.len() % CLAIMS_PER_PIN == CLAIMS_PER_PIN - 1 {
+            *pin = None;
+            self.thread.cache.collect();
+        }
+        let Item { range, base, label, .. } = *item;
+        let (storage, device, slab) =
+            if self.device.maps_in_place() && !item.flags.contains(MapFlags::CLOSE) {
+                host_heap::check()?;
+                (Storage::InPlace, DeviceAddr(range.begin().0), None)
+            } else {
+                let (block, addr) = self.allocate_copy(item, pin)?;
+                (Storage::Pooled, addr, Some(block.slab()))
+            };
+        let contents = Contents { mapping: Mapping { range, base, device, label }, slab };
+        let (cache, counts) = (&mut self.thread.cache, Counts::of(item));
+        let state = (storage, Phase::Filling, counts);
+        let Some(entry) = self.device.mappings.insert(contents, state, pinned(pin, cache), cache)
+        else {
+            *pin = None;
+            // SAFETY: the entry was never linked, so its block is still ours.
+            unsafe { self.free_copy(contents) };
+            return Ok(None);
+        };
+        Ok(Some(self.plan.add(Claim::new(entry, counts, Phase::Filling, true))))
     }
 
-    /// Works out which pointers may need attaching, and keeps their entries alive.
-    #[inline(always)]
-    pub(super) fn claim_attaches(&mut self, pin: &mut Pin) -> Result<()> {
-        self.plan.patches.clear();
-        for (index, attach) in self.construct.attaches.iter().enumerate() {
-            if self.plan.has_created || attach.when != When::New {
-                let guard = pinned(pin, self.heap);
-                if let Some(holder) =
-                    self.device.mappings.containing(attach.pointer, guard, self.heap)
-                {
-                    self.claim_attach(index, holder, guard)?;
-                }
-            }
+    /// A block for a device copy of `item`, and where in it the copy starts.
+    #[inline]
+    pub fn allocate_copy(&mut self, item: &Item, pin: &mut Pin) -> Result<(Block, DeviceAddr)> {
+        if item.range.begin() == HostAddr(0) && item.flags.intersects(MapFlags::TO | MapFlags::FROM)
+        {
+            let item = self.subject(item);
+            return Err(Error::invalid(format!("cannot map {item}: its pointer is null")));
         }
-        Ok(())
+        let taken =
+            self.device.take_block(BlockRequest::for_item(item), &mut self.thread.cache.nodes, pin);
+        let (block, addr) = taken.map_err(|error| error.wanted_for(self.subject(item)))?;
+        block.forget_loan();
+        Ok((block, addr))
     }
 
-    #[inline(never)]
-    fn claim_attach(&mut self, index: usize, holder: Found<'_>, guard: &Guard) -> Result<()> {
-        let (attach, mappings) = (&self.construct.attaches[index], &self.device.mappings);
-        // In place, the device's pointer is the host's, which must keep its value.
-        if holder.state().storage() == Storage::InPlace || attach.pointer.len() < POINTER {
-            return Ok(());
-        }
-        // SAFETY: `Device::run`'s caller says that pointers to attach are readable.
-        let base = HostAddr(unsafe { attach.pointer.begin().as_ptr::<usize>().read_unaligned() });
-        let pointee = mappings.find_pointee(attach.pointee, guard, self.heap);
-        let is_new = |entry| self.plan.claim_on(entry).is_some_and(|n| self.plan.claims[n].created);
-        let is_due = attach.when == When::Always
-            || is_new(holder)
-            || pointee.is_some_and(|(entry, _)| is_new(entry));
-        if !is_due && attach.when == When::New {
-            return Ok(());
-        }
-        // Null is the same on both sides. Any other pointer to unmapped memory is left as it is,
-        // unless that is bytes which nothing has filled, and which could be copied back.
-        if pointee.is_none() && base != HostAddr(0) && !is_new(holder) {
-            return Ok(());
-        }
-        let item = Item::new(attach.pointer, MapFlags::empty());
-        match self.retain(holder, Counts::NONE).ok_or_else(|| self.overflow(&item))? {
-            Attempt::Claimed(claim) => {
-                let value = pointee.map_or(DeviceAddr(base.0), |(_, it)| it.translate(base));
-                let has_pointee = pointee.is_some();
-                self.plan.patches.push(Patch { attach: index, claim, value, is_due, has_pointee });
-            }
-            Attempt::Leaving(user) => self.leave(user),
-            _ => {}
-        }
-        Ok(())
+    #[cold]
+    fn subject(&self, item: &Item) -> Subject {
+        self.device.subject(item.range, item.label)
     }
 
-    /// Waits until the other threads' entries reach `phase`. Returns false, without their
-    /// claims, if some died instead: the items have to be claimed again.
-    #[inline(always)]
-    pub(super) fn wait_for(&mut self, phase: Phase) -> bool {
+    #[cold]
+    pub fn overflow(&self, item: &Item) -> Error {
+        Cause::TooManyReferences { item: self.subject(item) }.into()
+    }
+
+    /// Waits until the other threads' entries reach `phase`. If some were aborted instead, it drops
+    /// their claims and returns false: the items have to be claimed again.
+    #[inline]
+    pub fn wait_for(&mut self, phase: Phase) -> bool {
         !self.plan.has_unsettled || self.wait_for_each(phase)
     }
 
     #[cold]
     fn wait_for_each(&mut self, phase: Phase) -> bool {
         let mut all_alive = true;
-        for claim in self.plan.claims.iter_mut().filter(|c| c.phase < phase && !c.created) {
-            claim.phase = claim.user.wait_for(phase);
+        for claim in self.plan.claims.iter_mut().filter(|it| it.phase < phase && !it.created) {
+            claim.phase = claim.entry.wait_for(phase);
             all_alive &= claim.phase <= Phase::Settled;
         }
         if !all_alive {
@@ -342,7 +327,7 @@ impl Run<'_> {
             if claim.phase <= Phase::Settled {
                 self.plan.add(claim);
             } else {
-                self.leave(claim.user);
+                self.leave(claim.entry);
             }
         }
     }

@@ -1,122 +1,6 @@
-//! What a construct asks for.
+//! A construct's operands, as an interface describes them.
 
-use crate::addr::{HostAddr, HostRange};
-use crate::command::{Axis, Geometry, KernelId, Value};
-use crate::error::{Error, Result};
-use crate::mapping::Counts;
-use crate::pool::MAX_ALIGN;
-
-bitflags::bitflags! {
-    /// An item's copy policy and count policy.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct MapFlags: u32 {
-        /// Copy to the device if this construct creates the entry.
-        const TO = 1;
-        /// Copy to the host if this construct releases the entry's last reference.
-        const FROM = 1 << 1;
-        /// Copy whatever the count.
-        const ALWAYS = 1 << 2;
-        /// On release, zero the count instead of lowering it.
-        const DELETE = 1 << 3;
-        /// An entry that covers only part of the item will do.
-        const IMPLICIT = 1 << 9;
-        /// Make a device copy even where data is otherwise used in place.
-        const CLOSE = 1 << 10;
-        /// Fail unless the item is mapped already.
-        const PRESENT = 1 << 12;
-        /// Move the hold count instead of the ordinary one.
-        const HOLD = 1 << 13;
-    }
-}
-
-impl MapFlags {
-    /// The bits from here up are the logarithm of an alignment.
-    const ALIGNMENT_SHIFT: u32 = 28;
-
-    /// Also asks that a new device copy be aligned to `bytes`: 0, or a power of two up to a page.
-    /// If its original is, it keeps its place in the page.
-    pub fn aligned(self, bytes: usize) -> Result<Self> {
-        if bytes > MAX_ALIGN || bytes.count_ones() > 1 {
-            let problem = format!("an alignment is a power of two up to {MAX_ALIGN}, not {bytes}");
-            return Err(Error::invalid(problem));
-        }
-        Ok(self | Self::from_bits_retain(bytes.max(1).ilog2() << Self::ALIGNMENT_SHIFT))
-    }
-
-    #[inline(always)]
-    pub(super) fn alignment(self) -> usize {
-        MAX_ALIGN.min(1 << (self.bits() >> Self::ALIGNMENT_SHIFT))
-    }
-}
-
-/// Stands for an item's name. The engine only stores it, and asks
-/// [`Config::describe`](crate::Config::describe) what it means when a message needs that.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Label(pub usize);
-
-/// A host range to map, unmap or update.
-///
-/// An empty range never creates an entry. It refers to the one that a pointer to its address
-/// would refer to, if there is one.
-#[derive(Clone, Copy, Debug)]
-pub struct Item {
-    /// The bytes: `&p[2]` up to `&p[6]` for `map(p[2:4])`.
-    pub range: HostRange,
-    /// The address through which the program reaches them: `p`.
-    pub base: HostAddr,
-    /// What to copy and count.
-    pub flags: MapFlags,
-    /// Its name.
-    pub label: Label,
-}
-
-impl Item {
-    /// An unnamed item that is its own base.
-    #[inline]
-    pub fn new(range: HostRange, flags: MapFlags) -> Self {
-        Self { range, base: range.begin(), flags, label: Label::default() }
-    }
-
-    /// The count that the item moves.
-    #[inline]
-    pub(super) fn counts(&self) -> Counts {
-        let hold = self.flags.contains(MapFlags::HOLD);
-        Counts { dynamic: !hold, hold }
-    }
-}
-
-/// When a pointer is attached, given that it and its pointee are both mapped. A null pointer is written
-/// on the same conditions. In a new entry, so is the host's value of one whose pointee is not mapped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum When {
-    /// If this construct created either entry.
-    New,
-    /// Then, and also if the value differs from the one last attached.
-    NewOrChanged,
-    /// Regardless.
-    Always,
-}
-
-/// Makes the device copy of a pointer point into the device copy of what it points to.
-#[derive(Clone, Copy, Debug)]
-pub struct Attach {
-    /// The pointer. If longer than one it is a descriptor that starts with the pointer, and
-    /// the rest is copied along.
-    pub pointer: HostRange,
-    /// A mapped address in the pointee: `&p[2]` for `map(p[2:4])`.
-    pub pointee: HostAddr,
-    /// On what condition.
-    pub when: When,
-}
-
-/// A buffer that one launch has to itself.
-#[derive(Clone, Debug)]
-pub struct Private {
-    /// The original. It is copied in if the flags have [`MapFlags::TO`].
-    pub item: Item,
-    /// Pointers inside it to translate, whatever their [`When`].
-    pub pointers: Vec<Attach>,
-}
+use crate::base::{Attach, Axis, HostAddr, HostRange, Item, Private, Value, strided};
 
 /// Where a kernel argument comes from.
 #[derive(Clone, Copy, Debug)]
@@ -141,23 +25,7 @@ impl Arg {
     }
 }
 
-/// What to do with a construct's items.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum Operation {
-    /// Map them.
-    Enter,
-    /// Unmap them.
-    Exit,
-    /// Copy those that are mapped, and move no count.
-    Update,
-    /// Attach the pointers, and move no count. The items serve to insist on mappings.
-    Attach,
-    /// Map them, run a kernel, and unmap them.
-    Launch(KernelId, Geometry),
-}
-
-/// The operands of an [`Operation`].
+/// The operands of an [`Operation`](crate::base::Operation).
 #[derive(Clone, Debug, Default)]
 pub struct Construct {
     /// The ranges, in any order.
@@ -186,7 +54,7 @@ impl Construct {
     pub fn push_section(&mut self, first: Item, axes: &[(usize, usize)]) -> Option<()> {
         let axis = |&(count, stride)| Axis { count, to_stride: stride, from_stride: stride };
         let section = Section { run: first.range.len(), axes: axes.iter().map(axis).collect() };
-        let extent = crate::strided::extent(section.run, &section.axes, |axis| axis.to_stride)?;
+        let extent = strided::extent(section.run, &section.axes, |axis| axis.to_stride)?;
         if extent > 0 {
             let range = HostRange::new(first.range.begin(), extent)?;
             self.sections.push((self.items.len(), section));
@@ -203,20 +71,44 @@ impl Construct {
             && self.args.iter().all(|arg| arg.value().is_some())
     }
 
+    /// The section of the item with this index, if it is not contiguous.
+    pub(super) fn section(&self, item: usize) -> Option<&Section> {
+        let at = self.sections.binary_search_by_key(&item, |(index, _)| *index).ok()?;
+        Some(&self.sections[at].1)
+    }
+
     /// Empties it for reuse.
     #[inline]
     pub fn clear(&mut self) {
-        super::plan::reuse(&mut self.items);
-        super::plan::reuse(&mut self.attaches);
-        self.args.clear();
-        if !self.privates.is_empty() || !self.sections.is_empty() {
-            self.clear_rarities();
+        if self.is_large() || !self.privates.is_empty() || !self.sections.is_empty() {
+            self.clear_slowly();
         }
+        self.items.clear();
+        self.attaches.clear();
+        self.args.clear();
+    }
+
+    /// Whether its buffers, or those of its plan, may be too large to allocate or to keep.
+    #[inline]
+    pub(super) fn is_large(&self) -> bool {
+        self.items.len() + self.attaches.len() > LARGE
     }
 
     #[inline(never)]
-    fn clear_rarities(&mut self) {
+    fn clear_slowly(&mut self) {
         self.privates.clear();
         self.sections.clear();
+        release_if_huge(&mut self.items);
+        release_if_huge(&mut self.attaches);
+    }
+}
+
+/// A construct with more items and pointers than this reserves its memory before it starts.
+const LARGE: usize = 4096;
+
+/// Frees a scratch buffer that one huge construct has grown.
+pub(super) fn release_if_huge<T>(buffer: &mut Vec<T>) {
+    if buffer.capacity() > 16 * LARGE {
+        *buffer = Vec::new();
     }
 }

@@ -1,110 +1,124 @@
-//! Step 5, and its stand-in after a failure: releasing, copying back and letting go.
+//! Step 5, and what takes its place after a failure: releasing, copying back and unlinking.
 
-use super::Run;
-use super::describe::MapFlags;
+use super::executor::Executor;
 use super::plan::Claim;
-use crate::command::Route;
-use crate::error::Result;
-use crate::mapping::{Counts, Phase, Released, Storage, User};
-use crate::tool::Change;
+use crate::base::{MapFlags, Result, Storage};
+use crate::hal::{Change, Observer};
+use crate::mapping::{Contents, Counts, EntryRef, Phase, Released};
+use crate::memory::Block;
 
-impl Run<'_> {
+impl<O: Observer> Executor<'_, O> {
     /// Releases the claimed counts and copies back what that calls for.
     #[inline]
-    pub(super) fn exit(&mut self) -> Result<()> {
-        // Usually an entry stays mapped and nothing is copied, and one step lets go of it. From
-        // the back, so that the claims that are left keep their numbers.
-        while let Some(claim) = self.plan.claims.pop_if(|c| !c.always_copies_back && !c.created) {
-            if let Err(user) = claim.user.release_and_leave(claim.counts, claim.deleted) {
-                self.plan.claims.push(Claim { user, ..claim });
+    pub fn exit(&mut self) -> Result<()> {
+        // Usually an entry stays mapped and nothing is copied, and one atomic step ends its claim.
+        // From the back, so that the claims that are left keep their numbers.
+        while let Some(claim) = self.plan.claims.pop_if(|it| !it.always_copies_back && !it.created)
+        {
+            if let Err(entry) = claim.entry.release_and_leave(claim.counts, claim.deleted) {
+                self.plan.claims.push(Claim { entry, ..claim });
                 break;
             }
         }
-        if self.plan.claims.is_empty() {
-            return Ok(());
-        }
-        let result = self.release(|claim| claim.copies_back, MapFlags::ALWAYS);
-        self.plan.claims.iter_mut().for_each(|claim| claim.counts = Counts::NONE);
-        result
+        if self.plan.claims.is_empty() { Ok(()) } else { self.release(MapFlags::ALWAYS) }
     }
 
-    /// Releases every claim, and copies back from those that `copy` picks: all the `from`
-    /// items after a last reference, and otherwise those with any of the `eager` flags.
-    #[inline(always)]
-    fn release(&mut self, copy: impl Fn(&Claim) -> bool, eager: MapFlags) -> Result<()> {
+    /// Releases every claim. A `from` item is copied back after the last reference, or in any case if
+    /// it has one of the `eager` flags.
+    #[inline(never)]
+    fn release(&mut self, eager: MapFlags) -> Result<()> {
         for claim in self.plan.claims.iter_mut().filter(|claim| claim.counts != Counts::NONE) {
-            let copies_back = copy(claim) && claim.user.state().storage() != Storage::InPlace;
-            let released = claim.user.release(claim.counts, claim.deleted, copies_back);
-            claim.is_last = released == Released::LastReference;
+            let copies_back =
+                claim.copies_back && claim.entry.state().storage() != Storage::InPlace;
+            let released = claim.entry.release(claim.counts, claim.deleted, copies_back);
+            (claim.counts, claim.is_last) = (Counts::NONE, released == Released::LastReference);
         }
-        let is_due = |run: &Self, index: usize| {
-            let (flags, target) = (run.construct.items[index].flags, run.plan.targets.get(index));
-            flags.contains(MapFlags::FROM)
-                && target
-                    .and_then(|&claim| run.plan.claims.get(claim? as usize))
-                    .is_some_and(|claim| copy(claim) && (claim.is_last || flags.intersects(eager)))
-        };
-        if self.device.is_watched() {
-            return self.copy_back_in_reverse(is_due);
+        if !self.plan.flags.contains(MapFlags::FROM) {
+            return Ok(());
         }
-        for index in 0..self.construct.items.len() {
-            if is_due(self, index) {
-                self.emit_copy::<false>(index, Route::ToHost)?;
-            }
-        }
+        self.add_copies_back(|item, claim| {
+            claim.copies_back && (claim.is_last || item.flags.intersects(eager))
+        })?;
         self.flush()
     }
 
     /// Ends the entries that we created and have not filled. Their waiters claim again.
-    pub(super) fn abort_unfilled(&mut self) {
-        for claim in self.plan.claims.iter_mut().filter(|claim| claim.is_unfilled()) {
-            // SAFETY: the entry is this device's.
-            unsafe { self.device.mappings.unlink(&claim.user, self.heap) };
+    pub fn abort_unfilled(&mut self) {
+        for claim in self.plan.claims.iter_mut().rev().filter(|claim| claim.is_unfilled()) {
+            // SAFETY: we created the entry in this device's mappings.
+            unsafe { self.device.mappings.unlink(&claim.entry, &mut self.thread.cache) };
             (claim.phase, claim.counts) = (Phase::Gone, Counts::NONE);
             if claim.is_announced {
-                self.device.note_entry(|| Change::Unmap(&claim.user, claim.user.state().storage()));
-                self.device.backend.host_unmapped(claim.user.range);
+                self.observer
+                    .note_entry(|| Change::Unmap(&claim.entry, claim.entry.state().storage()));
+                self.device.backend.host_unmapped(claim.entry.range);
             }
         }
     }
 
     /// Takes back what a failed construct did to the table.
     #[cold]
-    pub(super) fn undo(&mut self, took_counts: bool) {
-        self.plan.outbox.batch.commands.clear();
-        self.plan.outbox.batch.values.clear();
+    pub fn undo(&mut self, took_counts: bool) {
+        self.thread.batch.clear();
         self.abort_unfilled();
         self.advance_own(Phase::Settled);
         if took_counts {
-            self.plan.claims.iter_mut().for_each(|claim| claim.deleted = Counts::NONE);
+            for claim in &mut self.plan.claims {
+                claim.deleted = Counts::NONE;
+                claim.copies_back &= !claim.created;
+            }
             // While we held a count, another thread may have released its own and left the copy
             // back to us. The error that brought us here is the one to report.
-            let _ = self.release(|claim| claim.copies_back && !claim.created, MapFlags::empty());
+            let _ = self.release(MapFlags::empty());
         }
     }
 
-    /// Unlinks the entries that died, and lets go of everything.
-    #[inline(always)]
-    pub(super) fn finish(&mut self) {
+    /// Unlinks the entries that we ended, and drops every claim and private buffer.
+    #[inline]
+    pub fn finish(&mut self) {
         while let Some(claim) = self.plan.claims.pop() {
             if claim.is_last {
-                // SAFETY: the entry is this device's, we ended it, and our commands are done.
-                unsafe { self.device.end(claim.user, self.caches, self.heap) };
-            } else {
-                self.leave(claim.user);
+                self.unlink(&claim.entry);
             }
+            self.leave(claim.entry);
         }
-        while !self.plan.buffers.is_empty() {
-            self.free_private();
+        if !self.plan.buffers.is_empty() {
+            self.free_privates();
+        }
+        if self.plan.has_created {
+            self.thread.cache.collect();
         }
         self.plan.reset();
-        self.heap.relieve();
     }
 
-    /// Stops using an entry, which we have unlinked if we ended it.
+    #[inline(never)]
+    fn unlink(&mut self, entry: &EntryRef) {
+        // SAFETY: we claimed the entry in this device's mappings.
+        unsafe { self.device.mappings.unlink(entry, &mut self.thread.cache) };
+        self.observer.note_entry(|| Change::Unmap(entry, entry.state().storage()));
+        self.device.backend.host_unmapped(entry.range);
+        self.thread.cache.collect();
+    }
+
+    /// Stops using an entry, and frees its device copy if it is dead and we were its last user.
     #[inline]
-    pub(super) fn leave(&mut self, user: User) {
-        // SAFETY: the callers that end an entry unlink it first, and our commands are done.
-        unsafe { self.device.leave(user, self.caches, self.heap) }
+    pub fn leave(&mut self, entry: EntryRef) {
+        // SAFETY: we unlink an entry that we end before we come here, and our commands on it are
+        // done. A dead entry's block belongs to its last user.
+        unsafe {
+            if let Some(contents) = self.device.mappings.leave(entry, &mut self.thread.cache) {
+                self.free_copy(contents);
+            }
+        }
+    }
+
+    /// # Safety
+    /// We own the mapping's block, if it has one.
+    pub unsafe fn free_copy(&mut self, Contents { mapping, slab }: Contents) {
+        if let Some(slab) = slab {
+            // SAFETY: we own the block, and the device copy lies inside it.
+            let block = unsafe { Block::containing(mapping.device, slab) };
+            self.device.give_block(block, &mut self.thread.cache.nodes);
+        }
     }
 }

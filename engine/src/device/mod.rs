@@ -1,60 +1,48 @@
-//! A device: a back end, with the engine's table, pool and programs on top.
+//! A device: a back end, with the engine's mappings, pool, modules and tools on top.
+//!
+//! This layer holds the state. The methods that programs call are in [`api`](crate::api).
 
-mod copy;
-mod fault;
+mod config;
 mod memory;
-mod pins;
-mod statistics;
-mod table;
+pub mod modules;
+mod program;
+mod submit;
+mod tools;
 
-use std::sync::Arc;
+use std::any::Any;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
-pub use copy::Place;
-pub(crate) use memory::Freed;
-pub use statistics::Statistics;
-pub use table::MappingInfo;
+pub use config::Config;
+pub use program::{Image, Program, Registry};
+pub(crate) use submit::{DeviceThreadState, Submitter};
+pub use tools::{AllocatorHook, EventContext, Reserved, Tool, unloads};
 
-use crate::addr::HostRange;
-use crate::backend::{Attempts, Backend, Desk, Properties, Surroundings};
-use crate::command::{Batch, Command, Transfer};
-use crate::construct::{Contended, Label};
-use crate::context::Context;
-use crate::error::{Result, Subject};
-use crate::mapping::Mappings;
-use crate::pool::Pool;
-use crate::program::loaded::Loaded;
-use crate::program::{Registry, Symbol};
-use crate::queue::{Busy, Failed, SharedStreams};
-use crate::roster::{Roster, Seats};
-use crate::runtime::{Config, DeviceSet};
-use crate::tool::{Tools, Use, Work};
-use statistics::Tally;
+use self::modules::{Modules, RecentKernels};
+use self::tools::Tools;
+use crate::base::sync::{Mutex, lock};
+use crate::base::{Batch, Cause, Error, HostRange, Label, PerThread, Subject};
+use crate::hal::{Backend, Properties};
+use crate::mapping::{Mappings, ThreadCache};
+use crate::memory::{DeferredDrops, Pins, Pool, PoolSet};
 
-/// Commands in a batch at which it is run without waiting for more.
-const BATCH: usize = 256;
-
-/// Commands that one thread is collecting for a back end.
+/// What a thread needs in order to work on any device.
 #[derive(Default)]
-pub(crate) struct Outbox {
+pub(crate) struct ThreadState {
+    pub cache: ThreadCache,
+    /// The commands that it is collecting for a back end.
     pub batch: Batch,
-    /// The items that they are for, if the device has tools.
-    pub uses: Vec<Use>,
-    posts: Seats<Post>,
+    kernels: RecentKernels,
 }
 
-/// What a device keeps for each thread that gives it commands.
-#[derive(Default)]
-struct Post {
-    tally: Tally,
-    desk: Desk,
-}
-
-impl Outbox {
-    #[inline]
-    pub fn is_full(&self) -> bool {
-        self.batch.commands.len() >= BATCH
-    }
+/// What the devices of one runtime have in common.
+pub(crate) struct Shared {
+    pub device_count: usize,
+    pub config: Config,
+    pub registry: Arc<Registry>,
+    pub deferred: Arc<DeferredDrops>,
+    pub pools: Arc<PoolSet>,
 }
 
 /// One accelerator. Every method may be called from any thread at any time.
@@ -62,50 +50,57 @@ pub struct Device {
     number: usize,
     /// How many devices its runtime has.
     count: usize,
-    properties: std::sync::OnceLock<Properties>,
-    pins: pins::Pins,
-    fault: fault::First,
-    posts: Roster<Post>,
+    properties: OnceLock<Properties>,
+    /// The first kernel to fault, whichever queue it was in and whoever was told.
+    first_fault: Mutex<Option<Error>>,
+    /// Written under that mutex. Whoever has waited for the kernel has been ordered after that.
+    has_fault: AtomicBool,
     pub(crate) config: Config,
     pub(crate) tools: Tools,
-    pub(crate) contended: Contended,
-    pub(crate) busy: Arc<Busy>,
-    pub(crate) failed: Failed,
-    pub(crate) shared_streams: SharedStreams,
+    pub(crate) pins: Pins,
+    pub(crate) threads: PerThread<DeviceThreadState>,
+    /// The kernels whose regions have kept another thread waiting, by a hash of their id.
+    pub(crate) contended_kernels: [AtomicUsize; 256],
+    pub(crate) deferred: Arc<DeferredDrops>,
+    /// The queue layer's list of this device's queues, whose type is above this layer.
+    pub(crate) queues: Box<dyn Any + Send + Sync>,
     pub(crate) mappings: Mappings,
-    pub(crate) loaded: Loaded,
-    pub(crate) pool: Pool,
+    pub(crate) modules: Modules,
+    pub(crate) pool: Arc<Pool>,
     pub(crate) registry: Arc<Registry>,
     pub(crate) backend: Arc<dyn Backend>,
 }
 
 impl Device {
     pub(crate) fn new(
-        (number, count): (usize, usize),
+        number: usize,
         backend: Arc<dyn Backend>,
-        registry: Arc<Registry>,
-        (busy, devices): (Arc<Busy>, Arc<DeviceSet>),
-        config: Config,
+        queues: Box<dyn Any + Send + Sync>,
+        shared: &Shared,
     ) -> Self {
-        let (properties, pins, posts, contended, mappings, loaded) = Default::default();
-        let pool = Pool::new(Arc::clone(&backend), devices, &config);
+        let config = shared.config;
         Self {
             number,
-            count,
-            properties,
+            count: shared.device_count,
+            properties: OnceLock::new(),
+            first_fault: Mutex::default(),
+            has_fault: AtomicBool::new(false),
             config,
-            tools: Tools::new(config.warden.is_some()),
-            pins,
-            fault: Default::default(),
-            failed: Default::default(),
-            shared_streams: Default::default(),
-            posts,
-            contended,
-            busy,
-            mappings,
-            loaded,
-            pool,
-            registry,
+            tools: Tools::new(config.allocator_hook.is_some()),
+            pins: Pins::default(),
+            threads: PerThread::default(),
+            contended_kernels: [const { AtomicUsize::new(0) }; _],
+            deferred: Arc::clone(&shared.deferred),
+            queues,
+            mappings: Mappings::default(),
+            modules: Modules::default(),
+            pool: Pool::new(
+                Arc::clone(&backend),
+                &shared.pools,
+                config.pool_limit,
+                config.exact_blocks,
+            ),
+            registry: Arc::clone(&shared.registry),
             backend,
         }
     }
@@ -135,187 +130,48 @@ impl Device {
         &*self.backend
     }
 
-    pub(crate) fn surroundings<'a>(
-        &self,
-        symbols: &'a [Symbol],
-        attempts: &'a Attempts,
-    ) -> Surroundings<'a> {
-        Surroundings { number: self.number, count: self.count, symbols, attempts }
+    /// Whether it has a tool.
+    #[inline]
+    pub fn has_tools(&self) -> bool {
+        self.tools.are_present()
     }
 
-    /// Adds a command that is not run from `outbox` to the statistics.
-    #[inline(always)]
-    pub(crate) fn count(&self, command: &Command, outbox: &mut Outbox) {
-        self.posts.own(&mut outbox.posts).tally.count(command);
+    /// Where its events go: `None` if it has no tool.
+    #[inline]
+    pub(crate) fn observer(&self) -> Option<EventContext<'_>> {
+        self.has_tools().then(|| EventContext::new(self))
     }
 
-    pub(crate) fn desk<'a>(&self, outbox: &'a mut Outbox) -> &'a Desk {
-        &self.posts.own(&mut outbox.posts).desk
+    /// The first fault of one of its kernels since [`Self::forget_fault`].
+    #[inline]
+    pub fn fault(&self) -> Option<Error> {
+        if self.has_fault.load(Relaxed) { lock(&self.first_fault).clone() } else { None }
     }
 
-    /// Does now what its first construct would: maps the globals of the registered programs.
-    pub fn initialize(&self) -> Result<()> {
-        Context::with(|context| self.load_programs(context))
+    /// Clears [`Self::fault`]. A device that the fault has lost stays lost.
+    pub fn forget_fault(&self) {
+        let mut first = lock(&self.first_fault);
+        *first = None;
+        self.has_fault.store(false, Relaxed);
     }
 
-    /// Waits for its queues, then gives up its threads and cached memory. Mappings, allocations
-    /// and images stay valid, and the device starts again when it is next used.
-    pub fn shut_down(&self) -> Result<()> {
-        let result = self.synchronize();
-        self.backend.workers().stop();
-        self.posts.for_each(|post| post.desk.clear());
-        self.backend.shut_down();
-        self.trim();
-        result
+    /// Adds the device's number to an error from its back end, and remembers it if it is a fault.
+    #[cold]
+    pub(crate) fn record_error(&self, error: Error) -> Error {
+        let error = error.on(self.number);
+        if let Cause::Fault(..) = error.cause() {
+            let mut first = lock(&self.first_fault);
+            first.get_or_insert_with(|| error.clone());
+            self.has_fault.store(true, Relaxed);
+        }
+        error
     }
 
+    /// A range with its name, for a message.
     #[cold]
     pub(crate) fn subject(&self, range: HostRange, label: Label) -> Subject {
         let name = (label != Label::default()).then(|| (self.config.describe)(label)).flatten();
         Subject { range, name }
-    }
-
-    /// Adds `command` to the batch, joining it to the last if one copy can do both.
-    ///
-    /// # Safety
-    /// As for [`Backend::submit`], until the batch is flushed.
-    #[inline(always)]
-    pub(crate) unsafe fn emit(&self, outbox: &mut Outbox, command: Command) -> Result<()> {
-        // SAFETY: the caller's contract.
-        unsafe {
-            match self.is_watched() {
-                true => self.add_to_batch(outbox, command),
-                false => self.emit_unwatched(outbox, command),
-            }
-        }
-    }
-
-    /// Makes a copy for one item, and shows it to the tools.
-    ///
-    /// # Safety
-    /// As for [`Backend::submit`]. The batch is empty.
-    #[inline(always)]
-    pub(crate) unsafe fn copy_observed(
-        &self,
-        outbox: &mut Outbox,
-        copy: Transfer,
-        found: &Use,
-    ) -> Result<()> {
-        let (command, Outbox { batch, posts, .. }) = (Command::Copy(copy), outbox);
-        let Post { tally, desk } = self.posts.own(posts);
-        tally.count(&command);
-        // SAFETY: the caller's contract.
-        self.observe(
-            &Work::Command(&command, &[], std::slice::from_ref(found)),
-            #[inline(always)]
-            || unsafe {
-                if matches!(&command, Command::Copy(copy) if self.backend.copy_now(copy)) {
-                    return Ok(());
-                }
-                batch.commands.push(command.clone());
-                let result = self.backend.submit(batch, desk);
-                batch.commands.clear();
-                result.map_err(|error| self.blame(error))
-            },
-        )
-    }
-
-    /// For a caller that has just seen that there are no tools.
-    ///
-    /// # Safety
-    /// As for [`Self::emit`].
-    #[inline(always)]
-    pub(crate) unsafe fn emit_unwatched(
-        &self,
-        outbox: &mut Outbox,
-        command: Command,
-    ) -> Result<()> {
-        // SAFETY: the caller's contract.
-        unsafe {
-            if let Command::Copy(copy) = &command
-                && outbox.batch.commands.is_empty()
-                && self.backend.copy_now(copy)
-            {
-                self.count(&command, outbox);
-                return Ok(());
-            }
-            self.add_to_batch(outbox, command)
-        }
-    }
-
-    /// # Safety
-    /// As for [`Self::emit`].
-    unsafe fn add_to_batch(&self, outbox: &mut Outbox, command: Command) -> Result<()> {
-        if let (Some(Command::Copy(last)), Command::Copy(next)) =
-            (outbox.batch.commands.last_mut(), &command)
-            && (last.route, last.to + last.len, last.from + last.len)
-                == (next.route, next.to, next.from)
-        {
-            last.len += next.len;
-            return Ok(());
-        }
-        outbox.batch.commands.push(command);
-        // SAFETY: the caller's contract.
-        if outbox.is_full() || self.is_watched() { unsafe { self.flush(outbox) } } else { Ok(()) }
-    }
-
-    /// Runs the batch, waits for it and empties it.
-    ///
-    /// # Safety
-    /// As for [`Backend::submit`].
-    #[inline(always)]
-    pub(crate) unsafe fn flush(&self, outbox: &mut Outbox) -> Result<()> {
-        // SAFETY: the caller's contract.
-        if outbox.batch.commands.is_empty() { Ok(()) } else { unsafe { self.submit(outbox) } }
-    }
-
-    /// # Safety
-    /// As for [`Self::flush`].
-    unsafe fn submit(&self, Outbox { batch, uses, posts }: &mut Outbox) -> Result<()> {
-        let Post { tally, desk } = self.posts.own(posts);
-        batch.commands.iter().for_each(|command| tally.count(command));
-        // SAFETY: the caller's contract.
-        let result = unsafe {
-            if self.is_watched() {
-                self.submit_singly(batch, uses, desk)
-            } else {
-                self.backend.submit(batch, desk)
-            }
-        };
-        batch.commands.clear();
-        batch.values.clear();
-        result.map_err(|error| self.blame(error))
-    }
-
-    /// # Safety
-    /// As for [`Self::flush`].
-    #[cold]
-    unsafe fn submit_singly(&self, batch: &mut Batch, uses: &[Use], desk: &Desk) -> Result<()> {
-        if let [only] = &batch.commands[..] {
-            let work = Work::Command(only, only.args(&batch.values), uses);
-            // SAFETY: the caller's contract.
-            return self.observe(&work, || unsafe { self.backend.submit(batch, desk) });
-        }
-        std::mem::take(&mut batch.commands).into_iter().try_for_each(|command| {
-            batch.commands.splice(.., [command]);
-            // SAFETY: the caller's contract.
-            unsafe { self.submit_singly(batch, uses, desk) }
-        })
-    }
-
-    /// Runs a few commands and waits for them.
-    ///
-    /// # Safety
-    /// As for [`Backend::submit`].
-    #[inline]
-    pub(crate) unsafe fn execute(
-        &self,
-        commands: impl IntoIterator<Item = Command>,
-        context: &mut Context,
-    ) -> Result<()> {
-        context.plan.outbox.batch.commands.extend(commands);
-        // SAFETY: the caller's contract.
-        unsafe { self.flush(&mut context.plan.outbox) }
     }
 }
 

@@ -5,14 +5,10 @@
 //! a moment, the other's value.
 
 use std::ops::Range;
-use std::ptr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::addr::DeviceAddr;
-use crate::sync::{AtomicPtr, AtomicUsize};
-
-/// The size of a pointer on the host and on every device.
-pub(crate) const POINTER: usize = size_of::<usize>();
+use crate::base::sync::{AtomicUsize, OnceBox};
+use crate::base::{DeviceAddr, POINTER};
 
 /// The most bytes that a leaf covers, and the most children of a branch.
 const LEAF: usize = 1024;
@@ -21,7 +17,7 @@ const FAN_OUT: usize = 32;
 /// A radix tree over the entry's bytes, which has nodes only where there are pointers. It is one
 /// word until the first is attached.
 #[derive(Default)]
-pub(crate) struct Attachments(AtomicPtr<Node>);
+pub(crate) struct Attachments(OnceBox<Node>);
 
 enum Node {
     Leaf {
@@ -51,30 +47,13 @@ impl Node {
 
 impl Attachments {
     #[inline]
-    fn node(&self) -> Option<&Node> {
-        // SAFETY: the pointer is null or a `Box` that lives until `clear` or `drop`.
-        unsafe { self.0.load(Acquire).as_ref() }
-    }
-
-    fn node_or_new(&self, len: usize) -> &Node {
-        if self.is_empty() {
-            let new = Box::into_raw(Box::new(Node::new(len)));
-            if self.0.compare_exchange(ptr::null_mut(), new, AcqRel, Acquire).is_err() {
-                // SAFETY: another thread's node won, so ours was never shared.
-                drop(unsafe { Box::from_raw(new) });
-            }
-        }
-        self.node().expect("it has just been made")
-    }
-
-    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.node().is_none()
+        self.0.get().is_none()
     }
 
     /// Notes that the pointer at `offset`, in an entry of `len` bytes, is attached.
     pub fn mark(&self, offset: usize, len: usize) {
-        match self.node_or_new(len) {
+        match self.0.get_or_init(|| Node::new(len)) {
             Node::Leaf { starts, .. } => {
                 starts[offset / 64].fetch_or(1 << (offset % 64), Relaxed);
             }
@@ -86,7 +65,7 @@ impl Attachments {
 
     /// Where the value of the pointer at `offset` is kept, if that has been marked.
     fn slot(&self, offset: usize) -> Option<&AtomicUsize> {
-        match self.node()? {
+        match self.0.get()? {
             Node::Leaf { starts, values } => {
                 let is_marked = starts[offset / 64].load(Acquire) >> (offset % 64) & 1 != 0;
                 is_marked.then(|| &values[offset / POINTER])
@@ -112,7 +91,7 @@ impl Attachments {
 
     /// The first marked offset from `from` up to `end`.
     fn next_start(&self, from: usize, end: usize) -> Option<usize> {
-        match self.node()? {
+        match self.0.get()? {
             Node::Leaf { starts, .. } => (from / 64..end.div_ceil(64)).find_map(|word| {
                 let skipped = from.saturating_sub(word * 64);
                 let bits = starts[word].load(Acquire) >> skipped << skipped;
@@ -151,19 +130,8 @@ impl Attachments {
     /// No other thread uses `self`, and nothing borrowed from it is alive.
     #[inline]
     pub unsafe fn clear(&self) {
-        let node = self.0.load(Acquire);
-        if !node.is_null() {
-            self.0.store(ptr::null_mut(), Relaxed);
-            // SAFETY: it came from a `Box`, and the caller says that nobody else has it.
-            drop(unsafe { Box::from_raw(node) });
-        }
-    }
-}
-
-impl Drop for Attachments {
-    fn drop(&mut self) {
-        // SAFETY: `&mut self` excludes every other use.
-        unsafe { self.clear() }
+        // SAFETY: this thread has the tree to itself, and no node is borrowed.
+        unsafe { self.0.clear() }
     }
 }
 

@@ -12,35 +12,21 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::attachments::Attachments;
 use super::state::{Counts, Phase, State};
-use crate::addr::{DeviceAddr, HostAddr, HostRange};
-use crate::construct::Label;
-use crate::pool::SlabRef;
-use crate::sync::{self, AtomicU64, Tracked, Witness, fence};
+use crate::base::Mapping;
+use crate::base::sync::{self, AtomicU64, Tracked, Witness, fence};
+use crate::memory::SlabRef;
 
-/// What an entry says about its range. It never changes.
-#[derive(Clone, Copy, Default)]
-pub struct Mapping {
-    /// The host bytes.
-    pub range: HostRange,
-    /// The base of the item that created the entry: `p` in `map(p[2:4])`.
-    pub base: HostAddr,
-    /// The device address that corresponds to the first byte.
-    pub device: DeviceAddr,
-    /// The name of that item.
-    pub label: Label,
-    /// Where a pooled device copy came from.
+/// What an entry holds besides its state. It does not change within a generation.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Contents {
+    /// The host range and its device copy.
+    pub mapping: Mapping,
+    /// The slab of the device copy, if that is from the pool.
     pub slab: Option<SlabRef>,
 }
 
-impl Mapping {
-    /// The device address that corresponds to `addr`, which may lie outside the range.
-    #[inline(always)]
-    pub fn translate(&self, addr: HostAddr) -> DeviceAddr {
-        self.device.offset(addr.0.wrapping_sub(self.range.begin().0))
-    }
-}
-
-/// A [`Mapping`] as the words that are read and written atomically.
+/// [`Contents`] as the words that are read and written atomically.
 type Words = [*mut (); 6];
 
 /// A mapping and its state, on one cache line.
@@ -48,7 +34,7 @@ type Words = [*mut (); 6];
 pub struct Entry {
     word: AtomicU64,
     /// Users read it plainly. It is written only when it has none, but others may be looking.
-    mapping: [AtomicPtr<()>; 6],
+    contents: [AtomicPtr<()>; 6],
     attachments: Attachments,
     witness: Witness,
     tracked: Tracked,
@@ -56,22 +42,22 @@ pub struct Entry {
 
 impl Default for Entry {
     fn default() -> Self {
-        let (mapping, attachments, witness, tracked) = Default::default();
-        Self { word: AtomicU64::new(State::GONE.0), mapping, attachments, witness, tracked }
+        let (contents, attachments, witness, tracked) = Default::default();
+        Self { word: AtomicU64::new(State::GONE.0), contents, attachments, witness, tracked }
     }
 }
 
 const _: () = assert!(cfg!(loom) || size_of::<Entry>() == 64);
 
-/// Keeps an entry and its device memory alive after the guard is dropped (rule 2).
+/// A *user* of an entry. It keeps the entry and its device memory alive without an epoch guard (rule 2).
 /// [`super::Mappings::leave`] takes it back.
 #[must_use]
-pub struct User(pub(super) NonNull<Entry>);
+pub struct EntryRef(pub(super) NonNull<Entry>);
 
 // SAFETY: it stands for a shared reference to an `Entry`, which is `Sync`.
-unsafe impl Send for User {}
+unsafe impl Send for EntryRef {}
 
-/// The outcome of [`User::release`].
+/// The outcome of [`EntryRef::release`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Released {
@@ -85,15 +71,15 @@ impl Entry {
     /// Begins the next generation of an entry that has no user, and returns its number. As with
     /// the table's leaves, the generation is a sequence lock for those who still look at the last.
     #[inline(always)]
-    pub(super) fn renew(&self, mapping: Mapping, state: State) -> u64 {
+    pub(super) fn renew(&self, contents: Contents, state: State) -> u64 {
         let state = state.after(State(self.word.load(Relaxed)));
         self.word.store(state.0, Relaxed);
         fence(Release);
         self.tracked.write();
         self.witness.write(state.generation() as usize);
-        // SAFETY: a mapping is six words, with no padding.
-        let words = unsafe { std::mem::transmute::<Mapping, Words>(mapping) };
-        self.mapping.iter().zip(words).for_each(|(field, word)| field.store(word, Relaxed));
+        // SAFETY: the contents are six words, with no padding.
+        let words = unsafe { std::mem::transmute::<Contents, Words>(contents) };
+        self.contents.iter().zip(words).for_each(|(field, word)| field.store(word, Relaxed));
         state.generation()
     }
 
@@ -101,13 +87,13 @@ impl Entry {
     #[inline]
     pub(super) fn snapshot(&self, generation: u64) -> Option<Mapping> {
         let (words, witnessed) =
-            (self.mapping.each_ref().map(|field| field.load(Relaxed)), self.witness.read());
+            (self.contents.each_ref().map(|field| field.load(Relaxed)), self.witness.read());
         // Pairs with the fence in `renew`: who saw a newer word sees a newer generation.
         fence(Acquire);
         (State(self.word.load(Relaxed)).generation() == generation).then(|| {
             debug_assert!(witnessed.is_none_or(|witnessed| witnessed as u64 == generation));
-            // SAFETY: these are the words that `renew` made of one mapping.
-            unsafe { std::mem::transmute::<Words, Mapping>(words) }
+            // SAFETY: these are the words that one call of `renew` stored.
+            unsafe { std::mem::transmute::<Words, Contents>(words) }.mapping
         })
     }
 
@@ -138,22 +124,27 @@ impl Entry {
     }
 }
 
-impl Deref for User {
+impl Deref for EntryRef {
     type Target = Mapping;
 
     #[inline(always)]
     fn deref(&self) -> &Mapping {
-        self.entry().tracked.read();
-        // SAFETY: `renew` put a mapping there, and nobody writes it while it has a user.
-        unsafe { &*self.entry().mapping.as_ptr().cast() }
+        &self.contents().mapping
     }
 }
 
-impl User {
+impl EntryRef {
     #[inline(always)]
     fn entry(&self) -> &Entry {
         // SAFETY: an entry with a user is not taken back (rule 2).
         unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    fn contents(&self) -> &Contents {
+        self.entry().tracked.read();
+        // SAFETY: `renew` stored the contents there, and nobody writes them while the entry has a user.
+        unsafe { &*self.entry().contents.as_ptr().cast() }
     }
 
     /// The state at this instant.
@@ -229,7 +220,7 @@ impl User {
     /// Waits, unpinned, until the entry reaches at least `phase`. Returns the phase it is in.
     #[cold]
     pub fn wait_for(&self, phase: Phase) -> Phase {
-        sync::linger(|| self.state().phase() >= phase);
+        sync::poll_briefly(|| self.state().phase() >= phase);
         loop {
             match self.entry().transition(
                 #[inline(always)]
@@ -247,15 +238,15 @@ impl User {
         &self.entry().attachments
     }
 
-    /// Stops being a user. Returns the mapping and the entry if they are ours to dispose of (rule 3).
-    #[inline(always)]
-    pub(super) fn leave(self) -> Option<(Mapping, NonNull<Entry>)> {
+    /// Stops being a user. Returns the entry and its contents if they are ours to dispose of (rule 3).
+    #[inline]
+    pub(super) fn leave(self) -> Option<(NonNull<Entry>, Contents)> {
         let old = State(self.entry().word.fetch_sub(State::USER, AcqRel));
-        let is_last = old.users() == 1 && old.phase() == Phase::Gone;
-        if is_last {
+        if old.users() == 1 && old.phase() == Phase::Gone {
             // SAFETY: only users reach the attachments, and there will be no other.
             unsafe { self.entry().attachments.clear() };
+            return Some((self.0, *self.contents()));
         }
-        is_last.then(|| (*self, self.0))
+        None
     }
 }

@@ -1,8 +1,8 @@
 //! An entry as a look-up finds it. The rules cited are in [`super`].
 
-use super::entry::{Entry, Mapping, User};
+use super::entry::{Entry, EntryRef};
 use super::state::{Counts, Phase, State};
-use crate::addr::HostRange;
+use crate::base::{HostRange, Mapping};
 
 /// One generation of an entry, which may end at any moment (rule 1). A later one reads as `Gone`.
 #[derive(Clone, Copy)]
@@ -17,9 +17,9 @@ pub struct Found<'g> {
 #[must_use]
 pub enum Retained {
     /// The counts are taken. The phase is at most `Settled`.
-    Claimed(User, Phase),
+    Claimed(EntryRef, Phase),
     /// No count is taken: wait for the entry to go, then look again.
-    Leaving(User),
+    Leaving(EntryRef),
     /// Nothing is taken: look again.
     Gone,
     /// Nothing is taken: a count, or the number of users, is at its limit.
@@ -44,7 +44,7 @@ impl Found<'_> {
         self.entry.snapshot(self.generation)
     }
 
-    /// The same for all generations of an entry, and as [`User::key`].
+    /// The same for all generations of an entry, and as [`EntryRef::key`].
     #[inline(always)]
     pub fn key(self) -> usize {
         std::ptr::from_ref(self.entry).addr()
@@ -52,7 +52,7 @@ impl Found<'_> {
 
     /// Whether `user` is a user of this very generation.
     #[inline(always)]
-    pub fn is_used_by(self, user: &User) -> bool {
+    pub fn is_used_by(self, user: &EntryRef) -> bool {
         user.key() == self.key() && user.state().generation() == self.generation
     }
 
@@ -82,8 +82,8 @@ impl Found<'_> {
 
     /// Becomes a user and takes `counts`, if the entry is settled.
     #[inline(always)]
-    pub fn use_settled(self, counts: Counts) -> Option<User> {
-        self.if_settled(|state| state.retained(counts, true)).then(|| User(self.entry.into()))
+    pub fn use_settled(self, counts: Counts) -> Option<EntryRef> {
+        self.if_settled(|state| state.retained(counts, true)).then(|| EntryRef(self.entry.into()))
     }
 
     /// Becomes a user and takes `counts`, in one step.
@@ -98,8 +98,8 @@ impl Found<'_> {
             },
         );
         match outcome.map(State::phase).map_err(|state| self.ours(state).phase()) {
-            Ok(Phase::Leaving) => Retained::Leaving(User(self.entry.into())),
-            Ok(phase) => Retained::Claimed(User(self.entry.into()), phase),
+            Ok(Phase::Leaving) => Retained::Leaving(EntryRef(self.entry.into())),
+            Ok(phase) => Retained::Claimed(EntryRef(self.entry.into()), phase),
             Err(Phase::Gone) => Retained::Gone,
             Err(_) => Retained::Overflow,
         }

@@ -3,7 +3,7 @@
 //! 1. An entry is reused as soon as it is dead and has no user, in a new *generation*, which its
 //!    record repeats. Every step on a [`Found`] entry checks that. After its last generation an
 //!    entry waits for a grace period, so a pinned thread never sees one number twice.
-//! 2. A [`User`] keeps the generation and its device memory. Counts cannot do that job:
+//! 2. A *user*, which holds an [`EntryRef`], keeps the generation and its device memory. Counts cannot do that job:
 //!    `update` takes none and `delete` zeroes them. A `Gone` entry takes no new users.
 //! 3. The thread that makes an entry `Gone` is a user, and unlinks it before leaving. So the
 //!    last user of a `Gone` entry knows that it is unlinked, and takes it back. That user also
@@ -17,42 +17,43 @@
 mod attachments;
 mod entry;
 mod found;
+mod recent;
 mod state;
 
 use std::ptr::{self, NonNull};
 
-pub(crate) use attachments::POINTER;
-pub use entry::{Entry, Mapping, Released, User};
+pub use entry::{Contents, Entry, EntryRef, Released};
 pub use found::{Found, Retained};
-pub use state::{Counts, Phase, State, Storage};
-
-use crate::addr::{HostAddr, HostRange};
-use crate::reclaim::{Guard, NodeBox, Participant, Recycler};
-use crate::table::{Local, Record, Span, Table};
+use recent::{Key, RecentEntries};
 use state::LAST_GENERATION;
+pub use state::{Counts, Phase, State};
 
-/// What one thread needs to read and write any [`Mappings`].
+use crate::base::{HostAddr, HostRange, Mapping, Span, Storage};
+use crate::raw::NodeCache;
+use crate::raw::reclaim::{Guard, NodeBox, Participant, Recycler};
+use crate::raw::table::{Record, Table};
+
+/// What one thread needs in order to read and write any [`Mappings`].
 #[derive(Default)]
-pub struct Heap {
-    /// Its leaves and fingers.
-    pub local: Local,
-    /// Its supply of entries.
-    pub entries: Recycler<Entry>,
-    participant: Participant,
+pub struct ThreadCache {
+    /// Its part of the table.
+    pub nodes: NodeCache,
+    entries: Recycler<Entry>,
+    recent: RecentEntries,
 }
 
-impl Heap {
+impl ThreadCache {
     /// See [`Participant::pin`].
     #[inline]
     pub fn pin(&self) -> Guard {
-        self.participant.pin()
+        self.nodes.pin()
     }
 
-    /// See [`Recycler::relieve`].
-    #[inline(always)]
-    pub fn relieve(&mut self) {
-        self.local.relieve();
-        self.entries.relieve();
+    /// See [`Recycler::collect`].
+    #[inline]
+    pub fn collect(&mut self) {
+        self.nodes.local.collect();
+        self.entries.collect();
     }
 }
 
@@ -81,13 +82,13 @@ fn entry_of(record: Record) -> *mut Entry {
 /// # Safety
 /// It came from a `NodeBox`, has no user, is not linked, and is the caller's to take.
 #[inline(always)]
-unsafe fn recycle(entry: NonNull<Entry>, heap: &mut Heap) {
-    // SAFETY: the caller's contract. A spare entry is written only through atomics, and is not
+unsafe fn recycle(entry: NonNull<Entry>, cache: &mut ThreadCache) {
+    // SAFETY: nothing links to the entry, and we own it. A spare entry is written only through atomics, and is not
     // freed without a grace period.
     unsafe {
         match entry.as_ref().state().generation() {
-            LAST_GENERATION => heap.entries.retire(entry),
-            _ => heap.entries.give(NodeBox::from_raw(entry)),
+            LAST_GENERATION => cache.entries.retire(entry),
+            _ => cache.entries.give(NodeBox::from_raw(entry)),
         }
     }
 }
@@ -111,41 +112,58 @@ impl Mappings {
         self.table.get(addr.0, guard, None).is_some()
     }
 
+    #[inline]
+    fn key(&self, addr: HostAddr, guard: &Guard) -> Key {
+        Key { addr, mappings: ptr::from_ref(self).addr(), era: guard.era() }
+    }
+
+    /// The entry in which this thread has lately found the first byte of `range`, if that has all
+    /// the rest too. It may be `Gone`, even though another entry now holds the range.
+    #[inline]
+    pub fn recent<'g>(
+        &'g self,
+        range: HostRange,
+        guard: &'g Guard,
+        cache: &ThreadCache,
+    ) -> Option<Found<'g>> {
+        let record = cache.recent.get(self.key(range.begin(), guard))?;
+        (range.0.end <= record.span.end).then(|| self.found(record, guard))
+    }
+
     /// The entry that holds the first byte of `range` and all the rest. It may be `Gone`.
-    #[inline(always)]
+    #[inline(never)]
     pub fn containing<'g>(
         &'g self,
         range: HostRange,
         guard: &'g Guard,
-        heap: &Heap,
+        cache: &ThreadCache,
     ) -> Option<Found<'g>> {
-        let record = self
-            .table
-            .get(range.0.begin, guard, Some(&heap.local.fingers))
-            .filter(|record| range.0.end <= record.span.end)?;
-        Some(self.found(record, guard))
+        let key = self.key(range.begin(), guard);
+        let record = self.table.get(range.0.begin, guard, Some(&cache.nodes.local.fingers))?;
+        cache.recent.set(key, record);
+        (range.0.end <= record.span.end).then(|| self.found(record, guard))
     }
 
     /// The lowest entry that overlaps `range`, or that holds its address if it is empty.
-    #[inline(always)]
+    #[inline(never)]
     pub fn find<'g>(
         &'g self,
         range: HostRange,
         guard: &'g Guard,
-        heap: &mut Heap,
+        cache: &mut ThreadCache,
     ) -> Option<Found<'g>> {
-        let Span { begin, end } = range.0;
+        let (Span { begin, end }, key) = (range.0, self.key(range.begin(), guard));
+        let span = Span { begin, end: end.max(begin.saturating_add(1)) };
         loop {
-            let record = self.table.first_in(
-                Span { begin, end: end.max(begin.saturating_add(1)) },
-                guard,
-                Some(&heap.local.fingers),
-            )?;
+            let record = self.table.first_in(span, guard, Some(&cache.nodes.local.fingers))?;
             let entry = self.found(record, guard);
             if entry.state().phase() != Phase::Gone {
+                if record.span.begin <= begin {
+                    cache.recent.set(key, record);
+                }
                 return Some(entry);
             }
-            self.table.remove(record, guard, &mut heap.local);
+            self.table.remove(record, guard, &mut cache.nodes.local);
         }
     }
 
@@ -162,10 +180,10 @@ impl Mappings {
         &'g self,
         addr: HostAddr,
         guard: &'g Guard,
-        heap: &mut Heap,
+        cache: &mut ThreadCache,
     ) -> Option<(Found<'g>, Mapping)> {
         let next =
-            self.find_mapping(HostRange(Span { begin: addr.0, end: usize::MAX }), guard, heap);
+            self.find_mapping(HostRange(Span { begin: addr.0, end: usize::MAX }), guard, cache);
         next.filter(|(_, mapping)| mapping.range.begin().min(mapping.base) <= addr)
     }
 
@@ -175,10 +193,10 @@ impl Mappings {
         &'g self,
         range: HostRange,
         guard: &'g Guard,
-        heap: &mut Heap,
+        cache: &mut ThreadCache,
     ) -> Option<(Found<'g>, Mapping)> {
         loop {
-            let found = self.find(range, guard, heap)?;
+            let found = self.find(range, guard, cache)?;
             if let Some(mapping) = found.mapping() {
                 return Some((found, mapping));
             }
@@ -194,24 +212,66 @@ impl Mappings {
     #[inline]
     pub fn insert(
         &self,
-        mapping: Mapping,
+        contents: Contents,
         (storage, phase, counts): (Storage, Phase, Counts),
         guard: &Guard,
-        heap: &mut Heap,
-    ) -> Option<User> {
-        let entry = heap.entries.take();
-        let generation = entry.renew(mapping, State::new(storage, phase, counts));
+        cache: &mut ThreadCache,
+    ) -> Option<EntryRef> {
+        let (range, entry) = (contents.mapping.range, cache.entries.take());
+        let generation = entry.renew(contents, State::new(storage, phase, counts));
         let entry = entry.into_raw();
-        if self
-            .table
-            .insert(record_of(mapping.range, entry, generation), guard, &mut heap.local)
-            .is_err()
-        {
+        let (key, record) = (self.key(range.begin(), guard), record_of(range, entry, generation));
+        if self.table.insert(record, guard, &mut cache.nodes.local).is_err() {
             // SAFETY: it came from the `NodeBox` above and was never linked.
-            unsafe { recycle(entry, heap) };
+            unsafe { recycle(entry, cache) };
             return None;
         }
-        Some(User(entry))
+        cache.recent.set(key, record);
+        Some(EntryRef(entry))
+    }
+
+    /// Adds an entry that has no counts, or returns the mapping that is in the way.
+    pub fn insert_uncounted(
+        &self,
+        mapping: Mapping,
+        storage: Storage,
+        cache: &mut ThreadCache,
+    ) -> Result<(), Mapping> {
+        let (contents, state) =
+            (Contents { mapping, slab: None }, (storage, Phase::Settled, Counts::NONE));
+        loop {
+            let guard = cache.pin();
+            if let Some((_, other)) = self.find_mapping(mapping.range, &guard, cache) {
+                return Err(other);
+            }
+            if let Some(user) = self.insert(contents, state, &guard, cache) {
+                // SAFETY: we have not ended the entry. It owns no memory that would need freeing.
+                let _ = unsafe { self.leave(user, cache) };
+                return Ok(());
+            }
+        }
+    }
+
+    /// Removes the entry of that storage that starts at `addr`, if there is one.
+    pub fn remove_uncounted(
+        &self,
+        addr: HostAddr,
+        storage: Storage,
+        cache: &mut ThreadCache,
+    ) -> Option<Mapping> {
+        let guard = cache.pin();
+        let entry = self.find(HostRange::at(addr), &guard, cache)?;
+        if entry.range.begin() != addr || entry.state().storage() != storage {
+            return None;
+        }
+        let Retained::Claimed(user, _) = entry.retain(Counts::NONE) else { return None };
+        let ended = user.advance(Phase::Gone).then_some(*user);
+        // SAFETY: the entry is one of ours, and we unlink it before we leave. It owns no memory.
+        unsafe {
+            self.unlink(&user, cache);
+            let _ = self.leave(user, cache);
+        }
+        ended
     }
 
     /// Ends an entry: one whose last reference the caller released, one that it created and
@@ -220,26 +280,26 @@ impl Mappings {
     /// # Safety
     /// The entry belongs to these mappings.
     #[inline]
-    pub unsafe fn unlink(&self, user: &User, heap: &mut Heap) {
+    pub unsafe fn unlink(&self, user: &EntryRef, cache: &mut ThreadCache) {
         user.advance(Phase::Gone);
         self.table.remove(
             record_of(user.range, user.0, user.state().generation()),
-            &heap.pin(),
-            &mut heap.local,
+            &cache.pin(),
+            &mut cache.nodes.local,
         );
     }
 
-    /// Stops using an entry. The last user of a dead one gets its mapping, to free the memory.
+    /// Stops using an entry. The last user of a dead one gets its contents, to free the memory.
     ///
     /// # Safety
     /// If the caller made the entry `Gone`, it has called [`Self::unlink`] (rule 3).
     #[inline]
     #[must_use]
-    pub unsafe fn leave(&self, user: User, heap: &mut Heap) -> Option<Mapping> {
-        let (mapping, entry) = user.leave()?;
+    pub unsafe fn leave(&self, user: EntryRef, cache: &mut ThreadCache) -> Option<Contents> {
+        let (entry, contents) = user.leave()?;
         // SAFETY: we were its last user, and rule 3 says that it is unlinked.
-        unsafe { recycle(entry, heap) };
-        Some(mapping)
+        unsafe { recycle(entry, cache) };
+        Some(contents)
     }
 }
 
@@ -259,6 +319,6 @@ impl Drop for Mappings {
             }
         }
         drop(guard);
-        crate::reclaim::ticket();
+        crate::raw::reclaim::ticket();
     }
 }

@@ -8,6 +8,8 @@
 //!
 //! This file is the arithmetic. [`super::Entry`] applies it atomically.
 
+use crate::base::{Item, MapFlags, Storage};
+
 /// Where an entry is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -23,19 +25,6 @@ pub enum Phase {
     Gone,
 }
 
-/// Where an entry's device copy lives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Storage {
-    /// In a block from the device's pool.
-    Pooled,
-    /// At its host address: there is no second copy.
-    InPlace,
-    /// In a loaded image. The entry has no counts and lasts until the image is unloaded.
-    Global,
-    /// In memory that the program supplied. The entry has no counts.
-    Associated,
-}
-
 /// Which of an entry's two reference counts a construct moves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
@@ -48,8 +37,13 @@ pub struct Counts {
 impl Counts {
     /// Neither count.
     pub const NONE: Self = Self { dynamic: false, hold: false };
-    /// The ordinary count alone.
-    pub const DYNAMIC: Self = Self { dynamic: true, hold: false };
+
+    /// The count that an item moves.
+    #[inline]
+    pub(crate) fn of(item: &Item) -> Self {
+        let hold = item.flags.contains(MapFlags::HOLD);
+        Self { dynamic: !hold, hold }
+    }
 
     #[inline(always)]
     pub(crate) fn union(self, other: Self) -> Self {
@@ -243,10 +237,11 @@ mod tests {
 
     #[test]
     fn a_full_field_refuses_instead_of_spilling_into_its_neighbour() {
-        let start = State::new(Storage::Pooled, Phase::Settled, Counts::DYNAMIC);
+        let ordinary = Counts { dynamic: true, hold: false };
+        let start = State::new(Storage::Pooled, Phase::Settled, ordinary);
         let hold = Counts { dynamic: false, hold: true };
         for (field, counts, user) in
-            [(DYNAMIC, Counts::DYNAMIC, false), (HOLD, hold, false), (USERS, Counts::NONE, true)]
+            [(DYNAMIC, ordinary, false), (HOLD, hold, false), (USERS, Counts::NONE, true)]
         {
             let full = start.with(field, field.max() - 1).retained(counts, user).unwrap();
             assert!(full == start.with(field, field.max()));

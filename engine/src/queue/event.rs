@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::inbox::{Inbox, Step};
 use super::marker::{Marker, Markers, Stamp};
-use super::{Inbox, Queue, Step, flow};
-use crate::backend::{Recording, Signal};
-use crate::error::{Cause, Error, Result};
-use crate::sync::{Mutex, lock};
+use super::{Queue, stream};
+use crate::base::sync::{Mutex, lock};
+use crate::base::{Cause, Error, Result};
+use crate::hal::{Recording, Signal};
 
 /// Stands for the work that a queue held when the event was last recorded on it. It belongs to
 /// no device. Recording it again, or dropping it, does not affect the waits that have begun.
@@ -94,7 +95,12 @@ impl Event {
 impl Queue {
     /// Makes `event` stand for everything submitted so far.
     pub fn record(&self, event: &Event) {
-        self.record_and(event, |_| ());
+        self.record_and(event, |inbox| {
+            // The event may stand for work that a library has put in the stream.
+            if self.0.streams {
+                self.0.note_epoch(inbox);
+            }
+        });
     }
 
     /// Also lets `note` change the inbox, at the same instant.
@@ -108,7 +114,9 @@ impl Queue {
             note(inbox);
         });
         drop(markers);
-        self.0.start_if(is_due);
+        if is_due {
+            self.0.start();
+        }
     }
 
     /// Makes later commands wait for `event`, and fail if it does. This blocks no thread.
@@ -117,7 +125,7 @@ impl Queue {
         self.0.submit_with(|inbox| {
             // A shared signal may have been recorded again by the time that a worker gets here.
             if event.shared.is_some()
-                && !(self.0.streams && inbox.unfinished == 0 || flow::is_in_callback())
+                && !(self.0.streams && inbox.unfinished == 0 || stream::is_in_callback())
                 && let Some(signal) = marker.signal()
             {
                 marker = Marker::of(signal.snapshot());

@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::Shared;
-use crate::backend::{Recording, Signal};
-use crate::error::Result;
-use crate::latch::Latch;
-use crate::sync::{Mutex, lock};
+use crate::base::sync::{Mutex, lock};
+use crate::base::{Latch, Result};
+use crate::hal::{Recording, Signal};
 
 /// The queues that were waiting for a marker. Whoever reached it resumes them, with no lock held.
 pub(super) type Parked = SmallVec<[Arc<Shared>; 2]>;
@@ -29,11 +28,11 @@ impl Stamp {
         Self::Time(Instant::now())
     }
 
-    /// Whether the work is done, after waiting for it if the caller is patient.
-    pub fn is_done(&self, is_patient: bool) -> Result<bool> {
+    /// Whether the work is done, after waiting for it if `waits`.
+    pub fn is_done(&self, waits: bool) -> Result<bool> {
         match self {
             Self::Time(_) => Ok(true),
-            Self::Signal(signal) if is_patient => signal.synchronize().map(|()| true),
+            Self::Signal(signal) if waits => signal.synchronize().map(|()| true),
             Self::Signal(signal) => signal.query(),
         }
     }
@@ -42,7 +41,7 @@ impl Stamp {
 #[derive(Default)]
 pub(super) struct Marker {
     state: Mutex<State>,
-    /// Opened under the mutex, so that both tell the same story.
+    /// Opened under the mutex, so that it never disagrees with `outcome`.
     latch: Latch,
     pub recording: Recording,
 }

@@ -1,4 +1,4 @@
-//! Letting go of something once the queue's earlier work is done.
+//! Dropping something once the queue's earlier work is done.
 //!
 //! A worker that drains the queue does that when it comes to the step. A queue that forwards to a
 //! stream must not hold its later commands back meanwhile. So it marks the place with a signal, and
@@ -8,10 +8,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Inbox, Queue, Shared, Step, memory};
-use crate::backend::{Recording, Signal};
-use crate::sync::{self, lock};
-use crate::workers::Job;
+use super::inbox::{Inbox, Step};
+use super::{Queue, Shared, memory};
+use crate::base::sync::{self, lock};
+use crate::hal::workers::Job;
+use crate::hal::{Recording, Signal};
+use crate::memory::WorkSource;
 
 /// Waiting for each release as it comes would compete with the submitter for the driver.
 const PAUSE: Duration = Duration::from_millis(1);
@@ -59,8 +61,8 @@ impl Shared {
 
     /// Returns when every listed release whose work is over has been made, by any thread.
     pub(super) fn release_finished(&self) {
-        let Some(flow) = self.flow.get() else { return };
-        let _alone = lock(&flow.releasing);
+        let Some(stream) = self.stream.get() else { return };
+        let _alone = lock(&stream.releasing);
         let is_over = |at: usize| {
             let signal = Arc::clone(&lock(&self.inbox).releases.list[at].0);
             signal.query() != Ok(false)
@@ -71,9 +73,10 @@ impl Shared {
         let finished: Vec<_> = lock(&self.inbox).releases.list.drain(..count).collect();
         finished.into_iter().for_each(|(_, release)| self.release(release));
     }
+}
 
-    /// Holds on to `resource` until the work that is in the queue, if any, is done.
-    pub(super) fn keep(self: &Arc<Self>, resource: Arc<dyn Send + Sync>) {
+impl WorkSource for Shared {
+    fn keep(self: Arc<Self>, resource: Arc<dyn Send + Sync>) {
         self.submit_with(|inbox| {
             if self.has_work(inbox) {
                 inbox.push(Step::Release(Release::Resource(Arc::clone(&resource))));
@@ -96,14 +99,14 @@ impl Job for Releaser {
             let _ = signal.synchronize();
             queue.release_finished();
         }
-        // That lets it leave the busy queues, if its stream has landed.
-        drop(queue.hear(queue.poll().map(drop)));
+        // That records whether its stream is done.
+        drop(queue.note_stream_result(queue.query_stream().map(drop)));
     }
 }
 
 impl Queue {
     /// Drops `resource` once the work submitted so far is done. Does not wait.
     pub fn keep(&self, resource: impl Send + Sync + 'static) {
-        self.0.keep(Arc::new(resource));
+        Arc::clone(&self.0).keep(Arc::new(resource));
     }
 }

@@ -3,12 +3,13 @@
 
 use std::collections::HashSet;
 use std::panic::catch_unwind;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Barrier};
 
-use davit_engine::reclaim::Participant;
-use davit_engine::table::{Local, Record, Span, Table};
+use davit_engine::internals::reclaim::Participant;
+use davit_engine::internals::table::{Local, Record, Span, Table};
 
 const THREADS: usize = 3;
 /// Few enough for calls to collide, and enough for a narrow tree to split and merge.
@@ -98,7 +99,7 @@ impl Game {
             if action < 16 {
                 std::thread::yield_now();
             }
-            local.relieve();
+            local.collect();
             let (before, guard, new) = (now(), participant.pin(), Record { span, value });
             let call = match (action % 8, known.take()) {
                 (..5, Some(old)) => Call::Remove(old, table.remove(old, &guard, &mut local)),

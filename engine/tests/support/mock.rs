@@ -3,8 +3,7 @@
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use davit_engine::backend::{Desk, Module, Stream, Surroundings};
-use davit_engine::command::{Batch, Command};
+use davit_engine::backend::{BackendThreadState, Batch, Command, LoadContext, Module, Stream, *};
 use davit_engine::*;
 
 /// Given an address and a length, adds one to each of those bytes.
@@ -19,7 +18,7 @@ pub struct Ledger {
     /// Batches to run before one fails.
     pub fails_after: Option<usize>,
     /// Whether regions go as one batch. Set it before the device is used.
-    pub is_distant: bool,
+    pub high_latency: bool,
     /// Set it before the device is used.
     pub shares_host_memory: bool,
     /// The stream that it opens. With one set before the device is used, it has streams.
@@ -79,7 +78,7 @@ unsafe impl Backend for Mock {
             compute_units: 1,
             shares_host_memory: ledger.shares_host_memory,
             reaches_host_memory: false,
-            is_distant: ledger.is_distant,
+            high_latency: ledger.high_latency,
             has_streams: ledger.stream.is_some(),
         }
     }
@@ -128,11 +127,11 @@ unsafe impl Backend for Mock {
         Err("the mock runs no image".into())
     }
 
-    unsafe fn load(&self, _: Vec<u8>, _: Surroundings<'_>) -> Result<Box<dyn Module>> {
+    unsafe fn load(&self, _: Vec<u8>, _: LoadContext<'_>) -> Result<Box<dyn Module>> {
         unreachable!("no image passes the check")
     }
 
-    unsafe fn submit(&self, batch: &Batch, _: &Desk) -> Result<()> {
+    unsafe fn submit(&self, batch: &Batch, _: &BackendThreadState) -> Result<()> {
         let mut ledger = self.ledger();
         ledger.batches += 1;
         if let Some(left) = ledger.fails_after {
@@ -175,7 +174,7 @@ unsafe impl Backend for Mock {
         Ok(())
     }
 
-    fn open_stream(&self, _: davit_engine::backend::StreamKind) -> Result<Box<dyn Stream>> {
+    fn open_stream(&self) -> Result<Box<dyn Stream>> {
         Ok(self.ledger().stream.take().expect("there is one stream"))
     }
 

@@ -1,6 +1,7 @@
 //! A mapped pointer against a plain statement of the rules for attaching it. Its pointee may be mapped,
 //! absent or null. After every construct both copies of the pointer must agree with the model.
 
+use davit_engine::interface::*;
 use davit_engine::*;
 
 use super::mock::Mock;

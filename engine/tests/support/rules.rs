@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use davit_engine::interface::*;
 use davit_engine::*;
 
 use super::mock::{INCREMENT, Mock};
@@ -159,7 +160,7 @@ fn clause(&(begin, len, bits): &(u8, u8, u8)) -> Clause {
 /// Panics if the engine ever disagrees with the rules.
 pub fn check(steps: &[Step]) {
     let mock = Mock::new();
-    mock.ledger().is_distant = steps.len() % 2 == 1;
+    mock.ledger().high_latency = steps.len() % 2 == 1;
     let runtime = mock.runtime();
     let device = &runtime.devices()[0];
     let mut host = [0u8; BYTES];
@@ -189,10 +190,16 @@ pub fn check(steps: &[Step]) {
         mock.ledger().fails_after = sabotaged.then_some(usize::from(failure % 2));
 
         // SAFETY: the items lie in `host`, and the kernel keeps to the first of them.
-        let result = Context::with(|context| unsafe {
-            let run = if *kind >= 128 { Device::run } else { Device::run_planned };
-            run(device, &operation, &construct, context)
-        });
+        let result = unsafe {
+            match (&construct.items[..], operation) {
+                ([only], Operation::Enter | Operation::Exit | Operation::Update)
+                    if *kind >= 128 =>
+                {
+                    device.run_item(&operation, *only, None)
+                }
+                _ => Context::with(|context| device.run(&operation, &construct, context)),
+            }
+        };
         let expected = model.clone().run(&operation, &clauses);
         match (result, expected) {
             (Ok(()), Some(next)) => model = next,

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use davit_engine::reclaim::Participant;
-use davit_engine::table::{Local, Record, Span, Table};
+use davit_engine::internals::reclaim::Participant;
+use davit_engine::internals::table::{Local, Record, Span, Table};
 
 /// What to do, where, and for how many addresses.
 pub type Step = (u8, u16, u8);
@@ -23,7 +23,7 @@ pub fn check<const W: usize>(steps: &[Step]) {
     let (table, mut local) = (Table::<W>::default(), Local::<W>::default());
     let (participant, mut model) = (Participant::default(), Model::default());
     for (value, &(action, at, len)) in steps.iter().enumerate() {
-        local.relieve();
+        local.collect();
         let guard = participant.pin();
         // Mostly short spans, so that the tree grows; some long, so that they cross fences.
         let len = 1 + usize::from(len) * if action >= 224 { 32 } else { 1 } / 16;

@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex};
 
 use davit_backends::lock;
+use davit_engine::interface::PerThread;
 use davit_engine::tool::Ranges;
 
 use super::record::Record;
-use crate::per_thread::PerThread;
 
 const OWN: usize = 16;
 const RECENT: usize = 8;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use davit_backends::lock;
-use davit_engine::tool::{Scene, Site, Use};
+use davit_engine::tool::{EventContext, MappedItem, Site};
 use davit_engine::{KernelId, Value};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
@@ -56,7 +56,7 @@ impl Check {
     /// What the kernel is given, and what attached pointers lead to from there.
     fn reach(
         &self,
-        scene: &Scene<'_>,
+        context: &EventContext<'_>,
         kernel: KernelId,
         given: impl Iterator<Item = usize>,
         care: Care,
@@ -67,7 +67,7 @@ impl Check {
                 return;
             }
             let found = self.records.get(addr).filter(|it| it.ended.get().is_none());
-            let found = found.filter(|it| it.device == scene.device.number());
+            let found = found.filter(|it| it.device == context.device.number());
             records.extend(found.filter(|it| records.len() < 8 || seen.insert(it.block.start)));
         };
         given.for_each(|addr| add(&mut records, addr));
@@ -80,7 +80,7 @@ impl Check {
         }
         if care > Care::Light {
             let (exposed, mut bytes) = (lock(&self.exposed), 0);
-            let own = exposed.values().filter(|it| it.device == scene.device.number());
+            let own = exposed.values().filter(|it| it.device == context.device.number());
             for record in own.take(EXPOSED_RECORDS) {
                 if bytes + record.bytes.len() <= EXPOSED_BYTES {
                     bytes += record.bytes.len();
@@ -97,21 +97,21 @@ impl Check {
     }
 
     /// The parts of a record that the host has changed, if that matters.
-    fn stale_parts(&self, scene: &Scene<'_>, record: &Record) -> Vec<Range<usize>> {
-        let Some(mut parts) = record.changed_pages(scene.device, record.bytes.clone()) else {
+    fn stale_parts(&self, context: &EventContext<'_>, record: &Record) -> Vec<Range<usize>> {
+        let Some(mut parts) = record.changed_pages(context.device, record.bytes.clone()) else {
             record.is_freed.store(true, Relaxed);
-            self.findings.add(Mistake::HostGone, record, scene.origin.site);
+            self.findings.add(Mistake::HostGone, record, context.origin.site);
             return Vec::new();
         };
         if record.shadow.get().is_some() {
             let state = &mut *lock(&record.state);
             state.has_diverged |= !parts.is_empty();
             state.baseline =
-                state.debt.filter(|_| state.has_diverged).and_then(|_| record.hash(scene.device));
+                state.debt.filter(|_| state.has_diverged).and_then(|_| record.hash(context.device));
         }
         if record.is_exposed.load(Relaxed) {
             parts.retain(|part| {
-                record.catch_up_where_written(scene.device, part);
+                record.catch_up_where_written(context.device, part);
                 record.first_change(part).is_some()
             });
         }
@@ -120,22 +120,22 @@ impl Check {
 
     pub(super) fn before_launch(
         &self,
-        scene: &Scene<'_>,
+        context: &EventContext<'_>,
         kernel: KernelId,
         values: &[Value],
-        uses: &[Use],
+        uses: &[MappedItem],
     ) {
         let _inside = traps::Inside::enter();
         let care = Care::of_construct().unwrap_or_else(|| Care::take(kernel.0, FIRST_LAUNCHES));
         let entries = uses.iter().map(|found| found.mapping.device.0);
         let given = entries.chain(values.iter().map(|value| value.bits() as usize));
-        let records = self.reach(scene, kernel, given.filter(|&addr| addr >= PAGE), care);
+        let records = self.reach(context, kernel, given.filter(|&addr| addr >= PAGE), care);
 
         let (mut stale, mut targets, mut pages) = (Vec::new(), Vec::new(), Vec::new());
         let held: SmallVec<[_; 8]> =
             records.iter().filter_map(|it| Some((it, it.hold()?))).collect();
         for &(record, _) in &held {
-            let (parts, before) = (self.stale_parts(scene, record), pages.len());
+            let (parts, before) = (self.stale_parts(context, record), pages.len());
             let is_given = || {
                 uses.iter().any(|it| it.is_argument && it.mapping.device.0 == record.bytes.start)
             };
@@ -144,7 +144,7 @@ impl Check {
                 .filter(|_| !record.is_direct && is_given())
                 .and_then(|it| record.first_change(it))
             {
-                self.findings.add(Mistake::MayBeStale { addr }, record, scene.origin.site);
+                self.findings.add(Mistake::MayBeStale { addr }, record, context.origin.site);
             }
             if record.has_pages {
                 pages.extend(parts.iter().map(|part| (part.start, Concern::Stale)));
@@ -157,11 +157,11 @@ impl Check {
             stale.extend(parts.into_iter().map(|part| (Arc::clone(record), part)));
         }
         let is_urgent = care == Care::First || !stale.is_empty();
-        let watch =
-            (!pages.is_empty()).then(|| Watch::start(scene.origin.site, targets, pages, is_urgent));
+        let watch = (!pages.is_empty())
+            .then(|| Watch::start(context.origin.site, targets, pages, is_urgent));
         drop(held);
         let launch = Launch {
-            site: scene.origin.site,
+            site: context.origin.site,
             records,
             stale,
             watch: watch.flatten(),
@@ -170,7 +170,7 @@ impl Check {
         CURRENT.set(Box::into_raw(Box::new(launch)));
     }
 
-    pub(super) fn after_launch(&self, scene: &Scene<'_>) {
+    pub(super) fn after_launch(&self, context: &EventContext<'_>) {
         let _inside = traps::Inside::enter();
         let Some(Launch { records, stale, watch, outer, .. }) = take_current().map(|it| *it) else {
             return;
@@ -182,7 +182,7 @@ impl Check {
             let Some(_held) = record.hold() else { continue };
             match watch.as_ref().map_or(Outcome::Unknown, |watch| watch.outcome(part.start)) {
                 Outcome::Unwritten => {}
-                Outcome::WrittenElsewhere => record.catch_up_where_written(scene.device, part),
+                Outcome::WrittenElsewhere => record.catch_up_where_written(context.device, part),
                 Outcome::Unknown => record.catch_up(part),
             }
         }
@@ -190,9 +190,9 @@ impl Check {
             let Some(_held) = record.hold() else { continue };
             let suspect = watch.as_ref().and_then(|watch| watch.suspect(record));
             self.check_margins(
-                scene.device,
+                context.device,
                 record,
-                suspect.unwrap_or(scene.origin.site),
+                suspect.unwrap_or(context.origin.site),
                 watch.is_some(),
             );
         }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use davit_engine::command::Route;
+use davit_engine::backend::Route;
 use davit_engine::{Device, HostAddr};
 use rustix::mm::{MprotectFlags, mprotect};
 

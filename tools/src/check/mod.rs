@@ -29,17 +29,17 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use davit_backends::lock;
-use davit_engine::command::Command;
-use davit_engine::mapping::{Mapping, Storage};
-use davit_engine::tool::{Change, Interval, Scene, Site, Tool, Use, Work};
-use davit_engine::{Device, HostAddr, HostRange, MapFlags, Operation};
+use davit_engine::backend::Command;
+use davit_engine::interface::{Mapping, Operation};
+use davit_engine::tool::{Change, EventContext, Interval, MappedItem, Site, Tool, Work};
+use davit_engine::{Device, HostAddr, HostRange, MapFlags, Storage};
 use object::read::elf::ElfFile64;
 use object::{Object, ObjectSection};
+pub(crate) use traps::answer_signal;
 
 use self::findings::{Findings, Mistake};
 use self::record::Record;
 use crate::{Ending, Memo, names};
-pub(crate) use traps::answer_signal;
 
 /// The thorough runs that a kernel starts with, and that any other line does.
 const FIRST_LAUNCHES: u32 = 16;
@@ -148,7 +148,7 @@ impl Check {
         }
     }
 
-    fn hit(&self, scene: &Scene<'_>, operation: &Operation, found: &Use) {
+    fn hit(&self, context: &EventContext<'_>, operation: &Operation, found: &MappedItem) {
         let (is_region, flags) = (matches!(operation, Operation::Launch(..)), found.item.flags);
         // The host has no time to change what one region maps and unmaps.
         if found.is_new && is_region {
@@ -158,7 +158,7 @@ impl Check {
         if found.is_new {
             record.start_shadow();
         }
-        let (site, name) = (scene.origin.site, names::variable(found.item.label));
+        let (site, name) = (context.origin.site, names::variable(found.item.label));
         let mut state = lock(&record.state);
         let is_exit = matches!(operation, Operation::Exit);
         if let Some(freed) = state.freed.take() {
@@ -183,8 +183,8 @@ impl Check {
         }
     }
 
-    fn end_of(&self, scene: &Scene<'_>, record: &Record) {
-        record.ended.get_or_init(|| scene.origin.site);
+    fn end_of(&self, context: &EventContext<'_>, record: &Record) {
+        record.ended.get_or_init(|| context.origin.site);
         if record.is_exposed.load(Relaxed) {
             lock(&self.exposed).remove(&record.bytes.start);
         }
@@ -226,41 +226,41 @@ impl Check {
 }
 
 impl Tool for &'static Check {
-    fn begin(&self, scene: &Scene<'_>, work: &Work<'_>) {
+    fn begin(&self, context: &EventContext<'_>, work: &Work<'_>) {
         match *work {
-            Work::Construct(operation, _) => {
+            Work::Construct(operation, ..) => {
                 let care = match operation {
                     Operation::Launch(kernel, _) => Care::take(kernel.0, FIRST_LAUNCHES),
-                    Operation::Enter => Care::of_call(scene.origin.site),
+                    Operation::Enter => Care::of_call(context.origin.site),
                     _ => Care::Light,
                 };
                 CONSTRUCT.set(Some((*operation, care)));
             }
             Work::Command(&Command::Launch { kernel, .. }, values, uses) => {
-                self.before_launch(scene, kernel, values, uses);
+                self.before_launch(context, kernel, values, uses);
             }
-            Work::Command(command, ..) => self.before_copy(scene, command),
+            Work::Command(command, ..) => self.before_copy(context, command),
             _ => {}
         }
     }
 
-    fn end(&self, scene: &Scene<'_>, work: &Work<'_>, _: Interval) {
+    fn end(&self, context: &EventContext<'_>, work: &Work<'_>, _: Interval) {
         match *work {
             Work::Construct(..) => {
                 CONSTRUCT.set(None);
                 self.records.disown();
             }
-            Work::Command(Command::Launch { .. }, ..) => self.after_launch(scene),
+            Work::Command(Command::Launch { .. }, ..) => self.after_launch(context),
             Work::Command(command, ..) => self.after_copy(command),
             _ => {}
         }
     }
 
-    fn note(&self, scene: &Scene<'_>, change: &Change<'_>) {
+    fn note(&self, context: &EventContext<'_>, change: &Change<'_>) {
         let _inside = traps::Inside::enter();
         match *change {
             Change::Start => {
-                self.started.fetch_or(1 << (scene.device.number() % 64), Relaxed);
+                self.started.fetch_or(1 << (context.device.number() % 64), Relaxed);
                 frees::intercept();
             }
             Change::Load(_, _, image) => {
@@ -274,24 +274,26 @@ impl Tool for &'static Check {
                 self.records.get(mapping.device.0).inspect(|it| _ = it.mapping.get_or_init(named));
             }
             Change::Global(mapping, symbol) => {
-                let record = Arc::new(Record::of_global(scene, mapping, symbol));
+                let record = Arc::new(Record::of_global(context, mapping, symbol));
                 if self.records.insert(&record, false) {
-                    record.start_shadow_from_image(scene.device, HAS_CONSTRUCTORS.get());
+                    record.start_shadow_from_image(context.device, HAS_CONSTRUCTORS.get());
                     self.expose(&record);
                 }
             }
             Change::Unmap(mapping, storage) => {
                 let Some(record) = self.record_of(mapping) else { return };
-                self.check_debt(scene.device, &record, Some(scene.origin.site));
-                self.end_of(scene, &record);
+                self.check_debt(context.device, &record, Some(context.origin.site));
+                self.end_of(context, &record);
                 if storage == Storage::Global {
                     record.die();
                     traps::forget(&record);
                     self.records.remove(&record);
                 }
             }
-            Change::Free(addr) => _ = self.records.get(addr.0).inspect(|it| self.end_of(scene, it)),
-            Change::Hit(operation, found) => self.hit(scene, operation, found),
+            Change::Free(addr) => {
+                _ = self.records.get(addr.0).inspect(|it| self.end_of(context, it))
+            }
+            Change::Hit(operation, found) => self.hit(context, operation, found),
             Change::Expose(mapping) => {
                 _ = self.records.get(mapping.device.0).inspect(|it| self.expose(it))
             }

@@ -4,12 +4,14 @@
 //! ends as near the last as its alignment allows, and stays closed for a while after it is freed.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use davit_backends::lock;
-use davit_engine::tool::{Reserved, Scene, Site, Wanted, Warden};
-use davit_engine::{Device, DeviceAddr, HostAddr, HostRange, Item, MemoryKind, Operation, Result};
+use davit_engine::interface::{Item, Operation};
+use davit_engine::tool::{AllocatorHook, BlockRequest, EventContext, Reserved, Site};
+use davit_engine::{Device, DeviceAddr, HostAddr, HostRange, MemoryKind, Result};
 use rustc_hash::FxHashMap;
 
 use super::findings::Mistake;
@@ -95,11 +97,15 @@ impl Check {
 
 // SAFETY: the offsets below keep the alignment, and leave room. A stand-in is a block that the
 // program has unmapped.
-unsafe impl Warden for Check {
-    fn place(&self, scene: &Scene<'_>, wanted: Wanted) -> Result<(Reserved, DeviceAddr)> {
-        let (device, Wanted { kind, align, padding, .. }) = (scene.device, wanted);
+unsafe impl AllocatorHook for Check {
+    fn place(
+        &self,
+        context: &EventContext<'_>,
+        wanted: BlockRequest,
+    ) -> Result<(Reserved, DeviceAddr)> {
+        let (device, BlockRequest { kind, align, padding, .. }) = (context.device, wanted);
         let len = wanted.len.min(isize::MAX as usize);
-        let care = || Care::of_construct().unwrap_or_else(|| Care::of_call(scene.origin.site));
+        let care = || Care::of_construct().unwrap_or_else(|| Care::of_call(context.origin.site));
         let is_fenced = device.properties().shares_host_memory
             && (len >= LARGE || care() > Care::Light)
             && self.quarantine.fenced.load(Relaxed) < MOST_FENCED;
@@ -125,7 +131,7 @@ unsafe impl Warden for Check {
         })?;
 
         let base = block.addr().0;
-        let plain = Record::new(scene, base + start..base + start + len);
+        let plain = Record::new(context, base + start..base + start + len);
         // The host may hand memory that it shares to a system call, which cannot trap.
         let is_private = kind == MemoryKind::Device && plain.is_direct;
         let record = Arc::new(Record {
@@ -154,8 +160,8 @@ unsafe impl Warden for Check {
         Ok((block, DeviceAddr(record.bytes.start)))
     }
 
-    fn retire(&self, scene: &Scene<'_>, block: Reserved) {
-        let (device, _inside) = (scene.device, traps::Inside::enter());
+    fn retire(&self, context: &EventContext<'_>, block: Reserved) {
+        let (device, _inside) = (context.device, traps::Inside::enter());
         let Some(record) = self.records.get(block.addr().0) else {
             // SAFETY: its last command is done.
             return unsafe { device.unreserve(block) };
@@ -167,7 +173,7 @@ unsafe impl Warden for Check {
             // SAFETY: its last command is done.
             return unsafe { device.unreserve(block) };
         }
-        record.ended.get_or_init(|| scene.origin.site);
+        record.ended.get_or_init(|| context.origin.site);
         traps::forget(&record);
         record.is_closed.store(true, Relaxed);
         // SAFETY: they are the block's pages, and it keeps its record.
@@ -181,8 +187,13 @@ unsafe impl Warden for Check {
     }
 
     /// On a CPU the host's address would work, and hide the mistake. The old copy's traps.
-    fn stand_in(&self, scene: &Scene<'_>, item: &Item, base: HostAddr) -> Option<DeviceAddr> {
-        let (device, byte) = (scene.device, HostRange::new(item.range.begin(), 1)?);
+    fn substitute(
+        &self,
+        context: &EventContext<'_>,
+        item: &Item,
+        base: HostAddr,
+    ) -> Option<DeviceAddr> {
+        let (device, byte) = (context.device, HostRange::new(item.range.begin(), 1)?);
         if Care::of_construct() == Some(Care::Light)
             || base == HostAddr(0)
             || device.maps_in_place()
@@ -198,7 +209,7 @@ unsafe impl Warden for Check {
             .find(|(_, it)| it.range.contains(byte) || it.base == base);
         let old = old.filter(|(record, _)| !record.is_freed.load(Relaxed));
         if old.is_none() && device.properties().shares_host_memory {
-            self.findings.add_unmapped(names::variable(item.label), scene.origin.site);
+            self.findings.add_unmapped(names::variable(item.label), context.origin.site);
         }
         old.map(|(_, mapping)| mapping.translate(base))
     }

@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, OnceLock, RwLock, RwLockReadGuard};
 
-use davit_engine::mapping::Mapping;
-use davit_engine::tool::{Scene, Site};
-use davit_engine::{KernelId, MapFlags, Operation};
+use davit_engine::interface::{Mapping, Operation};
+use davit_engine::tool::{EventContext, Site};
+use davit_engine::{KernelId, MapFlags};
 
 use super::shadow::Shadow;
 
@@ -111,17 +111,17 @@ impl State {
 
 impl Record {
     /// One with no margins.
-    pub fn new(scene: &Scene<'_>, bytes: Range<usize>) -> Self {
+    pub fn new(context: &EventContext<'_>, bytes: Range<usize>) -> Self {
         let (mapping, shadow, ended, may_be_unfilled, is_exposed, is_freed, is_overrun, state) =
             Default::default();
         Self {
-            device: scene.device.number(),
+            device: context.device.number(),
             margins: bytes.clone(),
             block: bytes.clone(),
             bytes,
-            is_direct: scene.device.properties().shares_host_memory,
+            is_direct: context.device.properties().shares_host_memory,
             has_pages: false,
-            site: scene.origin.site,
+            site: context.origin.site,
             mapping,
             shadow,
             ended,
@@ -138,9 +138,9 @@ impl Record {
         }
     }
 
-    pub fn of_global(scene: &Scene<'_>, mapping: &Mapping, symbol: &str) -> Self {
-        let record = Self::new(scene, mapping.device.0..mapping.device.0 + mapping.range.len());
-        let name = &*davit_backends::demangle(symbol).leak();
+    pub fn of_global(context: &EventContext<'_>, mapping: &Mapping, symbol: &str) -> Self {
+        let record = Self::new(context, mapping.device.0..mapping.device.0 + mapping.range.len());
+        let name = &*davit_common::demangle(symbol).leak();
         Self { has_pages: record.is_direct, mapping: (*mapping, name).into(), ..record }
     }
 

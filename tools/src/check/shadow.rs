@@ -9,9 +9,10 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
 use davit_backends::lock;
-use davit_engine::command::{Command, Route};
-use davit_engine::tool::{Scene, Site};
-use davit_engine::{Device, HostAddr, Operation, strided};
+use davit_engine::backend::{Command, Route, strided};
+use davit_engine::interface::Operation;
+use davit_engine::tool::{EventContext, Site};
+use davit_engine::{Device, HostAddr};
 use rustix::mm::{MsyncFlags, msync};
 
 use super::findings::Mistake;
@@ -191,7 +192,7 @@ fn each_run(command: &Command, mut visit: impl FnMut(Range<usize>, bool, Option<
 }
 
 impl Check {
-    pub(super) fn before_copy(&self, scene: &Scene<'_>, command: &Command) {
+    pub(super) fn before_copy(&self, context: &EventContext<'_>, command: &Command) {
         traps::Inside::set(true);
         let mut found = None;
         each_run(command, |range, is_write, host| {
@@ -206,13 +207,13 @@ impl Check {
                     if range.start < record.bytes.start { range.start } else { record.bytes.end };
                 Some(Mistake::Outside { addr, is_write, by: "a copy" })
             } else if is_own && !is_write {
-                self.judge_copy_back(scene.device, &record, record.clip(&range))
+                self.judge_copy_back(context.device, &record, record.clip(&range))
             } else {
                 None
             };
             found = mistake.map(|mistake| (mistake, record));
         });
-        found.inspect(|(mistake, record)| self.findings.add(*mistake, record, scene.origin.site));
+        found.inspect(|(mistake, record)| self.findings.add(*mistake, record, context.origin.site));
     }
 
     fn judge_copy_back(

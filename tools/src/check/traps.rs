@@ -35,8 +35,8 @@ const CLOSED: i32 = 2;
 const URGENT_STEPS: i64 = 16384;
 const ROUTINE_STEPS: i64 = 32;
 /// The process starts with this many steps, and earns one in so many nanoseconds.
-const PURSE: i64 = 32768;
-const WAGE: u64 = 100_000;
+const STEP_BUDGET: i64 = 32768;
+const NANOS_PER_STEP: u64 = 100_000;
 /// A page that is only being filled is opened after this many writes, and all are after this many pages.
 const FILLS: u32 = 8;
 const FILLED_PAGES: u32 = 32;
@@ -146,7 +146,7 @@ impl Watch {
     ) -> Option<u64> {
         crate::signals::catch_traps();
         let watches = &mut *lock(&WATCHES);
-        let purse = PURSE + (now() / WAGE) as i64 - watches.spent;
+        let purse = STEP_BUDGET + (now() / NANOS_PER_STEP) as i64 - watches.spent;
         let steps_left = purse.min(if is_urgent { URGENT_STEPS } else { ROUTINE_STEPS });
         let mut pages = FxHashMap::<usize, Page>::default();
         for (addr, concern) in wanted.into_iter().filter(|_| steps_left > 0).take(PAGES) {

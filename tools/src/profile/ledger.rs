@@ -2,13 +2,14 @@
 //! host's bytes, so it works on any device.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use davit_backends::lock;
-use davit_engine::command::{Command, Route, Transfer};
-use davit_engine::mapping::{Mapping, Storage};
-use davit_engine::tool::{Scene, Site, Use};
-use davit_engine::{HostAddr, bucket};
+use davit_engine::backend::{Command, Route, Transfer, bucket};
+use davit_engine::interface::Mapping;
+use davit_engine::tool::{EventContext, MappedItem, Site};
+use davit_engine::{HostAddr, Storage};
 use rustc_hash::FxHashMap;
 use twox_hash::XxHash3_64;
 
@@ -141,9 +142,14 @@ impl Ledger {
     }
 
     #[inline(always)]
-    fn with<R>(&self, scene: &Scene<'_>, addr: usize, body: impl FnOnce(&mut Place) -> R) -> R {
+    fn with<R>(
+        &self,
+        context: &EventContext<'_>,
+        addr: usize,
+        body: impl FnOnce(&mut Place) -> R,
+    ) -> R {
         let Shard { places, sealed } = self.shard(addr);
-        let (places, key) = (&mut *lock(places), (scene.device.number(), addr));
+        let (places, key) = (&mut *lock(places), (context.device.number(), addr));
         if places.key != key {
             places.turn_to(key, sealed);
         }
@@ -177,9 +183,9 @@ impl Profile {
         rows
     }
 
-    pub(super) fn mapped(&self, scene: &Scene<'_>, mapping: &Mapping, storage: Storage) {
-        let site = std::ptr::from_ref::<Site>(scene.origin.site).addr();
-        self.ledger.with(scene, mapping.range.begin().0, |place| {
+    pub(super) fn mapped(&self, context: &EventContext<'_>, mapping: &Mapping, storage: Storage) {
+        let site = std::ptr::from_ref::<Site>(context.origin.site).addr();
+        self.ledger.with(context, mapping.range.begin().0, |place| {
             let (last, count) = place.mapped;
             place.mapped = (site, if last == site { count.saturating_add(1) } else { 1 });
             place.is_sealed = storage == Storage::Pooled;
@@ -187,8 +193,8 @@ impl Profile {
     }
 
     /// The memory at `addr` is unmapped or freed.
-    pub(super) fn ended(&self, scene: &Scene<'_>, addr: usize, rows: &mut Rows) {
-        self.ledger.with(scene, addr, |place| {
+    pub(super) fn ended(&self, context: &EventContext<'_>, addr: usize, rows: &mut Rows) {
+        self.ledger.with(context, addr, |place| {
             self.settle(place, rows);
             place.is_sealed = false;
         });
@@ -196,10 +202,10 @@ impl Profile {
 
     /// A kernel is given the entry's address, or any kernel might be.
     #[inline(always)]
-    pub(super) fn exposed(&self, scene: &Scene<'_>, mapping: &Mapping) {
+    pub(super) fn exposed(&self, context: &EventContext<'_>, mapping: &Mapping) {
         let addr = mapping.range.begin().0;
         if self.ledger.shard(addr).sealed.load(Relaxed) > 0 {
-            self.ledger.with(scene, addr, |place| place.is_sealed = false);
+            self.ledger.with(context, addr, |place| place.is_sealed = false);
         }
     }
 
@@ -207,8 +213,8 @@ impl Profile {
     #[inline(always)]
     pub(super) fn copied(
         &self,
-        scene: &Scene<'_>,
-        (&Crossing { route, host, device, len, hash }, found): (&Crossing, Option<&Use>),
+        context: &EventContext<'_>,
+        (&Crossing { route, host, device, len, hash }, found): (&Crossing, Option<&MappedItem>),
         subject: &'static Subject,
         (total, time): (Total, u64),
         rows: &mut Rows,
@@ -222,8 +228,8 @@ impl Profile {
             _ => Some(Waste::FetchedAgain),
         };
         let (own, whole) = found.map_or((device, device), |it| (host, it.mapping.range.begin().0));
-        let of_part = (own != whole).then(|| self.ledger.with(scene, own, compare));
-        self.ledger.with(scene, whole, |place| {
+        let of_part = (own != whole).then(|| self.ledger.with(context, own, compare));
+        self.ledger.with(context, whole, |place| {
             if route == Route::ToDevice {
                 let (mut bytes, mut total) = ((own, own + len), total);
                 match &place.unread {

@@ -4,15 +4,19 @@ mod ledger;
 mod report;
 mod summary;
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use davit_engine::command::{Command, Route};
-use davit_engine::tool::{Biased, Change, Interests, Interval, Scene, Site, Tool, Use, Work};
+use davit_engine::backend::{Command, Route};
+use davit_engine::interface::PerThread;
+use davit_engine::tool::{
+    Biased, Change, EventContext, Interests, Interval, MappedItem, Site, Tool, Work,
+};
 
 use self::ledger::{Crossing, Ledger, Waste};
 pub use self::summary::Summary;
 use self::summary::{Row, Total};
-use crate::per_thread::{PerThread, as_owner, as_visitor, is_in_use};
+use crate::recording::{as_owner, as_visitor, is_in_use};
 use crate::{Memo, names};
 
 #[derive(Default)]
@@ -39,13 +43,13 @@ struct Subject {
 
 impl Subject {
     #[inline(always)]
-    fn of(scene: &Scene<'_>, command: &Command, uses: &[Use]) -> &'static Self {
+    fn of(context: &EventContext<'_>, command: &Command, uses: &[MappedItem]) -> &'static Self {
         static ALL: Memo<Subject, (usize, bool, usize)> = Memo::new();
         static COUNT: AtomicUsize = AtomicUsize::new(0);
-        let (site, is_launch) = (scene.origin.site, matches!(command, Command::Launch { .. }));
+        let (site, is_launch) = (context.origin.site, matches!(command, Command::Launch { .. }));
         let key = (std::ptr::from_ref(site).addr(), is_launch, names::subject_key(command, uses));
         ALL.get(key, move || {
-            let name = names::subject(scene.device, command, uses);
+            let name = names::subject(context.device, command, uses);
             Self { site, name, number: COUNT.fetch_add(1, Relaxed) }
         })
     }
@@ -83,7 +87,7 @@ impl Profile {
     /// What has happened so far.
     pub fn summary(&self) -> Summary {
         let unsettled = self.settle_all();
-        let rows = self.threads.all().filter_map(|own| as_visitor(&own.rows, |rows| rows.clone()));
+        let rows = self.threads.iter().filter_map(|own| as_visitor(&own.rows, |rows| rows.clone()));
         let mut summary = Summary::default();
         for (subject, row) in rows.chain([unsettled]).flat_map(|it| it.0).flatten().map(|it| *it) {
             summary.add(&subject.site.to_string(), subject.name, &row);
@@ -93,12 +97,12 @@ impl Profile {
 
     /// Whether a signal's handler has interrupted what [`Self::summary`] would wait for.
     pub fn is_interrupted(&self) -> bool {
-        self.threads.taken().is_some_and(|own| is_in_use(&own.rows))
+        self.threads.own_if_present().is_some_and(|own| is_in_use(&own.rows))
     }
 
     /// Whether any device has read its memory since then. Usually this thread knows.
     fn has_read_since(&self, time: u64) -> bool {
-        let mut all = std::iter::once(self.threads.own()).chain(self.threads.all());
+        let mut all = std::iter::once(self.threads.own()).chain(self.threads.iter());
         all.any(|own| own.last_reading.load(Relaxed) >= time)
     }
 }
@@ -108,7 +112,7 @@ impl Tool for Profile {
         Interests::ENTRIES
     }
 
-    fn begin(&self, scene: &Scene<'_>, work: &Work<'_>) {
+    fn begin(&self, context: &EventContext<'_>, work: &Work<'_>) {
         let Work::Command(Command::Launch { .. }, _, uses) = *work else { return };
         self.record(
             #[inline(always)]
@@ -117,14 +121,14 @@ impl Tool for Profile {
                 own.last_reading.store(u64::MAX, Relaxed);
                 uses.iter()
                     .filter(|it| it.is_argument)
-                    .for_each(|it| self.exposed(scene, &it.mapping));
+                    .for_each(|it| self.exposed(context, &it.mapping));
             },
         );
     }
 
-    fn end(&self, scene: &Scene<'_>, work: &Work<'_>, took: Interval) {
+    fn end(&self, context: &EventContext<'_>, work: &Work<'_>, took: Interval) {
         let Work::Command(command, _, uses) = *work else { return };
-        let subject = Subject::of(scene, command, uses);
+        let subject = Subject::of(context, command, uses);
         let total = Total { count: 1, bytes: command.bytes() as u64, nanos: took.nanos };
         let route = command.runs().map(|it| it.0.route);
         let is_launch = matches!(command, Command::Launch { .. });
@@ -137,7 +141,13 @@ impl Tool for Profile {
                     own.last_reading.store(took.began + took.nanos, Relaxed);
                 }
                 let wastes = crossing.as_ref().map_or([None; 2], |crossing| {
-                    self.copied(scene, (crossing, uses.first()), subject, (total, took.began), rows)
+                    self.copied(
+                        context,
+                        (crossing, uses.first()),
+                        subject,
+                        (total, took.began),
+                        rows,
+                    )
                 });
                 let row = rows.of(subject);
                 match is_launch {
@@ -149,15 +159,15 @@ impl Tool for Profile {
         );
     }
 
-    fn note(&self, scene: &Scene<'_>, change: &Change<'_>) {
+    fn note(&self, context: &EventContext<'_>, change: &Change<'_>) {
         self.record(
             #[inline(always)]
             |_, rows| match *change {
-                Change::Map(mapping, storage) => self.mapped(scene, mapping, storage),
-                Change::Unmap(mapping, _) => self.ended(scene, mapping.range.begin().0, rows),
-                Change::Free(addr) => self.ended(scene, addr.0, rows),
+                Change::Map(mapping, storage) => self.mapped(context, mapping, storage),
+                Change::Unmap(mapping, _) => self.ended(context, mapping.range.begin().0, rows),
+                Change::Free(addr) => self.ended(context, addr.0, rows),
                 Change::Attach(_, mapping) | Change::Expose(mapping) => {
-                    self.exposed(scene, mapping)
+                    self.exposed(context, mapping)
                 }
                 _ => {}
             },

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use comfy_table::{CellAlignment, Table, presets};
-use davit_backends::printable;
+use davit_common::printable;
 
 use super::{Row, Summary, Total, Waste};
 use crate::names::counted;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
-use davit_engine::command::Route;
+use davit_engine::backend::Route;
 use serde::{Deserialize, Serialize};
 
 use super::Waste;

@@ -8,17 +8,16 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use davit_common::variables;
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 
-/// The variable that carries the run's id.
-pub const RUN_VARIABLE: &str = "DAVIT_RUN_ID";
 /// More than the length of any first event.
 const HEAD: u64 = 4096;
 
 /// The id of the run that this process is part of.
 pub fn run_id() -> Option<u64> {
-    std::env::var(RUN_VARIABLE).ok()?.parse().ok()
+    variables::DAVIT_RUN_ID.get()?.to_str()?.parse().ok()
 }
 
 /// Opens the file and empties it, unless it has another process's events.

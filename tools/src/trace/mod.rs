@@ -1,34 +1,37 @@
 //! A timeline in Chrome's JSON trace format.
 //!
-//! Each thread notes slices in a lane of its own. Every so often it takes the file, if that is free, and
-//! spells them into the file's one buffer. A lane is always taken before the file.
+//! Each thread notes slices in a buffer of its own. Every so often it takes the file, if that is free, and
+//! spells them into the file's one buffer. A buffer is always taken before the file.
 
 mod claim;
 mod file;
-mod pen;
+mod json;
 mod slice;
 
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+pub use claim::run_id;
 use davit_backends::lock;
-use davit_engine::tool::{Biased, Change, Interests, Interval, Scene, Ticket, Tool, Work, now};
+use davit_engine::interface::PerThread;
+use davit_engine::tool::{
+    Biased, Change, EventContext, Interests, Interval, Submission, Tool, Work, now,
+};
+pub use file::write_empty_trace;
+pub(crate) use file::{CLOSING, OPENING};
 use rustc_hash::FxHashSet;
 use serde_json::json;
+pub(crate) use slice::ARROW_BITS;
 
 use self::file::Output;
 use self::slice::{Arrow, Head, Slice, head};
 use crate::names;
-use crate::per_thread::{PerThread, as_owner, as_visitor, is_in_use, patiently};
 use crate::profile::Summary;
-
-pub use claim::{RUN_VARIABLE, run_id};
-pub use file::write_empty_trace;
-pub(crate) use file::{CLOSING, OPENING};
-pub(crate) use slice::ARROW_BITS;
+use crate::recording::{as_owner, as_visitor, is_in_use, retry};
 
 /// The slices between two tries for the file, and those at which a thread waits for it.
 const BATCH: usize = 512;
@@ -41,14 +44,14 @@ const REMEMBERED: usize = 4096;
 pub struct Trace {
     process: u32,
     file: Mutex<Output>,
-    threads: PerThread<Biased<Lane>>,
+    threads: PerThread<Biased<TraceBuffer>>,
     /// How many threads are flushing. The others leave the file to them, or they might never get it.
     flushing: AtomicUsize,
 }
 
 /// One thread's part. A later thread inherits it.
 #[derive(Default)]
-struct Lane {
+struct TraceBuffer {
     slices: Vec<Slice>,
     /// The last thread whose track has been named here.
     named_thread: u32,
@@ -74,7 +77,7 @@ impl Trace {
     pub fn create(path: &Path) -> io::Result<Self> {
         let (process, program) = (std::process::id(), std::env::current_exe().unwrap_or_default());
         let program = program.file_name().unwrap_or_default().to_string_lossy();
-        let rank = davit_backends::rank();
+        let rank = davit_common::rank();
         let name = rank.map_or(program.to_string(), |rank| format!("{program}, rank {rank}"));
         let args = json!({"name": name, "rank": rank, "run": claim::run_id(), "unix_time_us": clock_zero()});
         let first =
@@ -98,8 +101,8 @@ impl Trace {
     /// signal's handler may call it.
     pub fn flush_and_hold(&self) {
         self.flushing.fetch_add(1, Relaxed);
-        let drain = |lane: &mut Lane| self.with_file(|file| self.drain(lane, file));
-        if self.threads.all().all(|lane| as_visitor(lane, drain) != Some(false)) {
+        let drain = |buffer: &mut TraceBuffer| self.with_file(|file| self.drain(buffer, file));
+        if self.threads.iter().all(|buffer| as_visitor(buffer, drain) != Some(false)) {
             self.with_file(Output::hold);
         }
         self.flushing.fetch_sub(1, Relaxed);
@@ -112,43 +115,43 @@ impl Trace {
 
     /// Whether a signal's handler has interrupted what [`Self::flush_and_hold`] would wait for.
     pub fn is_interrupted(&self) -> bool {
-        self.threads.taken().is_some_and(is_in_use)
+        self.threads.own_if_present().is_some_and(is_in_use)
     }
 
     /// Fails if the file stays taken.
     fn with_file(&self, body: impl FnOnce(&mut Output)) -> bool {
-        patiently(|| self.file.try_lock().ok()).map(|mut file| body(&mut file)).is_some()
+        retry(|| self.file.try_lock().ok()).map(|mut file| body(&mut file)).is_some()
     }
 
     #[inline(never)]
-    fn drain(&self, lane: &mut Lane, file: &mut Output) {
+    fn drain(&self, buffer: &mut TraceBuffer, file: &mut Output) {
         if file.is_held() {
             return;
         }
-        file.add(|text| text.append(&mut lane.titles));
-        for slice in &lane.slices {
+        file.add(|text| text.append(&mut buffer.titles));
+        for slice in &buffer.slices {
             file.add(|text| slice.spell(self.process, text));
         }
-        lane.slices.clear();
+        buffer.slices.clear();
     }
 
     #[cold]
-    fn name_track(&self, lane: &mut Lane, track: u64, name: &str) {
+    fn name_track(&self, buffer: &mut TraceBuffer, track: u64, name: &str) {
         let event = json!({"ph": "M", "name": "thread_name", "pid": self.process, "tid": track, "args": {"name": name}});
-        let _ = write!(lane.titles, ",\n{event}");
+        let _ = write!(buffer.titles, ",\n{event}");
     }
 
     #[cold]
-    fn name_thread(&self, lane: &mut Lane, thread: u32) {
-        lane.named_thread = thread;
+    fn name_thread(&self, buffer: &mut TraceBuffer, thread: u32) {
+        buffer.named_thread = thread;
         let name = rustix::thread::name().unwrap_or_default();
-        self.name_track(lane, thread.into(), &name.to_string_lossy());
+        self.name_track(buffer, thread.into(), &name.to_string_lossy());
     }
 
     #[inline(always)]
-    fn thread_track(&self, lane: &mut Lane, thread: u32) -> u64 {
-        if lane.named_thread != thread {
-            self.name_thread(lane, thread);
+    fn thread_track(&self, buffer: &mut TraceBuffer, thread: u32) -> u64 {
+        if buffer.named_thread != thread {
+            self.name_thread(buffer, thread);
         }
         thread.into()
     }
@@ -157,21 +160,22 @@ impl Trace {
     #[inline(never)]
     fn place_submitted(
         &self,
-        (lane, thread): (&mut Lane, u32),
-        scene: &Scene<'_>,
-        ticket: Ticket,
+        (buffer, thread): (&mut TraceBuffer, u32),
+        context: &EventContext<'_>,
+        submission: Submission,
     ) -> (u64, Arrow) {
-        let is_first = std::mem::replace(&mut lane.arrived, ticket.number) != ticket.number;
-        let arrow = if is_first { Arrow::Tip(Arrow::number(ticket)) } else { Arrow::None };
-        let Some(queue) = ticket.queue.map(u64::from) else {
-            return (self.thread_track(lane, thread), arrow);
+        let is_first =
+            std::mem::replace(&mut buffer.arrived, submission.number) != submission.number;
+        let arrow = if is_first { Arrow::Tip(Arrow::number(submission)) } else { Arrow::None };
+        let Some(queue) = submission.queue.map(u64::from) else {
+            return (self.thread_track(buffer, thread), arrow);
         };
-        if lane.named_queues.len() >= REMEMBERED {
-            lane.named_queues.clear();
+        if buffer.named_queues.len() >= REMEMBERED {
+            buffer.named_queues.clear();
         }
-        if lane.named_queues.insert(queue) {
-            let name = format!("queue {queue} of device {}", scene.device.number());
-            self.name_track(lane, FIRST_QUEUE + queue, &name);
+        if buffer.named_queues.insert(queue) {
+            let name = format!("queue {queue} of device {}", context.device.number());
+            self.name_track(buffer, FIRST_QUEUE + queue, &name);
         }
         (FIRST_QUEUE + queue, arrow)
     }
@@ -179,53 +183,56 @@ impl Trace {
     #[inline(always)]
     fn add(
         &self,
-        scene: &Scene<'_>,
+        context: &EventContext<'_>,
         head: &'static Head,
         bytes: usize,
         took: Interval,
         is_submit: bool,
     ) {
-        let ((lane, thread), mut len) = (self.threads.own_with_id(), 0);
+        let (buffer, thread, mut len) =
+            (self.threads.own(), davit_engine::backend::threads::system_id(), 0);
         // SAFETY: adding causes no event.
         unsafe {
             as_owner(
-                lane,
+                buffer,
                 #[inline(always)]
-                |lane| {
-                    let (track, arrow) = match scene.origin.ticket {
-                        Some(ticket) if !is_submit => {
-                            self.place_submitted((lane, thread), scene, ticket)
+                |buffer| {
+                    let (track, arrow) = match context.origin.submission {
+                        Some(submission) if !is_submit => {
+                            self.place_submitted((buffer, thread), context, submission)
                         }
-                        ticket => (
-                            self.thread_track(lane, thread),
-                            ticket.map_or(Arrow::None, |it| Arrow::Tail(Arrow::number(it))),
+                        submission => (
+                            self.thread_track(buffer, thread),
+                            submission.map_or(Arrow::None, |it| Arrow::Tail(Arrow::number(it))),
                         ),
                     };
-                    lane.slices.push(Slice { head, track, bytes, took, arrow });
-                    len = lane.slices.len();
+                    buffer.slices.push(Slice { head, track, bytes, took, arrow });
+                    len = buffer.slices.len();
                 },
             )
         };
         if len.is_multiple_of(BATCH) {
-            self.relieve();
+            self.collect();
         }
     }
 
-    /// Drains the thread's lane if the file is to be had, or else before the lane overflows.
+    /// Drains the thread's buffer if the file is to be had, or else before the buffer overflows.
     #[cold]
-    fn relieve(&self) {
+    fn collect(&self) {
         let mut is_brimming = false;
         loop {
             // SAFETY: draining causes no event.
             unsafe {
-                as_owner(self.threads.own(), |lane| {
-                    match lane.slices.len() {
-                        _ if !crate::is_running() => (lane.slices.clear(), lane.titles.clear()).0,
+                as_owner(self.threads.own(), |buffer| {
+                    match buffer.slices.len() {
+                        _ if !crate::is_running() => {
+                            (buffer.slices.clear(), buffer.titles.clear()).0
+                        }
                         _ if self.flushing.load(Relaxed) > 0 => {}
-                        BRIMMING.. => self.drain(lane, &mut lock(&self.file)),
-                        _ => self.file.try_lock().map_or((), |mut it| self.drain(lane, &mut it)),
+                        BRIMMING.. => self.drain(buffer, &mut lock(&self.file)),
+                        _ => self.file.try_lock().map_or((), |mut it| self.drain(buffer, &mut it)),
                     }
-                    is_brimming = lane.slices.len() >= BRIMMING;
+                    is_brimming = buffer.slices.len() >= BRIMMING;
                 })
             };
             if !is_brimming {
@@ -245,18 +252,18 @@ impl Tool for Trace {
         false
     }
 
-    fn end(&self, scene: &Scene<'_>, work: &Work<'_>, took: Interval) {
+    fn end(&self, context: &EventContext<'_>, work: &Work<'_>, took: Interval) {
         let (deed, subject, bytes) = match *work {
-            Work::Construct(operation, _) => (names::operation(operation), 0, 0),
+            Work::Construct(operation, ..) => (names::operation(operation), 0, 0),
             Work::Command(command, _, uses) => {
                 (names::deed(command), names::subject_key(command, uses), command.bytes())
             }
             _ => ("wait", 0, 0),
         };
-        self.add(scene, head(scene, deed, subject, Some(work)), bytes, took, false);
+        self.add(context, head(context, deed, subject, Some(work)), bytes, took, false);
     }
 
-    fn note(&self, scene: &Scene<'_>, change: &Change<'_>) {
+    fn note(&self, context: &EventContext<'_>, change: &Change<'_>) {
         let (deed, bytes) = match *change {
             Change::Submit => ("submit", 0),
             Change::Allocate(_, bytes, _) => ("allocate", bytes),
@@ -266,6 +273,12 @@ impl Tool for Trace {
         };
         // An arrow needs a slice to start from.
         let took = Interval { began: now(), nanos: 1 };
-        self.add(scene, head(scene, deed, 0, None), bytes, took, matches!(change, Change::Submit));
+        self.add(
+            context,
+            head(context, deed, 0, None),
+            bytes,
+            took,
+            matches!(change, Change::Submit),
+        );
     }
 }

@@ -3,10 +3,10 @@
 //! Noting is a few stores. Spelling is done for many slices at once, with the code and the text in the
 //! cache, and allocates nothing: a signal's handler does it too.
 
-use davit_engine::tool::{Interval, Scene, Ticket, Work};
+use davit_engine::tool::{EventContext, Interval, Submission, Work};
 use serde_json::json;
 
-use super::pen::Pen;
+use super::json::JsonWriter;
 use crate::{Memo, names};
 
 /// An arrow's id has its process's above this many bits.
@@ -32,34 +32,34 @@ pub(super) struct Slice {
 }
 
 impl Arrow {
-    pub fn number(ticket: Ticket) -> u32 {
-        (ticket.number % (1 << ARROW_BITS)) as u32
+    pub fn number(submission: Submission) -> u32 {
+        (submission.number % (1 << ARROW_BITS)) as u32
     }
 }
 
 /// That of `deed` in this scene. `subject` is the [`names::subject_key`] of a command, or else zero.
 #[inline(always)]
 pub(super) fn head(
-    scene: &Scene<'_>,
+    context: &EventContext<'_>,
     deed: &'static str,
     subject: usize,
     work: Option<&Work<'_>>,
 ) -> &'static Head {
     static HEADS: Memo<Head, (usize, usize, usize, usize)> = Memo::new();
-    let (site, device) = (std::ptr::from_ref(scene.origin.site).addr(), scene.device.number());
+    let (site, device) = (std::ptr::from_ref(context.origin.site).addr(), context.device.number());
     let key = (site, deed.as_ptr().addr(), subject, device);
-    HEADS.get(key, move || Head::new(scene, deed, work))
+    HEADS.get(key, move || Head::new(context, deed, work))
 }
 
 impl Head {
-    fn new(scene: &Scene<'_>, deed: &str, work: Option<&Work<'_>>) -> Self {
+    fn new(context: &EventContext<'_>, deed: &str, work: Option<&Work<'_>>) -> Self {
         let name = match work {
-            Some(Work::Command(command, _, uses)) => names::subject(scene.device, command, uses),
+            Some(Work::Command(command, _, uses)) => names::subject(context.device, command, uses),
             _ => "",
         };
         let name = json!(format!("{deed} {name}").trim_end());
-        let line = json!(scene.origin.site.to_string().rsplit('/').next());
-        let (process, device) = (std::process::id(), scene.device.number());
+        let line = json!(context.origin.site.to_string().rsplit('/').next());
+        let (process, device) = (std::process::id(), context.device.number());
         Self(format!(
             ",\n{{\"ph\":\"X\",\"name\":{name},\"pid\":{process},\"args\":{{\"at\":{line},\"device\":{device}"
         ))
@@ -70,33 +70,33 @@ impl Slice {
     #[inline(always)]
     pub fn spell(&self, process: u32, text: &mut Vec<u8>) {
         text.extend_from_slice(self.head.0.as_bytes());
-        Pen::append(
+        JsonWriter::append(
             text,
             #[inline(always)]
-            |pen| {
+            |json| {
                 if self.bytes > 0 {
-                    pen.text(b",\"bytes\":").number(self.bytes as u64);
+                    json.text(b",\"bytes\":").number(self.bytes as u64);
                 }
-                pen.text(b"},\"tid\":").number(self.track).text(b",\"ts\":").time(self.took.began);
-                pen.text(b",\"dur\":").time(self.took.nanos).text(b"}");
+                json.text(b"},\"tid\":").number(self.track).text(b",\"ts\":").time(self.took.began);
+                json.text(b",\"dur\":").time(self.took.nanos).text(b"}");
             },
         );
         if !matches!(self.arrow, Arrow::None) {
-            Pen::append(text, |pen| self.spell_arrow(process, pen));
+            JsonWriter::append(text, |json| self.spell_arrow(process, json));
         }
     }
 
     #[inline(never)]
-    fn spell_arrow(&self, process: u32, pen: &mut Pen<'_>) {
-        let (pen, arrow) = match self.arrow {
+    fn spell_arrow(&self, process: u32, json: &mut JsonWriter<'_>) {
+        let (json, arrow) = match self.arrow {
             Arrow::None => return,
-            Arrow::Tail(arrow) => (pen.text(b",\n{\"ph\":\"s\",\"id\":"), arrow),
-            Arrow::Tip(arrow) => (pen.text(b",\n{\"ph\":\"f\",\"bp\":\"e\",\"id\":"), arrow),
+            Arrow::Tail(arrow) => (json.text(b",\n{\"ph\":\"s\",\"id\":"), arrow),
+            Arrow::Tip(arrow) => (json.text(b",\n{\"ph\":\"f\",\"bp\":\"e\",\"id\":"), arrow),
         };
         // Unique among the ranks of a job too, and exact as a double.
-        pen.number((u64::from(process) << ARROW_BITS) + u64::from(arrow));
-        pen.text(b",\"name\":\"submit\",\"cat\":\"queue\",\"pid\":").number(process.into());
-        pen.text(b",\"tid\":")
+        json.number((u64::from(process) << ARROW_BITS) + u64::from(arrow));
+        json.text(b",\"name\":\"submit\",\"cat\":\"queue\",\"pid\":").number(process.into());
+        json.text(b",\"tid\":")
             .number(self.track)
             .text(b",\"ts\":")
             .time(self.took.began)

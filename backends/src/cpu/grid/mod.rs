@@ -62,7 +62,7 @@ impl Kernel {
     /// # Safety
     /// The descriptor has that many bytes, and its image outlives the result.
     pub unsafe fn new(name: &str, descriptor: HostAddr, size: usize) -> Result<Self> {
-        let (head, title) = (descriptor.as_ptr::<Descriptor>(), crate::names::title(name));
+        let (head, title) = (descriptor.as_ptr::<Descriptor>(), davit_common::kernel_title(name));
         // SAFETY: the caller's contract. The version comes first in every layout.
         let (head, parameters) = unsafe {
             let Some(rest) = size

@@ -4,12 +4,14 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
+use davit_common::{printable, say};
+
 use super::Location;
 use super::protocols::Count;
 use super::survey::Calls;
 use super::thread::Thread;
 use crate::cpu::scheduler::Status;
-use crate::{lock, names, printable, say};
+use crate::lock;
 
 /// What `cancel` names. The kinds between these are loops and sections.
 const PARALLEL: i32 = 1;
@@ -186,5 +188,5 @@ pub(super) unsafe extern "C" fn error(_: Location, severity: i32, message: *cons
     if severity != WARNING {
         thread.fail(format_args!("it reached an error directive: {message}"));
     }
-    say(format_args!("warning: {}: {message}", names::title(thread.team.run.symbol)));
+    say(format_args!("warning: {}: {message}", davit_common::kernel_title(thread.team.run.symbol)));
 }

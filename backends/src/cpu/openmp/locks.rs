@@ -1,7 +1,8 @@
 //! Locks and critical sections. Their state is in the program's own memory, so they also exclude the
 //! threads of other kernels.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Location;
 use super::protocols::Lock;

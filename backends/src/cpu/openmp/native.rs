@@ -2,7 +2,7 @@
 
 use std::alloc::Layout;
 
-use davit_engine::command::TeamInfo;
+use davit_engine::backend::TeamInfo;
 use davit_engine::{Error, Geometry, HostAddr, Value};
 use smallvec::SmallVec;
 

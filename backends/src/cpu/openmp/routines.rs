@@ -2,10 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use davit_engine::backend::TeamSetting;
-
 use super::settings::{Icvs, MAX_ACTIVE_LEVELS};
 use super::thread::Thread;
+use crate::cpu::TeamSetting;
 
 /// Defines functions that compute their result from the calling thread.
 macro_rules! routines {

@@ -1,12 +1,14 @@
 //! OpenMP's internal control variables (ICVs), which are the device's and the kernel's.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use davit_engine::backend::{TeamSetting, TeamSettings};
+use davit_common::setting::{parse_count, parse_kib, parse_switch};
+use davit_common::variables;
 
+use crate::cpu::{TeamSetting, TeamSettings};
 use crate::lock;
-use crate::settings::{parse_count, parse_kib, parse_switch};
 
 /// The most threads in a team.
 pub(super) const MAX_THREADS: u32 = 4096;
@@ -82,7 +84,7 @@ fn parse_schedule(text: &str) -> Result<(u32, i32), String> {
 impl Environment {
     /// The bytes of stack that each of a device's threads is to have, if that is set.
     pub fn stack_size(device: usize) -> Option<usize> {
-        ["KMP_STACKSIZE", "OMP_STACKSIZE"]
+        [variables::KMP_STACKSIZE, variables::OMP_STACKSIZE]
             .into_iter()
             .find_map(|name| read(name, device, parse_kib))
     }
@@ -98,26 +100,32 @@ impl Environment {
             Ok(ALLOCATORS.into_iter().position(is_named).map(|index| index + 1))
         };
         Self {
-            threads: read("OMP_NUM_THREADS", device, list).unwrap_or_default(),
-            thread_limit: count("OMP_THREAD_LIMIT").unwrap_or(0),
-            teams: count("OMP_NUM_TEAMS").unwrap_or(0),
-            teams_thread_limit: count("OMP_TEAMS_THREAD_LIMIT").unwrap_or(0),
-            is_dynamic: switch("OMP_DYNAMIC").unwrap_or(false),
-            is_nested: switch("OMP_NESTED"),
-            max_active_levels: count("OMP_MAX_ACTIVE_LEVELS"),
-            schedule: read("OMP_SCHEDULE", device, parse_schedule),
-            cancels: switch("OMP_CANCELLATION").unwrap_or(false),
-            max_task_priority: count("OMP_MAX_TASK_PRIORITY").unwrap_or(0),
-            default_device: read("OMP_DEFAULT_DEVICE", device, |it| Ok(it.parse().unwrap_or(0)))
-                .unwrap_or(0),
-            allocator: read("OMP_ALLOCATOR", device, allocator).flatten(),
+            threads: read(variables::OMP_NUM_THREADS, device, list).unwrap_or_default(),
+            thread_limit: count(variables::OMP_THREAD_LIMIT).unwrap_or(0),
+            teams: count(variables::OMP_NUM_TEAMS).unwrap_or(0),
+            teams_thread_limit: count(variables::OMP_TEAMS_THREAD_LIMIT).unwrap_or(0),
+            is_dynamic: switch(variables::OMP_DYNAMIC).unwrap_or(false),
+            is_nested: switch(variables::OMP_NESTED),
+            max_active_levels: count(variables::OMP_MAX_ACTIVE_LEVELS),
+            schedule: read(variables::OMP_SCHEDULE, device, parse_schedule),
+            cancels: switch(variables::OMP_CANCELLATION).unwrap_or(false),
+            max_task_priority: count(variables::OMP_MAX_TASK_PRIORITY).unwrap_or(0),
+            default_device: read(variables::OMP_DEFAULT_DEVICE, device, |it| {
+                Ok(it.parse().unwrap_or(0))
+            })
+            .unwrap_or(0),
+            allocator: read(variables::OMP_ALLOCATOR, device, allocator).flatten(),
         }
     }
 }
 
 /// Tries `NAME_DEV_n`, `NAME_DEV`, `NAME` and `NAME_ALL`, in that order.
-fn read<T>(name: &str, device: usize, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-    let with_suffix = |suffix| crate::Settings::read_or_warn(&format!("{name}{suffix}"), &parse);
+fn read<T>(
+    variable: davit_common::setting::Variable,
+    device: usize,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Option<T> {
+    let with_suffix = |suffix| variable.read_with_suffix(suffix, &parse);
     [&format!("_DEV_{device}"), "_DEV", "", "_ALL"].into_iter().find_map(with_suffix)
 }
 

@@ -8,6 +8,7 @@ use std::fmt::Arguments;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
+use davit_common::say;
 use davit_engine::{Cause, Fault};
 
 use super::dispatch::{Construct, Constructs, Loop};
@@ -16,7 +17,7 @@ use super::settings::{Environment, Icvs, Settings};
 use super::survey::{Calls, Survey};
 use super::tasks::{Frame, Pool};
 use crate::cpu::scheduler::{Code, Context, History, Launch, Scheduler, StackSizes, Status};
-use crate::{host, names, say};
+use crate::host;
 
 /// One launch of a kernel.
 pub(super) struct Run<'a> {
@@ -245,7 +246,8 @@ impl<'a> Thread<'a> {
     pub fn fail(&self, problem: Arguments<'_>) -> ! {
         let Team { run, league, league_number, .. } = self.team;
         let place = if league.count > 1 { format!(" in team {league_number}") } else { "".into() };
-        let message = format!("{} failed{place}: {problem}", names::title(run.symbol));
+        let message =
+            format!("{} failed{place}: {problem}", davit_common::kernel_title(run.symbol));
         run.launch.fail(Cause::Fault(Fault::Other, message).into());
         self.stop()
     }

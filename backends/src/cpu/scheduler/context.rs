@@ -5,7 +5,8 @@
 
 use std::cell::Cell;
 use std::ptr::null;
-use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::compiler_fence;
 use std::time::{Duration, Instant};
 
 use super::fibres::Runner;

@@ -1,6 +1,7 @@
 //! How long a group is likely to take, from its last runs. It decides only who runs the members.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A time, in cycles of the time-stamp counter. Its rate, 2 to 4 GHz, need not be known any better.
 pub(super) type Cycles = u64;

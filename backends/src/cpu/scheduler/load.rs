@@ -3,7 +3,8 @@
 //! A core is taken while it runs a long group. It is also taken by a thread of the program's that has
 //! launched a kernel a moment ago, and is now likely to be at work on the host before its next.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::Context;
 use super::history::Cycles;

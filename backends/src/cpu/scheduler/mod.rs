@@ -20,10 +20,12 @@ mod supply;
 mod switch;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use davit_engine::{Error, Placement, Result, Workers};
+use davit_engine::backend::{Placement, Workers};
+use davit_engine::{Error, Result};
 
 pub use self::context::{Context, Status};
 use self::fibres::Runner;

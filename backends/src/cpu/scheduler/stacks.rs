@@ -8,7 +8,8 @@ use std::ptr::null_mut;
 use std::sync::Mutex;
 
 use corosensei::stack::StackPointer;
-use davit_engine::{Error, HostAddr, Result, threads};
+use davit_engine::backend::stack;
+use davit_engine::{Error, HostAddr, Result};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 
 use crate::lock;
@@ -123,7 +124,7 @@ impl StackPool {
 
     #[inline]
     pub fn on_ample_stack(&self, kernel: impl FnOnce() -> Result<()>) -> Result<()> {
-        match threads::stack_left() {
+        match stack::remaining() {
             Some(left) if left >= self.sizes.enough => kernel(),
             _ => {
                 let mut kernel = Some(kernel);

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use davit_engine::{Cursor, Helpers, Parts};
+use davit_engine::backend::{Cursor, Helpers, Parts};
 
 use super::history::{BRIEF, Cycles, OVERDUE, now};
 use super::load::PERIOD;

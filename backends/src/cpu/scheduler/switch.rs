@@ -33,7 +33,7 @@ impl Saved {
     /// Starts to fetch the frames that it returns through.
     #[inline]
     pub fn prefetch(self) {
-        davit_engine::prefetch(crate::host::at::<[u8; 512]>(self.0));
+        davit_engine::backend::prefetch(crate::host::at::<[u8; 512]>(self.0));
     }
 }
 

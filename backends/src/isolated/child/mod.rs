@@ -1,4 +1,4 @@
-//! The process behind an isolated device. It has a thread for each lane, and a `cpu` device that
+//! The process behind an isolated device. It has a thread for each channel, and a `cpu` device that
 //! does what they are asked.
 
 mod fence;
@@ -8,26 +8,26 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use davit_engine::backend::{Desk, Module, Surroundings};
-use davit_engine::command::{Batch, Command};
+use davit_engine::backend::{BackendThreadState, Batch, Command, LoadContext, Module};
 use davit_engine::{Backend, KernelId, Result};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, getppid, pidfd_open};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use super::ring::{Control, End, LANES};
+use super::ring::{CHANNELS, Control, End};
 use super::space::{self, Extent};
 use super::wire::{self, Failure, Loaded, Request, Setup, VERSION};
 use crate::cpu::{self, Cpu};
 use crate::host::at;
 use crate::lock;
 
-type Lane = End<Box<dyn Fn() -> bool + Send>>;
+type Channel = End<Box<dyn Fn() -> bool + Send>>;
 
 static NUMBERS: OnceLock<[usize; 2]> = OnceLock::new();
 
@@ -46,11 +46,11 @@ struct Device {
     loads: AtomicU64,
 }
 
-fn reply(lane: &mut Lane, outcome: Result<impl BorshSerialize>) -> io::Result<()> {
+fn reply(channel: &mut Channel, outcome: Result<impl BorshSerialize>) -> io::Result<()> {
     // SAFETY: it takes every stream. What has been printed has to come before the host goes on.
     unsafe { libc::fflush(std::ptr::null_mut()) };
-    outcome.map_err(Failure::from).serialize(lane)?;
-    lane.flush()
+    outcome.map_err(Failure::from).serialize(channel)?;
+    channel.flush()
 }
 
 /// Ends the process as it stands, with no image's destructors.
@@ -64,16 +64,16 @@ fn quit(outcome: io::Result<()>) -> ! {
 
 /// Runs `body` on a new thread. If that fails, so does the process.
 fn spawn(stack: usize, body: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
-    let builder = std::thread::Builder::new().name("davit-lane".into()).stack_size(stack);
+    let builder = std::thread::Builder::new().name("davit-channel".into()).stack_size(stack);
     builder.spawn(|| quit(body())).map(drop)
 }
 
 impl Device {
     fn load(&self, image: Vec<u8>) -> Result<Loaded> {
-        let (number, attempts) = (self.number, &Default::default());
-        let surroundings = Surroundings { number, count: number + 1, symbols: &[], attempts };
+        let (number, shared) = (self.number, &Default::default());
+        let load_context = LoadContext { number, count: number + 1, symbols: &[], shared };
         // SAFETY: running the host's code is what this process is for.
-        self.keep(unsafe { self.cpu.load(image, surroundings)? })
+        self.keep(unsafe { self.cpu.load(image, load_context)? })
     }
 
     fn keep(&self, module: Box<dyn Module>) -> Result<Loaded> {
@@ -97,16 +97,16 @@ impl Device {
         Ok(Loaded { module: number, kernels, globals })
     }
 
-    fn serve(&'static self, number: usize, mut lane: Lane) -> io::Result<()> {
+    fn serve(&'static self, number: usize, mut channel: Channel) -> io::Result<()> {
         signals::adopt_thread(number);
-        lane.polls = self.polls;
-        let (mut batch, desk, mut is_last) =
-            (Batch::default(), Desk::default(), number + 1 < LANES);
+        channel.polls = self.polls;
+        let (mut batch, thread_state, mut is_last) =
+            (Batch::default(), BackendThreadState::default(), number + 1 < CHANNELS);
         loop {
-            let request = Request::deserialize_reader(&mut lane)?;
-            // The host opens lanes in order, so one spare thread is enough.
+            let request = Request::deserialize_reader(&mut channel)?;
+            // The host opens channels in order, so one spare thread is enough.
             if std::mem::take(&mut is_last) {
-                let [requests, replies] = &self.control.lanes[number + 1];
+                let [requests, replies] = &self.control.channels[number + 1];
                 spawn(self.stack, move || {
                     self.serve(number + 1, End::new(requests, replies, None))
                 })?;
@@ -114,21 +114,21 @@ impl Device {
             // SAFETY: the host is trusted. If it is wrong, this process is there to take the blow.
             unsafe {
                 match request {
-                    Request::Load(image) => reply(&mut lane, self.load(image.into_owned())),
+                    Request::Load(image) => reply(&mut channel, self.load(image.into_owned())),
                     Request::Adopt(image) => {
-                        reply(&mut lane, self.cpu.adopt(&image).and_then(|it| self.keep(it)))
+                        reply(&mut channel, self.cpu.adopt(&image).and_then(|it| self.keep(it)))
                     }
                     Request::Teams(change) => {
-                        let now = self.cpu.team_settings(change.map(Into::into));
+                        let now = Ok(self.cpu.team_settings(change.map(Into::into)));
                         reply(
-                            &mut lane,
+                            &mut channel,
                             now.map(|it| (it.threads, it.is_dynamic, it.is_nested, it.schedule)),
                         )
                     }
                     Request::Unload(module) => {
                         let module = lock(&self.modules).remove(&module);
                         drop(module);
-                        reply(&mut lane, Ok(()))
+                        reply(&mut channel, Ok(()))
                     }
                     Request::Launch { kernel, shape, args } => {
                         batch.commands.clear();
@@ -140,14 +140,14 @@ impl Device {
                             geometry: shape.into(),
                             args,
                         });
-                        reply(&mut lane, self.cpu.submit(&batch, &desk))
+                        reply(&mut channel, self.cpu.submit(&batch, &thread_state))
                     }
                     Request::Read(Extent { begin, len }) => {
-                        reply(&mut lane, Ok(std::slice::from_raw_parts(at::<u8>(begin), len)))
+                        reply(&mut channel, Ok(std::slice::from_raw_parts(at::<u8>(begin), len)))
                     }
                     Request::Write(addr, bytes) => {
                         at::<u8>(addr).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-                        reply(&mut lane, Ok(()))
+                        reply(&mut channel, Ok(()))
                     }
                 }?;
             }
@@ -175,11 +175,11 @@ fn run() -> io::Result<()> {
     };
     // SAFETY: it is mapped for good, and any bytes make one.
     let control: &Control = unsafe { &*at(map(Extent { begin, len })?) };
-    let [requests, replies] = &control.lanes[0];
+    let [requests, replies] = &control.channels[0];
     // Later this thread does the watching.
-    let mut lane = Lane::new(requests, replies, Some(Box::new(move || getppid() == host)));
-    let Ok(setup) = Setup::deserialize_reader(&mut lane) else { return Ok(()) };
-    lane.watch = None;
+    let mut channel = Channel::new(requests, replies, Some(Box::new(move || getppid() == host)));
+    let Ok(setup) = Setup::deserialize_reader(&mut channel) else { return Ok(()) };
+    channel.watch = None;
     setup.shared.into_iter().try_for_each(|extent| map(extent).map(drop))?;
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
     setup.private.map_or(Ok(()), fence::keep_to)?;
@@ -207,8 +207,8 @@ fn run() -> io::Result<()> {
     let (modules, loads) = Default::default();
     let device =
         &*Box::leak(Box::new(Device { cpu, number, stack, polls, control, modules, loads }));
-    reply(&mut lane, Ok(first_mappings))?;
-    spawn(device.stack, move || device.serve(0, lane))?;
+    reply(&mut channel, Ok(first_mappings))?;
+    spawn(device.stack, move || device.serve(0, channel))?;
     rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&watch, PollFlags::IN)], None))?;
     Ok(())
 }

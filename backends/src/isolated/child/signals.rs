@@ -4,7 +4,8 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::isolated::ring::Crash;
 
@@ -34,7 +35,7 @@ unsafe extern "C" fn on_fault(signal: i32, info: &libc::siginfo_t, context: &lib
     unsafe {
         if let Some(crash) = CRASH.get().filter(|_| !IS_DYING.swap(true, Relaxed)) {
             libc::alarm(2);
-            crash.lane.store(LANE.get(), Relaxed);
+            crash.channel.store(LANE.get(), Relaxed);
             crash.address.store(info.si_addr().addr() as u64, Relaxed);
             crash.signal.store(signal as u32, Relaxed);
             let offset = offset_in_image(context.uc_mcontext.gregs[libc::REG_RIP as usize] as _)
@@ -70,9 +71,9 @@ pub fn catch(crash: &'static Crash) {
     }
 }
 
-/// Makes the calling thread, which never ends, the one of a lane.
-pub fn adopt_thread(lane: usize) {
-    LANE.set(lane as u32 + 1);
+/// Makes the calling thread, which never ends, the one of a channel.
+pub fn adopt_thread(channel: usize) {
+    LANE.set(channel as u32 + 1);
     let ss_sp = Box::leak(Box::<[u8]>::new_uninit_slice(STACK)).as_mut_ptr().cast();
     // SAFETY: the memory is there for good.
     unsafe { libc::sigaltstack(&libc::stack_t { ss_sp, ss_flags: 0, ss_size: STACK }, null_mut()) };

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::ptr::{null, null_mut};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use davit_engine::command::{Command, Route};
-use davit_engine::mapping::Storage;
-use davit_engine::tool::{Change, Interval, Scene, Tool, Work, now};
-use davit_engine::{DeviceAddr, HostAddr, Item, MapFlags, Operation};
+use davit_common::say;
+use davit_engine::backend::{Command, Route};
+use davit_engine::interface::{Item, Operation};
+use davit_engine::tool::{Change, EventContext, Interval, Tool, Work, now};
+use davit_engine::{DeviceAddr, HostAddr, MapFlags, Storage};
 use davit_tools::sites;
 
 use super::abi::{
@@ -18,9 +20,9 @@ use super::abi::{
 };
 use super::tracing::{self, Tracer};
 use crate::openmp::devices::visible;
-use crate::process::{lock, say};
+use crate::process::lock;
 
-pub struct Relay {
+pub struct OmptTool {
     ompt: Ompt,
     is_over: AtomicBool,
     /// The devices that have started, and the images that each has.
@@ -82,8 +84,8 @@ fn target_id() -> u64 {
 }
 
 /// The copy that a command makes, if it makes one.
-fn copy_of(scene: &Scene<'_>, command: &Command) -> Option<DataOp> {
-    let own = scene.device.number() as i32;
+fn copy_of(context: &EventContext<'_>, command: &Command) -> Option<DataOp> {
+    let own = context.device.number() as i32;
     // To a device that shares the host's memory, another's memory is the host's.
     let owner = |addr, otherwise| {
         let mut others = visible().ok().filter(|_| REGION.get().is_null()).into_iter().flatten();
@@ -120,13 +122,13 @@ fn flags_of(operation: &Operation, item: &Item) -> u32 {
 }
 
 // Each `unsafe` block below calls a tool's function with the arguments that OpenMP gives it.
-impl Relay {
+impl OmptTool {
     pub fn new(ompt: Ompt) -> Self {
         Self { ompt, is_over: false.into(), devices: Mutex::default() }
     }
 
-    fn target(&self, scene: &Scene<'_>, endpoint: u32) {
-        let (region, device) = (REGION.get(), scene.device.number() as i32);
+    fn target(&self, context: &EventContext<'_>, endpoint: u32) {
+        let (region, device) = (REGION.get(), context.device.number() as i32);
         // SAFETY: see `REGION`, and above.
         unsafe {
             let Region { kind, task, target_task, code, .. } = *region;
@@ -140,7 +142,7 @@ impl Relay {
             }
             let (task, id) = (task.as_ref().copied().unwrap_or(0), (*region).data);
             let target = abi::Target { kind, endpoint, device, task, id, code };
-            Tracer::of(scene.device).add(callback::TARGET, now(), id, Details { target });
+            Tracer::of(context.device).add(callback::TARGET, now(), id, Details { target });
         }
     }
 
@@ -177,7 +179,7 @@ impl Relay {
     }
 
     /// An end has its time.
-    fn data_op(&self, scene: &Scene<'_>, it: DataOp, end: Option<Interval>) {
+    fn data_op(&self, context: &EventContext<'_>, it: DataOp, end: Option<Interval>) {
         let ((target_task, data, code), id) = (setting(), OPERATION.with(Cell::as_ptr));
         let DataOp { kind, from, from_device, to, to_device, bytes, .. } = it;
         if end.is_none() {
@@ -208,7 +210,7 @@ impl Relay {
         }
         if let Some(Interval { began, nanos }) = end {
             let data_op = DataOp { id: OPERATION.get(), end_time: began + nanos, code, ..it };
-            Tracer::of(scene.device).add(
+            Tracer::of(context.device).add(
                 callback::DATA_OP,
                 began,
                 target_id(),
@@ -217,7 +219,7 @@ impl Relay {
         }
     }
 
-    fn submit(&self, scene: &Scene<'_>, teams: u32, end: Option<Interval>) {
+    fn submit(&self, context: &EventContext<'_>, teams: u32, end: Option<Interval>) {
         let (id, (_, data, _)) = (OPERATION.with(Cell::as_ptr), setting());
         if end.is_none() {
             begin_operation();
@@ -233,31 +235,36 @@ impl Relay {
         if let Some(Interval { began, nanos }) = end {
             let (id, end_time) = (OPERATION.get(), began + nanos);
             let kernel = abi::Kernel { id, requested_teams: teams, granted_teams: 0, end_time };
-            Tracer::of(scene.device).add(callback::SUBMIT, began, target_id(), Details { kernel });
+            Tracer::of(context.device).add(
+                callback::SUBMIT,
+                began,
+                target_id(),
+                Details { kernel },
+            );
         }
     }
 
-    fn command(&self, scene: &Scene<'_>, command: &Command, end: Option<Interval>) {
+    fn command(&self, context: &EventContext<'_>, command: &Command, end: Option<Interval>) {
         if let Command::Launch { geometry, .. } = command {
             self.map();
-            self.submit(scene, geometry.teams[0], end);
-        } else if let Some(copy) = copy_of(scene, command) {
-            self.data_op(scene, copy, end);
+            self.submit(context, geometry.teams[0], end);
+        } else if let Some(copy) = copy_of(context, command) {
+            self.data_op(context, copy, end);
         }
     }
 
-    fn start(&self, scene: &Scene<'_>) {
-        let (number, properties) = (scene.device.number(), scene.device.properties());
+    fn start(&self, context: &EventContext<'_>) {
+        let (number, properties) = (context.device.number(), context.device.properties());
         lock(&self.devices).insert(number, Vec::new());
         let kind =
             CString::new(format!("{} ({})", properties.kind, properties.name)).unwrap_or_default();
-        let tracer = HostAddr::of(Tracer::of(scene.device)).0;
+        let tracer = HostAddr::of(Tracer::of(context.device)).0;
         // SAFETY: see above. A tool may keep the name.
         self.ompt.device_initialize().inspect(|tell| unsafe {
             tell(number as i32, kind.into_raw(), tracer, tracing::lookup, null())
         });
         // Tools expect the images before the first construct.
-        if let Err(error) = scene.device.load_all() {
+        if let Err(error) = context.device.load_all() {
             say(format_args!("warning: {error}"));
         }
     }
@@ -268,13 +275,13 @@ impl Relay {
     }
 
     /// The tool must not be called any more. Says whether that is news.
-    pub fn fall_silent(&self) -> bool {
+    pub fn stop(&self) -> bool {
         !self.is_over.swap(true, Relaxed)
     }
 
     /// The tool is about to end. To it, so do the images and the devices.
     pub fn finalize(&self) {
-        if !self.fall_silent() {
+        if !self.stop() {
             return;
         }
         let devices = std::mem::take(&mut *lock(&self.devices));
@@ -287,11 +294,11 @@ impl Relay {
     }
 }
 
-impl Tool for Relay {
-    fn begin(&self, scene: &Scene<'_>, work: &Work<'_>) {
+impl Tool for OmptTool {
+    fn begin(&self, context: &EventContext<'_>, work: &Work<'_>) {
         match *work {
             _ if self.is_over.load(Relaxed) => {}
-            Work::Construct(operation, _) => {
+            Work::Construct(operation, ..) => {
                 let kind = match operation {
                     Operation::Launch(..) => target::REGION,
                     Operation::Enter => target::ENTER,
@@ -311,32 +318,32 @@ impl Tool for Relay {
                     items,
                     outer,
                 })));
-                self.target(scene, BEGIN);
+                self.target(context, BEGIN);
             }
-            Work::Command(command, ..) => self.command(scene, command, None),
+            Work::Command(command, ..) => self.command(context, command, None),
             _ => {}
         }
     }
 
-    fn end(&self, scene: &Scene<'_>, work: &Work<'_>, took: Interval) {
+    fn end(&self, context: &EventContext<'_>, work: &Work<'_>, took: Interval) {
         match *work {
             _ if self.is_over.load(Relaxed) => {}
             Work::Construct(..) if !REGION.get().is_null() => {
                 self.map();
-                self.target(scene, END);
+                self.target(context, END);
                 // SAFETY: see `REGION`.
                 REGION.set(unsafe { Box::from_raw(REGION.get()) }.outer);
             }
-            Work::Command(command, ..) => self.command(scene, command, Some(took)),
+            Work::Command(command, ..) => self.command(context, command, Some(took)),
             _ => {}
         }
     }
 
-    fn note(&self, scene: &Scene<'_>, change: &Change<'_>) {
-        let number = scene.device.number();
+    fn note(&self, context: &EventContext<'_>, change: &Change<'_>) {
+        let number = context.device.number();
         let (kind, host_addr, addr, bytes) = match *change {
             _ if self.is_over.load(Relaxed) => return,
-            Change::Start => return self.start(scene),
+            Change::Start => return self.start(context),
             Change::Load(id, name, image) => {
                 lock(&self.devices).entry(number).or_default().push(id);
                 let (name, addr) = (CString::new(name).unwrap_or_default(), HostAddr::of(image).0);
@@ -387,7 +394,7 @@ impl Tool for Relay {
             _ => (host_addr, host(), addr.0, number as i32),
         };
         let it = DataOp { kind, from, from_device, to, to_device, bytes, ..DataOp::default() };
-        self.data_op(scene, it, None);
-        self.data_op(scene, it, Some(Interval { began: now(), nanos: 0 }));
+        self.data_op(context, it, None);
+        self.data_op(context, it, Some(Interval { began: now(), nanos: 0 }));
     }
 }

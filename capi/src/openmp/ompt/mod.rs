@@ -9,13 +9,15 @@ use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::{Arc, Once, OnceLock};
 
+use davit_common::variables;
 use davit_tools::objects;
 
 use self::abi::{Lookup, Ompt, Start};
 use super::libomp;
-use crate::process::{or_report, runtime};
+use crate::boundary::or_report;
+use crate::process::runtime;
 
-static TOOL: OnceLock<Arc<callbacks::Relay>> = OnceLock::new();
+static TOOL: OnceLock<Arc<callbacks::OmptTool>> = OnceLock::new();
 
 /// Whether a tool is told of devices.
 pub fn is_active() -> bool {
@@ -44,7 +46,7 @@ fn may_have_tool(libomp: usize) -> bool {
             start.is_some_and(|(start, _)| object.holds(start.addr()))
         }
     };
-    std::env::var_os("OMP_TOOL_LIBRARIES").is_some() || others.iter().any(is_tool)
+    variables::OMP_TOOL_LIBRARIES.raw().is_some() || others.iter().any(is_tool)
 }
 
 /// Has libomp start its tool, if it has one, and tell us. The caller holds no lock, since libomp
@@ -54,13 +56,13 @@ pub fn connect() {
         or_report("OMPT", 0, || {
             // SAFETY: it is libomp's function.
             let Some(ompt) = (unsafe { Ompt::find(lookup) }) else { return Ok(0) };
-            let tool = TOOL.get_or_init(|| Arc::new(callbacks::Relay::new(ompt)));
-            davit_tools::watch_all(runtime()?, Arc::clone(tool) as _).map(|()| 1)
+            let tool = TOOL.get_or_init(|| Arc::new(callbacks::OmptTool::new(ompt)));
+            davit_tools::add_to_all_devices(runtime()?, Arc::clone(tool) as _).map(|()| 1)
         })
     }
     unsafe extern "C" fn finalize(_: *mut c_void) {
         // libomp has finalized the tool already.
-        TOOL.get().inspect(|tool| _ = tool.fall_silent());
+        TOOL.get().inspect(|tool| _ = tool.stop());
     }
     static CONNECTED: Once = Once::new();
     let Some(connect) = libomp::find(c"ompt_libomp_connect").filter(|_| !CONNECTED.is_completed())

@@ -8,14 +8,15 @@ use std::sync::RwLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use davit_backends::cpu::openmp::task_block::{Record, Routine, TaskBlock, flags};
-use davit_engine::{threads, tool};
+use davit_engine::backend::fork;
+use davit_engine::tool;
 
 use super::family::{Parent, TargetTask};
 use super::{IS_INTERPOSED, host, keep_workers, stand_ins};
 use crate::interpose::Replacement;
 use crate::openmp::abi::{Dependence, Ident};
 use crate::openmp::libomp::Libomp;
-use crate::openmp::{devices, names};
+use crate::openmp::{devices, location};
 
 /// What a target task's routine is given for libomp's number of its thread, which need not have one.
 const NO_THREAD: i32 = i32::MIN;
@@ -90,13 +91,13 @@ pub unsafe extern "C" fn new_target_task(
         excluded.iter().any(|object| object.contains(&(routine as usize)))
     };
     // An included task is over when its construct is. In a stranded child it fails there.
-    if (libomp.in_final)() != 0 || threads::is_stranded() {
+    if (libomp.in_final)() != 0 || fork::is_stranded() {
         // SAFETY: the arguments are the compiler's.
         return unsafe {
             (libomp.new_task)(location, thread, flags | flags::UNDEFERRED, size, shareds, routine)
         };
     }
-    let default_device = crate::openmp::default_device();
+    let default_device = crate::openmp::default_device::default_device();
     let device = (IS_INTERPOSED.load(Relaxed) && !is_excluded())
         .then(|| devices::for_task(if device == -1 { default_device.into() } else { device }))
         .flatten();
@@ -109,10 +110,14 @@ pub unsafe extern "C" fn new_target_task(
     };
     let block = TaskBlock::new(flags, size, shareds, routine);
     let record = block.record();
-    let origin = device.is_watched().then(|| {
-        // SAFETY: the location is the compiler's.
-        tool::at(unsafe { names::site(location, None) }, || device.issue_ticket(None))
-    });
+    let origin = device
+        .has_tools()
+        .then(|| {
+            // SAFETY: the location is the compiler's.
+            let _origin = tool::enter_site(unsafe { location::site(location, None) });
+            device.note_submission()
+        })
+        .flatten();
     let task = Box::new(TargetTask::new(block, routine, device, default_device, origin));
     // SAFETY: the block is ours, and the box keeps it.
     unsafe {

@@ -25,9 +25,9 @@ use davit_backends::cpu::Controls;
 use davit_backends::cpu::openmp::dependences::{Sibling, Table};
 use davit_backends::cpu::openmp::task_block::{Routine, TaskBlock};
 use davit_backends::lock;
-use davit_engine::backend::linger;
+use davit_engine::Device;
+use davit_engine::backend::{Job, bucket, fork, poll_briefly, threads};
 use davit_engine::tool::Origin;
-use davit_engine::{Device, Job, bucket, threads};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -343,7 +343,7 @@ impl Parent {
     /// As for [`Self::current`].
     #[inline]
     pub unsafe fn with_children(thread: i32) -> Option<Self> {
-        let may_have_any = FAMILIES.load(Relaxed) > 0 && !threads::is_stranded();
+        let may_have_any = FAMILIES.load(Relaxed) > 0 && !fork::is_stranded();
         // SAFETY: the caller's contract.
         may_have_any.then(|| unsafe { Self::current(thread) })
     }
@@ -464,7 +464,7 @@ impl Parent {
     /// Waits until `is_over`, unless rule 5 forbids that. Says whether it has.
     fn wait(&self, runs_tasks: bool, is_over: impl Fn() -> bool) -> bool {
         let (key, shard) = (self.key, self.key.shard());
-        let (mut families, mut has_lingered) = (key.lock(), false);
+        let (mut families, mut has_polled) = (key.lock(), false);
         loop {
             let Some(family) = families.get_mut(&key.0) else { return true };
             family.is_polling = false;
@@ -473,12 +473,12 @@ impl Parent {
                 return is_over();
             }
             if runs_tasks && !family.ready.is_empty() {
-                (families, has_lingered) = (key.run_one(families, VecDeque::pop_back), false);
-            } else if !has_lingered {
+                (families, has_polled) = (key.run_one(families, VecDeque::pop_back), false);
+            } else if !has_polled {
                 family.is_polling = runs_tasks;
                 let seen = shard.changes.load(Relaxed);
                 drop(families);
-                has_lingered = !linger(|| shard.changes.load(Relaxed) != seen || is_over());
+                has_polled = !poll_briefly(|| shard.changes.load(Relaxed) != seen || is_over());
                 families = key.lock();
             } else {
                 families = key.sleep(families);

@@ -14,17 +14,20 @@ mod stand_ins;
 
 use std::ffi::{CStr, c_void};
 use std::ptr::{null, null_mut};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use davit_backends::cpu::openmp::task_block::{Record, flags};
-use davit_engine::{Error, Result, Workers};
+use davit_engine::backend::Workers;
+use davit_engine::{Error, Result};
 
 pub use self::family::default_device_of_task;
 use super::abi::{self, Dependence};
 use super::libomp::{Libomp, libomp};
 use super::ompt;
+use crate::boundary::boundary;
 use crate::interpose::{self, Object};
-use crate::process::{die, guarded};
+use crate::process::die;
 
 /// The imports by which an object makes target tasks, or has Davit make them.
 const MAKES_TASKS: [&CStr; 6] = [
@@ -123,7 +126,7 @@ where
     unsafe extern "C" fn entry<F: FnOnce() -> Result<()>>(_thread: i32, task: *mut Record) -> i32 {
         // SAFETY: `spawn` stored this, and a task's routine is called once.
         let (routine, work) = unsafe { (*task).shareds.cast::<(&str, F)>().read_unaligned() };
-        guarded(work).unwrap_or_else(|error| die(format_args!("{routine}: {error}")));
+        boundary(|error| die(format_args!("{routine}: {error}")), work);
         0
     }
 

@@ -1,0 +1,14 @@
+//! What Davit's crates share that has nothing to do with devices: the environment variables,
+//! messages, and finding the names and lines behind addresses.
+
+mod lines;
+mod names;
+mod rank;
+mod sanitizer;
+pub mod setting;
+pub mod variables;
+
+pub use lines::{Line, Lines};
+pub use names::{demangle, kernel_name, kernel_title, printable, say};
+pub use rank::{local_rank, rank};
+pub use sanitizer::Sanitizer;

@@ -1,0 +1,65 @@
+//! Messages, and what they call a kernel.
+
+use std::fmt::Display;
+use std::io::Write;
+
+/// A symbol as the source spells it, with control characters escaped.
+pub fn demangle(symbol: &str) -> String {
+    let plain = cpp_demangle::Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"));
+    let plain = plain.and_then(|symbol| symbol.demangle().ok());
+    plain.as_deref().unwrap_or(symbol).escape_debug().to_string()
+}
+
+/// The function and line in `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE`, which may have a count too.
+fn region(symbol: &str) -> Option<(&str, u32)> {
+    let (function, line) =
+        symbol.strip_prefix("__omp_offloading_")?.splitn(3, '_').nth(2)?.rsplit_once("_l")?;
+    Some((function, line.split('_').next()?.parse().ok()?))
+}
+
+/// Such as `scale(float*)`, or `main:12` for the target region at that line of that function.
+pub fn kernel_name(symbol: &str) -> String {
+    region(symbol)
+        .map_or_else(|| demangle(symbol), |(name, line)| format!("{}:{line}", demangle(name)))
+}
+
+/// Prints a message to stderr, in one write so that threads do not interleave.
+#[cold]
+pub fn say(message: impl Display) {
+    // There is nowhere to report that stderr is closed.
+    let _ = std::io::stderr().write_all(format!("davit: {message}\n").as_bytes());
+}
+
+/// Keeps a name from passing for more of the message, or for a command to the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
+        .collect()
+}
+
+/// Such as `the kernel 'scale(float*)'`, or `the target region at line 12 in main (SYMBOL)`.
+pub fn kernel_title(symbol: &str) -> String {
+    match region(symbol) {
+        Some((function, line)) => format!(
+            "the target region at line {line} in {} ({})",
+            demangle(function),
+            symbol.escape_debug()
+        ),
+        None => format!("the kernel '{}'", demangle(symbol)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_title_has_the_source_s_names() {
+        assert_eq!(kernel_title("_Z5scalePf"), "the kernel 'scale(float*)'");
+        assert_eq!(kernel_title("f\n"), "the kernel 'f\\n'");
+        assert!(
+            kernel_title("__omp_offloading_fe00_9a_on_line_l12_1")
+                .starts_with("the target region at line 12 in on_line (")
+        );
+    }
+}

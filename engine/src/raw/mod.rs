@@ -1,0 +1,26 @@
+//! The lock-free structures: the table of ranges, the reclamation of its nodes, and arenas of handles.
+
+pub mod arena;
+pub mod reclaim;
+pub mod table;
+
+use self::reclaim::{Guard, Participant};
+use crate::base::threads::ThreadId;
+
+/// What one thread needs in order to read and write any [`table::Table`].
+#[derive(Default)]
+pub struct NodeCache {
+    /// Its spare nodes and its fingers.
+    pub local: table::Local,
+    /// The thread that made it. It cannot be sent to another.
+    pub thread: ThreadId,
+    participant: Participant,
+}
+
+impl NodeCache {
+    /// See [`Participant::pin`].
+    #[inline]
+    pub fn pin(&self) -> Guard {
+        self.participant.pin()
+    }
+}

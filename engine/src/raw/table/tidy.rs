@@ -1,0 +1,54 @@
+//! Unlinking the bottom nodes that removals have emptied, but not at once.
+//!
+//! A program that maps and unmaps the same few dozen ranges in a loop would otherwise build and
+//! tear down a node in every round. So each thread leaves the last few that it emptied in place.
+
+use super::node::{Inner, Link};
+use super::rebuild::Change;
+use super::{Local, Span, Table};
+use crate::raw::reclaim::Guard;
+
+/// Nodes that one thread may leave empty.
+const KEPT: usize = if cfg!(loom) { 1 } else { 4 };
+
+/// An address in each of those nodes, with its table's serial number.
+#[derive(Default)]
+pub(super) struct Spent {
+    places: [Option<(usize, usize)>; KEPT],
+    oldest: usize,
+}
+
+impl<const W: usize> Table<W> {
+    fn is_spent(&self, bottom: &Inner<W>) -> bool {
+        let is_root = self.root.load().pointer() == Some(bottom.into());
+        !is_root && bottom.slots().all(|slot| slot.load() == Link::EMPTY)
+    }
+
+    /// Call after emptying the leaf for `addr`, in `bottom`.
+    #[inline(never)]
+    pub(super) fn tidy(&self, bottom: &Inner<W>, addr: usize, guard: &Guard, local: &mut Local<W>) {
+        let node_at = |addr| self.descend(addr, guard, None).bottom;
+        let is_here = |&(table, addr): &(usize, usize)| {
+            table == self.serial && std::ptr::eq(node_at(addr), bottom)
+        };
+        let Spent { places, oldest } = &mut local.spent;
+        if !self.is_spent(bottom) || places.iter().flatten().any(is_here) {
+            return;
+        }
+        *oldest = if *oldest + 1 == KEPT { 0 } else { *oldest + 1 };
+        let begin = match places[*oldest] {
+            // That table is out of reach, so its node keeps the place.
+            Some((table, _)) if table != self.serial => addr,
+            _ => match places[*oldest].replace((self.serial, addr)) {
+                Some((_, older)) => older,
+                None => return,
+            },
+        };
+        // An attempt fails only if another write has taken effect.
+        while self.is_spent(node_at(begin))
+            && !self
+                .rebuild(Change::Tidy(Span { begin, end: begin + 1 }), None, guard, local)
+                .is_done()
+        {}
+    }
+}
