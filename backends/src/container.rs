@@ -36,8 +36,8 @@ pub fn pack(images: &[(String, Vec<u8>)]) -> Vec<u8> {
 /// # Safety
 /// One of those is there, whole, for as long as the result is used. A text is terminated.
 pub unsafe fn images_at<'a>(start: *const u8) -> Vec<&'a [u8]> {
-    // SAFETY: the caller's contract. Nothing is read past the first byte that differs from a magic
-    // number, and each length is one that the format states.
+    // SAFETY: a whole image or container is at that address. Nothing is read past the first byte
+    // that differs from a magic number, and each length is one that the format states.
     unsafe {
         let starts =
             |magic: &[u8]| magic.iter().enumerate().all(|(at, byte)| *start.add(at) == *byte);

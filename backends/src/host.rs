@@ -35,7 +35,7 @@ pub unsafe fn flush_without_locks() {
     unsafe extern "C" {
         fn fcloseall() -> i32;
     }
-    // SAFETY: the caller's contract.
+    // SAFETY: the process is about to end, so nothing uses its streams afterwards.
     unsafe { fcloseall() };
 }
 
@@ -47,7 +47,7 @@ pub(crate) fn at<T>(addr: usize) -> *mut T {
 /// Both ends are valid. They may overlap.
 #[inline]
 pub(crate) unsafe fn copy(Transfer { to, from, len, .. }: Transfer) {
-    // SAFETY: the caller's contract.
+    // SAFETY: both ends of the copy are valid.
     unsafe { ptr::copy(at::<u8>(from), at(to), len) }
 }
 
@@ -55,10 +55,10 @@ pub(crate) unsafe fn copy(Transfer { to, from, len, .. }: Transfer) {
 ///
 /// # Safety
 /// As for that.
-#[inline(always)]
+#[inline]
 pub(crate) unsafe fn copy_with_help(whole: Transfer, workers: &Workers) {
     let is_large = whole.len >= LARGE && whole.to.abs_diff(whole.from) >= whole.len;
-    // SAFETY: the caller's contract.
+    // SAFETY: both ends of the copy are valid.
     unsafe {
         if is_large { copy_in_parts(whole.to, whole.from, whole.len, workers) } else { copy(whole) }
     }
@@ -70,7 +70,7 @@ pub(crate) unsafe fn copy_with_help(whole: Transfer, workers: &Workers) {
 unsafe fn copy_in_parts(to: usize, from: usize, len: usize, workers: &Workers) {
     workers.share(len.div_ceil(PART), workers.memory_helpers(), &|part| {
         let (done, count) = (part * PART, PART.min(len - part * PART));
-        // SAFETY: the caller's contract, and the parts do not overlap.
+        // SAFETY: both ends are valid and do not overlap, and the parts do not overlap.
         unsafe {
             let copy = if len >= BEYOND_CACHE { stream } else { ptr::copy_nonoverlapping };
             copy(at(from + done), at(to + done), count);
@@ -85,7 +85,8 @@ unsafe fn copy_in_parts(to: usize, from: usize, len: usize, workers: &Workers) {
 pub(crate) unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
     let head = to.align_offset(64).min(len);
     let tail = len - (len - head) % 64;
-    // SAFETY: the caller's contract; the stores are aligned, and fenced before we return.
+    // SAFETY: both ends are valid and do not overlap; the stores are aligned, and fenced before we
+    // return.
     unsafe {
         to.copy_from_nonoverlapping(from, head);
         for line in (head..tail).step_by(64) {

@@ -26,7 +26,7 @@ macro_rules! libomp_table {
 
         impl Libomp {
             /// `None` while the process has no libomp.
-            #[inline(always)]
+            #[inline]
             pub fn get() -> Option<&'static Self> {
                 static FOUND: std::sync::OnceLock<Libomp> = std::sync::OnceLock::new();
                 // Resolved outside the cell, because that takes the system loader's lock.
@@ -37,7 +37,7 @@ macro_rules! libomp_table {
             fn resolve() -> Option<Self> {
                 let _inside = davit_engine::backend::threads::enter();
                 Some(Self {$(
-                    // SAFETY: the macro's contract.
+                    // SAFETY: each field has the type of libomp's function of that name.
                     $field: unsafe { std::mem::transmute::<*mut std::ffi::c_void, $type>($crate::libomp::find($name)?) },
                 )*})
             }

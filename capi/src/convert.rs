@@ -60,7 +60,7 @@ impl<T> Out<'_, T> {
 /// The pointer is null or writable.
 #[inline]
 pub unsafe fn out<'a, T>(pointer: *mut T, name: &str) -> Result<Out<'a, T>> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the result's pointer is null or writable.
     unsafe { pointer.cast::<MaybeUninit<T>>().as_mut() }.map(Out).ok_or_else(|| null(name))
 }
 
@@ -72,14 +72,15 @@ pub unsafe fn array<'a, T>(first: *const T, count: usize, name: &str) -> Result<
         return Ok(&[]);
     }
     range(first.cast(), count.saturating_mul(size_of::<T>()), name)?;
-    // SAFETY: the caller's contract; the pointer is not null and the size is possible.
+    // SAFETY: a pointer that is not null has `count` values behind it; the pointer is not null and
+    // the size is possible.
     Ok(unsafe { std::slice::from_raw_parts(first, count) })
 }
 
 /// # Safety
 /// The pointer is null or points to a terminated string.
 pub unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<&'a CStr> {
-    // SAFETY: the caller's contract.
+    // SAFETY: a pointer that is not null leads to a terminated string.
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }).ok_or_else(|| null(name))
 }
 
@@ -99,7 +100,7 @@ pub fn range(begin: *const c_void, size: usize, name: &str) -> Result<HostRange>
 /// # Safety
 /// The pointer is null or points to such a struct.
 pub unsafe fn struct_size<T>(pointer: *const T, name: &str) -> Result<usize> {
-    // SAFETY: the caller's contract.
+    // SAFETY: a pointer that is not null leads to a struct that starts with its size.
     let size = *unsafe { pointer.cast::<usize>().as_ref() }.ok_or_else(|| null(name))?;
     if size <= size_of::<usize>() || size > LARGEST_STRUCT || !size.is_multiple_of(align_of::<T>())
     {
@@ -116,7 +117,8 @@ pub unsafe fn struct_size<T>(pointer: *const T, name: &str) -> Result<usize> {
 /// As for [`struct_size`], and all zeros are a valid `T`.
 pub unsafe fn read_struct<T>(pointer: *const T, name: &str) -> Result<T> {
     let mut value = MaybeUninit::<T>::zeroed();
-    // SAFETY: the caller's contract, and neither struct is overrun.
+    // SAFETY: a pointer that is not null leads to a struct that starts with its size, and neither
+    // struct is overrun.
     unsafe {
         let size = struct_size(pointer, name)?;
         let known = size.min(size_of::<T>());
@@ -139,7 +141,8 @@ pub unsafe fn read_struct<T>(pointer: *const T, name: &str) -> Result<T> {
 /// # Safety
 /// As for [`struct_size`], and it is writable.
 pub unsafe fn write_struct<T>(pointer: *mut T, value: T, name: &str) -> Result<()> {
-    // SAFETY: the caller's contract, and neither struct is overrun.
+    // SAFETY: a pointer that is not null leads to a writable struct that starts with its size, and
+    // neither struct is overrun.
     unsafe {
         let size = struct_size(pointer, name)?;
         pointer.cast::<u8>().write_bytes(0, size);
@@ -154,7 +157,7 @@ pub unsafe fn write_struct<T>(pointer: *mut T, value: T, name: &str) -> Result<(
 /// # Safety
 /// The pointer is null or writable.
 pub unsafe fn answer(done: *mut bool, outcome: Result<bool>) -> Result<()> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the result's pointer is null or writable.
     unsafe { out(done, "done")? }.set(outcome != Ok(false))?;
     outcome.map(drop)
 }

@@ -163,7 +163,8 @@ impl Object {
         let is_writable = flags & libc::PF_W != 0 && !is_sealed;
         let mut usual = MprotectFlags::READ;
         usual.set(MprotectFlags::EXEC, flags & libc::PF_X != 0);
-        // SAFETY: the caller's contract. The page keeps its other rights meanwhile.
+        // SAFETY: the word is the object's, is aligned, and may have that value. The page keeps its
+        // other rights meanwhile.
         unsafe {
             if !is_writable
                 && mprotect(HostAddr(page).as_ptr(), PAGE, usual | MprotectFlags::WRITE).is_err()
@@ -184,7 +185,8 @@ impl Object {
 pub unsafe fn replace(replacements: &[Replacement]) -> bool {
     let mut is_whole = replacements.iter().all(|&Replacement { original, new, .. }| {
         let export = Object::holding(original).and_then(|it| Some((it.symbol_of(original)?, it)));
-        // SAFETY: the caller's contract. A symbol's value is relative to its object.
+        // SAFETY: the new function can stand for the original, and no thread is loading an object.
+        // A symbol's value is relative to its object.
         export.is_some_and(|(symbol, library)| unsafe {
             library.store((&raw const (*symbol).st_value).addr(), new.wrapping_sub(library.base))
         })

@@ -77,7 +77,9 @@ impl Choice {
     fn apply(&self) -> anyhow::Result<Settings> {
         // SAFETY: this program has one thread.
         let set = |name, value: &str| unsafe { std::env::set_var(name, value) };
-        self.devices.as_ref().inspect(|devices| set("DAVIT_DEVICES", devices));
+        if let Some(devices) = &self.devices {
+            set("DAVIT_DEVICES", devices);
+        }
         self.device_per_rank.then(|| set("DAVIT_DEVICE_PER_RANK", "1"));
         Ok(Settings::from_env()?)
     }

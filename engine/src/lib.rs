@@ -8,7 +8,7 @@
 //!
 //! Two features expose more, with no promise of stability. `interfaces` is for Davit's C interfaces
 //! and tools. `internals` is for its models, fuzzers and benchmarks.
-#![cfg_attr(not(feature = "interfaces"), allow(dead_code, unused_imports))]
+#![cfg_attr(not(feature = "internals"), allow(dead_code, unused_imports))]
 
 mod api;
 mod base;

@@ -31,13 +31,16 @@ struct Marking;
 // SAFETY: it passes everything on to the system's allocator.
 unsafe impl GlobalAlloc for Marking {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's contract.
-        (IS_ALLOCATING.set(true), unsafe { System.alloc(layout) }, IS_ALLOCATING.set(false)).1
+        IS_ALLOCATING.set(true);
+        // SAFETY: the layout is one that a global allocator may be given.
+        let block = unsafe { System.alloc(layout) };
+        IS_ALLOCATING.set(false);
+        block
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         IS_ALLOCATING.set(true);
-        // SAFETY: the caller's contract.
+        // SAFETY: the block came from the system's allocator with this layout.
         unsafe { System.dealloc(block, layout) };
         IS_ALLOCATING.set(false);
     }

@@ -125,8 +125,12 @@ pub enum Ending {
 /// Writes out what could be lost, for a process that may or may not go on. If it does, call [`resume`].
 fn salvage() {
     running().inspect(|Running { check, trace, .. }| {
-        trace.as_ref().inspect(|trace| trace.flush_and_hold());
-        check.inspect(|check| check.findings.print());
+        if let Some(trace) = &trace {
+            trace.flush_and_hold();
+        }
+        if let Some(check) = &check {
+            check.findings.print();
+        }
     });
 }
 
@@ -153,7 +157,9 @@ pub fn finish(ending: Ending) -> bool {
         // Threads often fail together, and the caller is about to end the process.
         recording::retry(|| IS_DONE.load(Acquire).then_some(()));
     } else {
-        trace.as_ref().inspect(|trace| trace.flush_and_hold());
+        if let Some(trace) = &trace {
+            trace.flush_and_hold();
+        }
         let summary = profile.as_deref().map(Profile::summary);
         let files = trace.as_deref().into_iter().chain(profile_file);
         files.for_each(|file| file.close(summary.as_ref()));
@@ -161,7 +167,9 @@ pub fn finish(ending: Ending) -> bool {
             let rank = rank().map(|rank| format!(" of rank {rank}")).unwrap_or_default();
             say(format_args!("profile{rank}: {}", summary.report()));
         }
-        check.inspect(|check| check.finish(devices, ending));
+        if let Some(check) = &check {
+            check.finish(devices, ending);
+        }
         IS_DONE.store(true, Release);
     }
     check.is_some_and(|check| check.findings.count() > 0)

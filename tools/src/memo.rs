@@ -35,7 +35,7 @@ impl<T: Sync, K: Copy + Hash + Ord + Sync> Memo<T, K> {
     }
 
     /// The value for `key`. If there is none, `make` is called with no lock held.
-    #[inline(always)]
+    #[inline]
     pub fn get(&self, key: K, make: impl FnOnce() -> T) -> &'static T {
         let (set, key) = (self.set_of(key), (key, davit_engine::tool::unloads()));
         // SAFETY: see `recent`; those are never freed.

@@ -10,18 +10,10 @@ use davit_engine::tool::Biased;
 ///
 /// # Safety
 /// The value is part of the calling thread's own, and `body` does not come back to it.
-#[inline(always)]
+#[inline]
 pub unsafe fn as_owner<T>(value: &Biased<T>, mut body: impl FnMut(&mut T)) {
     // SAFETY: only this thread uses the value as its owner, and it does not re-enter.
-    while unsafe {
-        value.try_own(
-            #[inline(always)]
-            |it| body(it),
-        )
-    }
-    .is_none()
-        && crate::is_running()
-    {
+    while unsafe { value.try_own(|it| body(it)) }.is_none() && crate::is_running() {
         std::thread::yield_now();
     }
 }

@@ -16,13 +16,14 @@ pub(super) unsafe fn call(entry: HostAddr, args: &[Value]) {
         match (w.get_mut(index), arg) {
             (Some(word), Value::Word(value)) => *word = *value,
             (Some(_), Value::Environment | Value::Team) => {}
-            // SAFETY: the caller's contract.
+            // SAFETY: the function takes these arguments, and is sound to call with them.
             _ => return unsafe { call_any(entry, args) },
         }
     }
     type W = u64;
     type Words = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W);
-    // SAFETY: the caller's contract, and the convention described above.
+    // SAFETY: the function takes these arguments, and is sound to call with them. The comment above
+    // says why extra words do no harm.
     unsafe {
         let function = std::mem::transmute::<*mut (), Words>(entry.as_ptr());
         function(
@@ -43,6 +44,7 @@ unsafe fn call_any(entry: HostAddr, args: &[Value]) {
             Value::F64(value) => (Type::f64(), Arg::new(value)),
         })
         .unzip();
-    // SAFETY: the caller's contract; the types describe the values.
+    // SAFETY: the function takes these arguments, and is sound to call with them; the types
+    // describe the values.
     unsafe { Cif::new(types, Type::void()).call::<()>(CodePtr(entry.as_ptr()), &values) }
 }

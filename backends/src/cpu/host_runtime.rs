@@ -44,7 +44,7 @@ impl HostRuntime {
         /// # Safety
         /// `T` is the type of a pointer to that function.
         unsafe fn cast<T>(addr: Option<HostAddr>) -> Option<T> {
-            // SAFETY: the caller's contract.
+            // SAFETY: the type is that of a pointer to the function that was looked up.
             addr.map(|addr| unsafe { std::mem::transmute_copy(&addr.as_ptr::<()>()) })
         }
         // SAFETY: these are the signatures in the specification.

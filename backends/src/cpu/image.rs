@@ -98,7 +98,9 @@ impl Image {
         for library in
             linkage.libraries.iter().filter(|library| stem(&library.name) == "libomptarget")
         {
-            options.libomptarget.inspect(|name| elf::rename(&mut image, library, name));
+            if let Some(name) = &options.libomptarget {
+                elf::rename(&mut image, library, name);
+            }
         }
         let openmp = OpenMp::of(&linkage);
         redirect(&mut image, &linkage, openmp, [number, options.offload_number]);
@@ -109,7 +111,7 @@ impl Image {
         })?;
         // One that was linked with `-ffast-math` has a constructor that changes them.
         let _controls = Controls::preserve();
-        // SAFETY: the caller's contract.
+        // SAFETY: the image's constructors and destructors, and its libraries', are sound to run.
         let library = unsafe { open(&file.path) }?;
         let loaded = Self::index(library, linkage, &image, openmp)?;
         Ok(Self { _file: file.must_stay.then_some(file), ..loaded })
@@ -178,7 +180,7 @@ impl Image {
 /// # Safety
 /// Loading the library must be sound.
 unsafe fn open(path: &std::path::Path) -> Result<Library> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the image's constructors and destructors, and its libraries', are sound to run.
     unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
         let reason =
             std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
@@ -216,7 +218,9 @@ fn redirect(
             }
             _ => None,
         };
-        target.inspect(|addr| elf::bind(image, import, addr.0));
+        if let Some(addr) = &target {
+            elf::bind(image, import, addr.0);
+        }
     }
 }
 
@@ -249,7 +253,7 @@ unsafe fn describe(
         _ => HostRuntime::behind(library, names(&linkage.libraries), imports.clone()),
     };
     let uses_openmp = openmp == OpenMp::Device;
-    // SAFETY: the caller's contract.
+    // SAFETY: the image is loaded at `base`, and stays so for longer than the survey.
     let survey = uses_openmp
         .then(|| unsafe { Survey::new(image, base, imports.filter_map(openmp::find_routine)) });
     Shared { code, uses_openmp, survey: survey.unwrap_or_default(), host_runtime }

@@ -45,7 +45,7 @@ impl Kernel {
     /// The id is from an image that stays loaded while the result is used.
     #[inline]
     pub unsafe fn from_id<'a>(id: KernelId) -> &'a Self {
-        // SAFETY: the caller's contract, and the type's description.
+        // SAFETY: an id is the address of a kernel in a module that is still loaded.
         unsafe { &*HostAddr(id.0).as_ptr() }
     }
 
@@ -60,7 +60,7 @@ impl Kernel {
     /// The kernel is sound to run in that shape with `args`.
     #[inline]
     pub unsafe fn run(&self, geometry: &Geometry, args: &[Value], cpu: &Cpu) -> Result<()> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
         unsafe {
             if cpu.options.is_confined || self.image.host_runtime.is_some() {
                 return self.run_anywhere(geometry, args, cpu);
@@ -85,7 +85,7 @@ impl Kernel {
             if let Some(runtime) = configured {
                 cpu.settings().changes().into_iter().for_each(|setting| runtime.apply(setting));
             }
-            // SAFETY: the caller's contract.
+            // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
             result = unsafe { self.run_here(geometry, args, cpu) };
         };
         if needs_worker {
@@ -101,7 +101,7 @@ impl Kernel {
     #[inline(always)]
     unsafe fn run_here(&self, geometry: &Geometry, args: &[Value], cpu: &Cpu) -> Result<()> {
         let _callers = self.image.code.changes_floats.then(Controls::preserve);
-        // SAFETY: the caller's contract.
+        // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
         cpu.scheduler.on_ample_stack(|| unsafe {
             match self.code {
                 Code::Function(entry, _)
@@ -120,7 +120,7 @@ impl Kernel {
     #[inline(never)]
     unsafe fn schedule(&self, geometry: &Geometry, args: &[Value], cpu: &Cpu) -> Result<()> {
         let Self { symbol, history, image, .. } = self;
-        // SAFETY: the caller's contract.
+        // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
         cpu.scheduler.launch(&image.code, |launch, context| unsafe {
             match self.code {
                 Code::Function(entry, flang) => {

@@ -24,7 +24,7 @@ pub(super) fn allocate(layout: Layout) -> Option<DeviceAddr> {
 /// # Safety
 /// The arguments are those of an allocation that nothing uses any more.
 pub(super) unsafe fn free(addr: DeviceAddr, layout: Layout) {
-    // SAFETY: the caller's contract.
+    // SAFETY: `allocate` had it from the system's allocator with this layout, and nothing uses it.
     unsafe { System.dealloc(at(addr.0), layout) }
 }
 
@@ -61,7 +61,7 @@ unsafe impl Pages for SystemPages {
 /// The memory that it names is valid, and this process's.
 #[inline]
 pub(crate) unsafe fn apply(command: &Command, workers: &Workers) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the memory that the command names is valid, and in this process.
     unsafe {
         match *command {
             Command::Copy(transfer) => copy_with_help(transfer, workers),
@@ -77,19 +77,20 @@ pub(crate) unsafe fn apply(command: &Command, workers: &Workers) {
 /// # Safety
 /// Both ends of every run are valid.
 unsafe fn copy_strided(first: Transfer, [outer, inner]: [Axis; 2]) {
-    #[inline(always)]
+    #[inline]
     unsafe fn runs(first: Transfer, outer: Axis, inner: Axis) {
         for row in 0..outer.count {
             let (to, from) =
                 (first.to + row * outer.to_stride, first.from + row * outer.from_stride);
             for step in 0..inner.count {
                 let (to, from) = (to + step * inner.to_stride, from + step * inner.from_stride);
-                // SAFETY: the caller's contract.
+                // SAFETY: each run lies within the strided copy, whose ends are valid.
                 unsafe { copy(Transfer { to, from, ..first }) };
             }
         }
     }
-    // SAFETY: the caller's contract. A run of one scalar compiles to a load and a store.
+    // SAFETY: each run lies within the strided copy, whose ends are valid. A run of one scalar
+    // compiles to a load and a store.
     unsafe {
         match first.len {
             4 => runs(Transfer { len: 4, ..first }, outer, inner),
@@ -104,7 +105,7 @@ unsafe fn copy_strided(first: Transfer, [outer, inner]: [Axis; 2]) {
 /// There is room for a pointer at `to`.
 unsafe fn store_pointer(to: DeviceAddr, value: DeviceAddr) {
     let to = at::<usize>(to.0);
-    // SAFETY: the caller's contract. Two constructs may store the same value at once.
+    // SAFETY: there is room for a pointer at `to`. Two constructs may store the same value at once.
     unsafe {
         if to.is_aligned() {
             AtomicUsize::from_ptr(to).store(value.0, Relaxed)

@@ -124,7 +124,7 @@ unsafe impl Backend for Cpu {
     }
 
     unsafe fn free(&self, _: MemoryKind, addr: DeviceAddr, layout: Layout) {
-        // SAFETY: the caller's contract is the same.
+        // SAFETY: the engine frees only what `allocate` returned, once no command uses it.
         unsafe { memory::free(addr, layout) }
     }
 
@@ -155,17 +155,17 @@ unsafe impl Backend for Cpu {
         image: Vec<u8>,
         load_context: LoadContext<'_>,
     ) -> Result<Box<dyn Module>> {
-        // SAFETY: the caller's contract is the same.
+        // SAFETY: whoever asked for the load vouches for the image's constructors and destructors.
         Ok(Box::new(unsafe { image::Image::load(image, load_context, &self.options) }?))
     }
 
     unsafe fn symbol(&self, kernel: KernelId) -> &str {
-        // SAFETY: the caller's contract.
+        // SAFETY: the kernel stays loaded while the result is used.
         &unsafe { Kernel::from_id(kernel) }.symbol
     }
 
     unsafe fn signature(&self, kernel: KernelId) -> Option<&Signature> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the kernel stays loaded while the result is used.
         unsafe { Kernel::from_id(kernel) }.signature()
     }
 

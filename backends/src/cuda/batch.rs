@@ -51,7 +51,7 @@ impl BatchRunner {
         batch: &Batch,
         ring: &StagingRing,
     ) -> Result<()> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the batch's memory and kernels are valid until we have waited for the stream.
         let issued = batch.commands.iter().try_for_each(|command| unsafe {
             match *command {
                 Command::Copy(whole) => {
@@ -107,7 +107,7 @@ impl BatchRunner {
         ring: &StagingRing,
     ) -> Result<()> {
         let staging = self.stream.gpu.options.staging;
-        // SAFETY: the caller's contract.
+        // SAFETY: both ends of the copy are valid until the batch is done.
         unsafe {
             if staging >= Staging::Small && piece.len <= SMALL {
                 if piece.route == Route::ToDevice {
@@ -133,7 +133,8 @@ impl BatchRunner {
         let place = self.staging_buffer.addr + self.used;
         self.used += small.len.next_multiple_of(16);
         let (onto, off) = (Transfer { to: place, ..small }, Transfer { from: place, ..small });
-        // SAFETY: the caller's contract, and the place is ours until `finish`.
+        // SAFETY: both ends of the copy are valid until the batch is done, and the place is ours
+        // until `finish`.
         unsafe {
             if small.route == Route::ToDevice {
                 host::copy(onto);

@@ -98,7 +98,7 @@ pub(super) unsafe fn strided(
     let is_pitch = |stride| (first.len..=MAX_PITCH).contains(&stride);
     if alike < extent || !is_pitch(rows.to_stride) || !is_pitch(rows.from_stride) {
         let runs = steps(first, planes).flat_map(|plane| steps(plane, rows));
-        // SAFETY: the caller's contract.
+        // SAFETY: both ends of the copy are valid until the stream has done it.
         return runs
             .flat_map(|run| pieces(run))
             .try_for_each(|(piece, _)| unsafe { flat(driver, piece, stream) });
@@ -144,7 +144,7 @@ pub(super) unsafe fn strided(
             Height: rows.count,
             Depth: planes.count,
         };
-        // SAFETY: the caller's contract.
+        // SAFETY: both ends of the copy are valid until the stream has done it.
         return driver.gpu.check(unsafe { driver.cuMemcpy3DAsync(&copy, stream) });
     }
     steps(first, planes).try_for_each(|plane| {
@@ -166,7 +166,7 @@ pub(super) unsafe fn strided(
             WidthInBytes: first.len,
             Height: rows.count,
         };
-        // SAFETY: the caller's contract.
+        // SAFETY: both ends of the copy are valid until the stream has done it.
         driver.gpu.check(unsafe { driver.cuMemcpy2DAsync(&copy, stream) })
     })
 }

@@ -43,7 +43,7 @@ macro_rules! calls {
             /// # Safety
             /// The library is the driver.
             unsafe fn of(library: &'static libloading::Library) -> Self {
-                // SAFETY: the caller's contract; these are the signatures in `cuda.h`.
+                // SAFETY: the library is NVIDIA's driver; these are the signatures in `cuda.h`.
                 unsafe { Self { $($name: library.get(concat!(stringify!($name) $(, "_", stringify!($version))?)).ok().map(|call| *call),)* } }
             }
         }
@@ -52,7 +52,8 @@ macro_rules! calls {
         #[allow(non_snake_case, clippy::too_many_arguments, reason = "the driver's signatures")]
         impl Driver {$(
             pub(super) unsafe fn $name(&self, $($arg: $type),*) -> Reply {
-                // SAFETY: the caller's contract.
+                // SAFETY: the function has this signature, and whoever calls the wrapper meets the
+                // driver's conditions.
                 let code = self.table.$name.map(|call| unsafe { call($($arg),*) });
                 Reply { call: stringify!($name), code: code.unwrap_or(CUresult::CUDA_ERROR_NOT_SUPPORTED as u32) }
             }

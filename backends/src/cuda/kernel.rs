@@ -46,7 +46,7 @@ impl Kernel {
     ) -> Result<Self> {
         let ask = |attribute| {
             let mut value = 0;
-            // SAFETY: the caller's contract.
+            // SAFETY: the function belongs to a module that is loaded.
             driver
                 .gpu
                 .check(unsafe { driver.cuFuncGetAttribute(&mut value, attribute, function) })
@@ -55,7 +55,7 @@ impl Kernel {
         let mut parameters = Some(Vec::new());
         while let Some(known) = &mut parameters {
             let (mut offset, mut size) = (0, 0);
-            // SAFETY: the caller's contract.
+            // SAFETY: the function belongs to a module that is loaded.
             match unsafe {
                 driver.cuFuncGetParamInfo(function, known.len(), &mut offset, &mut size)
             } {
@@ -89,7 +89,7 @@ impl Kernel {
     /// # Safety
     /// The id is from a module that stays loaded while the result is used.
     pub unsafe fn from_id<'a>(id: KernelId) -> &'a Self {
-        // SAFETY: the caller's contract, and the type's description.
+        // SAFETY: an id is the address of a kernel in a module that is still loaded.
         unsafe { &*HostAddr(id.0).as_ptr() }
     }
 
@@ -169,7 +169,8 @@ impl Kernel {
             (if pointers.is_empty() { null() } else { pointers.as_ptr() }, null())
         };
         let ([gx, gy, gz], [bx, by, bz]) = (grid, block);
-        // SAFETY: the caller's contract. The driver copies the arguments before it returns.
+        // SAFETY: the kernel is sound to run with these arguments. The driver copies the arguments
+        // before it returns.
         let reply = unsafe {
             driver.cuLaunchKernel(
                 self.function,

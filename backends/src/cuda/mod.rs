@@ -168,7 +168,7 @@ unsafe impl Backend for Cuda {
     }
 
     unsafe fn pin(&self, range: HostRange) -> Result<DeviceAddr> {
-        // SAFETY: the caller's contract is the same.
+        // SAFETY: the memory stays valid until it is unpinned.
         unsafe { pinned::hold_whole(&self.gpu, range) }.map(DeviceAddr)
     }
 
@@ -185,13 +185,14 @@ unsafe impl Backend for Cuda {
         image: Vec<u8>,
         load_context: LoadContext<'_>,
     ) -> Result<Box<dyn Module>> {
-        // SAFETY: the caller's contract is the same.
+        // SAFETY: whoever asked for the load vouches for the image's constructors and destructors.
         Ok(Box::new(unsafe { module::Module::load(&self.gpu, image, load_context) }?))
     }
 
     unsafe fn submit(&self, batch: &Batch, thread_state: &BackendThreadState) -> Result<()> {
         let driver = self.gpu.enter()?;
-        // SAFETY: the caller's contract is the same.
+        // SAFETY: the batch's memory and kernels are valid until this returns, which is after its
+        // wait.
         thread_state.with(
             || BatchRunner::new(&self.gpu),
             |runner| unsafe { runner.run(&driver, batch, &self.ring) },
@@ -221,12 +222,12 @@ unsafe impl Backend for Cuda {
     }
 
     unsafe fn symbol(&self, kernel: KernelId) -> &str {
-        // SAFETY: the caller's contract.
+        // SAFETY: the kernel stays loaded while the result is used.
         &unsafe { kernel::Kernel::from_id(kernel) }.symbol
     }
 
     unsafe fn signature(&self, kernel: KernelId) -> Option<&Signature> {
-        // SAFETY: the caller's contract is the same.
+        // SAFETY: the kernel stays loaded while the result is used.
         Some(&unsafe { kernel::Kernel::from_id(kernel) }.signature)
     }
 

@@ -94,7 +94,7 @@ impl Module {
         load_context.shared.share(|| {
             // In this order, so that constructors see the environment.
             module.describe(&driver, load_context)?;
-            // SAFETY: the caller's contract.
+            // SAFETY: the image's constructors and destructors are sound to run.
             unsafe { module.call_all(&driver, "init")? };
             module.is_constructed = true;
             Ok(module)
@@ -224,7 +224,7 @@ impl Module {
             &format!("__{which}_array_end"),
             &(array.addr + POINTER * functions.len()),
         )?;
-        // SAFETY: the caller's contract.
+        // SAFETY: the image's constructors and destructors are sound to run.
         unsafe {
             self.stream
                 .run(driver, Command::Launch { kernel, geometry: Geometry::default(), args: 0..0 })

@@ -86,7 +86,7 @@ impl CudaStream {
         command: &Command,
         values: &[Value],
     ) -> Result<()> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the command's memory and kernel are valid until the stream is done with it.
         unsafe {
             let fill =
                 |to, byte, len| self.gpu.check(driver.cuMemsetD8Async(to, byte, len, self.handle));
@@ -159,7 +159,7 @@ impl CudaStream {
     /// # Safety
     /// As for [`Stream::start`].
     pub unsafe fn run(&self, driver: &Current<'_>, command: Command) -> Result<()> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the command's memory and kernel are valid until the stream is done with it.
         unsafe { self.issue(driver, &command, &[]) }.and(self.wait())
     }
 
@@ -196,7 +196,7 @@ unsafe impl Stream for CudaStream {
     }
 
     unsafe fn start(&self, command: &Command, values: &[Value]) -> Result<()> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the command's memory and kernel are valid until the stream is done with it.
         unsafe { self.issue(&self.gpu.enter()?, command, values) }
     }
 

@@ -179,7 +179,7 @@ unsafe impl Backend for Isolated {
     }
 
     unsafe fn pin(&self, range: HostRange) -> Result<DeviceAddr> {
-        // SAFETY: the caller's contract is the same.
+        // SAFETY: the memory stays valid until it is unpinned.
         unsafe { self.pins.pin(range, &self.space()?.memory) }
     }
 
@@ -206,17 +206,17 @@ unsafe impl Backend for Isolated {
     }
 
     unsafe fn symbol(&self, kernel: KernelId) -> &str {
-        // SAFETY: the caller's contract.
+        // SAFETY: the kernel stays loaded while the result is used.
         &unsafe { module::Kernel::from_id(kernel) }.suspect.name
     }
 
     unsafe fn signature(&self, kernel: KernelId) -> Option<&Signature> {
-        // SAFETY: the caller's contract is the same.
+        // SAFETY: the kernel stays loaded while the result is used.
         unsafe { module::Kernel::from_id(kernel) }.signature.as_ref()
     }
 
     unsafe fn copy_now(&self, copy: &Transfer) -> bool {
-        // SAFETY: the caller's contract is the same.
+        // SAFETY: both ends of the copy are valid.
         self.check_alive().is_ok() && unsafe { self.apply_here(&Command::Copy(*copy)) }
     }
 

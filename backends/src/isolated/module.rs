@@ -97,7 +97,7 @@ impl Kernel {
     /// # Safety
     /// The id is from a module that stays loaded while the result is used.
     pub unsafe fn from_id<'a>(id: KernelId) -> &'a Self {
-        // SAFETY: the caller's contract, and the type's description.
+        // SAFETY: an id is the address of a kernel in a module that is still loaded.
         unsafe { &*HostAddr(id.0).as_ptr() }
     }
 

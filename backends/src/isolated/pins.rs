@@ -41,7 +41,7 @@ impl Pin {
             let [host, device] =
                 [original.begin().0, self.window].map(|side| at::<u8>(side + offset));
             for (from, to) in [(device, host), (host, device)] {
-                // SAFETY: the caller's contract, and the copy is as long.
+                // SAFETY: the host's range is still valid, and the copy is as long.
                 unsafe {
                     if libc::memcmp(from.cast(), agreed.as_ptr().cast(), agreed.len()) == 0 {
                         continue;
@@ -97,7 +97,7 @@ impl Pins {
     pub fn around(&self, launch: impl FnOnce() -> Result<()>) -> Result<()> {
         let reconcile = || {
             if self.has_any.load(Relaxed) {
-                // SAFETY: the contract of `pin`.
+                // SAFETY: a pinned range stays valid until it is unpinned, which takes this lock.
                 lock(&self.all).iter_mut().for_each(|(host, pin)| unsafe { pin.reconcile(*host) });
             }
         };

@@ -81,7 +81,7 @@ pub fn reserve(range: &Range<usize>) -> io::Result<()> {
 /// # Safety
 /// The range is one that [`reserve`] took, and nothing has been mapped over it.
 pub unsafe fn release(range: &Range<usize>) {
-    // SAFETY: the caller's contract.
+    // SAFETY: `reserve` took the range, and nothing has been mapped over it.
     let _ = unsafe { munmap(at(range.start), range.len()) };
 }
 

@@ -63,7 +63,8 @@ impl Isolated {
             }
             Command::Launch { .. } | Command::FillRows { .. } => None,
         };
-        // SAFETY: the caller's contract, and the rest is in the host's windows.
+        // SAFETY: the host's memory that the command names is valid, and the rest is in the host's
+        // windows.
         seen.inspect(|command| unsafe { cpu::apply(command, self.workers()) }).is_some()
     }
 
@@ -87,7 +88,8 @@ impl Isolated {
             for (done, len) in pieces(run.len) {
                 let (to, from) = (run.to + done, run.from + done);
                 let [to_here, from_here] = self.ends(&Transfer { to, from, len, ..first }, &[]);
-                // SAFETY: the caller's contract, and the rest is in the host's windows.
+                // SAFETY: the host's memory that the command names is valid, and the rest is in the
+                // host's windows.
                 unsafe {
                     let bytes = match from_here {
                         Some(from) => std::slice::from_raw_parts(at(from), len).to_vec(),

@@ -38,7 +38,7 @@ impl Shape {
     /// # Safety
     /// There are `rank` repeats.
     unsafe fn new(width: usize, repeats: *const Repeat, rank: usize) -> Outcome<Option<Self>> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the program passes `rank` repeats.
         let repeats = unsafe { array(repeats, rank, "shape")? };
         let axis =
             |&[count, to_stride, from_stride]: &Repeat| Axis { count, to_stride, from_stride };
@@ -121,7 +121,7 @@ calls! {
             return Code::InvalidMemcpyDirection
                 .because(format!("there is no kind of copy {kind}"));
         };
-        // SAFETY: the header's contract.
+        // SAFETY: the program passes `rank` repeats.
         let Some(shape) = unsafe { Shape::new(width, repeats, rank) }? else { return Ok(()) };
         let target = shape.end((to, |axis| axis.to_stride), to_device, &stream)?;
         let source = shape.end((from, |axis| axis.from_stride), from_device, &stream)?;
@@ -175,7 +175,7 @@ calls! {
         waits: i32,
     ) {
         let stream = Stream::for_work(stream)?;
-        // SAFETY: the header's contract.
+        // SAFETY: the program passes `rank` repeats.
         let Some(shape) = unsafe { Shape::new(width, repeats, rank) }? else { return Ok(()) };
         let End { place, kind } = shape.end((to, |axis| axis.to_stride), true, &stream)?;
         // SAFETY: the rows have been checked, and stay until the queues are done with them.

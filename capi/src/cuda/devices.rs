@@ -47,7 +47,7 @@ impl Primary {
         was.registered.into_iter().for_each(|host| _ = self.device.unpin_host(host));
         self.thread_queues.reset();
         self.device.forget_fault();
-        // SAFETY: the caller's contract, and the queues are empty.
+        // SAFETY: no other thread uses the device during a reset, and the queues are empty.
         unsafe {
             registration::programs().iter().for_each(|program| self.device.reload(program));
             for block in self.device.tracked_blocks() {

@@ -71,7 +71,7 @@ impl Configuration {
             let (found, top) = ring[wanted % NESTING].get();
             if found == wanted { top } else { Self::NONE }
         });
-        // SAFETY: the caller's contract.
+        // SAFETY: the compiler passes four writable places.
         unsafe {
             (*grid, *block, *shared, *stream) = (top.grid, top.block, top.shared_bytes, top.stream)
         };
@@ -122,7 +122,8 @@ impl Configuration {
         }
         let (kernel, signature) = find(key, stream.primary)?;
         let (geometry, words) = (self.geometry(key, signature, stream.primary)?, pack(signature)?);
-        // SAFETY: the caller's contract. Unloading the kernel waits for the device.
+        // SAFETY: the program vouches for its kernel and arguments. Unloading the kernel waits for
+        // the device.
         stream.submit(|queue| unsafe {
             queue.launch(kernel, geometry, words.into_iter().map(Value::Packed))
         });

@@ -85,7 +85,8 @@ unsafe extern "C" fn __davit_register_file(wrapper: &Wrapper) -> *const Wrapper 
             "{name} registers its kernels in an unknown way. Build it with `davit cc`"
         ));
     }
-    // SAFETY: the caller's contract. The engine lets go of the images at unregistration.
+    // SAFETY: the wrapper is the compiler's, and stays valid until it is unregistered. The engine
+    // lets go of the images at unregistration.
     let images = unsafe { container::images_at(wrapper.images) };
     lock(&FILES).entry(handle.addr()).or_insert_with(|| {
         let program = publish(&name, &images, &[]);
@@ -105,7 +106,7 @@ unsafe extern "C" fn __davit_register_symbol(
     name: *const c_char,
     size: usize,
 ) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the name is terminated.
     let (host, name) =
         (HostAddr::of(host), unsafe { CStr::from_ptr(name) }.to_string_lossy().into());
     let role =

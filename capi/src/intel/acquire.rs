@@ -95,7 +95,7 @@ impl Caller {
     unsafe fn fail(&self, error: &Error) {
         let (verdict, place) = (verdict(error), &self.place);
         last_error::set(error);
-        // SAFETY: the caller's contract.
+        // SAFETY: the status is null or writable.
         match unsafe { self.status.as_mut() } {
             Some(status) => status.result = verdict as i32,
             None if !self.is_optional => die(format_args!("{place}: {error}")),
@@ -118,7 +118,7 @@ impl Offload {
         }
         let count = usize::try_from(call.wait_count)
             .map_err(|_| Error::invalid("the count of waits is negative"))?;
-        // SAFETY: the caller's contract.
+        // SAFETY: the program passes `count` signals.
         for &key in unsafe { array(call.waits, count, "waits")? } {
             let signal = self.target.signals.get(key)?;
             signal.event.synchronize()?;
@@ -140,7 +140,7 @@ impl Offload {
         let count = count.ok_or_else(|| {
             Error::invalid(format!("an offload has from 0 to {MOST_VARIABLES} variables"))
         })?;
-        // SAFETY: the caller's contract.
+        // SAFETY: the call's names and descriptors are the program's, as the header describes them.
         unsafe {
             let text_of = |index: usize| {
                 let name = call.names.as_ref().map(|_| (*call.names.add(index))[0]);
@@ -184,7 +184,7 @@ impl Offload {
         let stream = (self.stream != 0 && call.wait_count != -1)
             .then(|| streams::select(self.target.number as i32, self.stream));
         let stream = stream.transpose()?.and_then(|mut one| one.pop());
-        // SAFETY: the caller's contract.
+        // SAFETY: the call's pointers are null or the program's, and its status is writable.
         let ((job, slots), key, status) = unsafe {
             self.wait(call)?;
             self.report.end(Phase::WaitForSignals);
@@ -200,7 +200,7 @@ impl Offload {
             stream.as_ref().map_or((&own, CpuSet::new()), |it| (&it.queue, it.cores));
         let run = move || {
             report.resume();
-            // SAFETY: the caller's contract.
+            // SAFETY: the program keeps an offload's variables until it is done.
             unsafe { job.run(&slots, cores, &mut report) }.map(|()| report.finish())
         };
         if key.is_none() && stream.is_none() && !is_task {
@@ -252,7 +252,7 @@ unsafe extern "C" fn __offload_target_acquire2(
     line: u64,
     stream: *const i64,
 ) -> Option<Box<Offload>> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the status, the file's name and the stream are null or valid.
     unsafe {
         let tell = |verdict: Verdict, device| {
             status.as_mut().map(|it| *it = Status { result: verdict as i32, device, bytes: [0; 2] })
@@ -296,7 +296,7 @@ unsafe extern "C" fn __offload_target_acquire(
     file: *const c_char,
     line: u64,
 ) -> Option<Box<Offload>> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the status, the file's name and the stream are null or valid.
     unsafe {
         __offload_target_acquire2(kind, number, is_optional, status, file, line, std::ptr::null())
     }
@@ -311,7 +311,7 @@ unsafe extern "C" fn __offload_target_acquire1(
     line: u64,
 ) -> Option<Box<Offload>> {
     let number = device.copied().unwrap_or_else(super::openmp::default_device);
-    // SAFETY: the caller's contract.
+    // SAFETY: the status, the file's name and the stream are null or valid.
     unsafe { __offload_target_acquire(TARGET_MIC, number, 0, std::ptr::null_mut(), file, line) }
 }
 
@@ -364,7 +364,7 @@ macro_rules! older {
             signal: *const usize,
             $($more: $type),*
         ) -> i32 {
-            // SAFETY: the caller's contract.
+            // SAFETY: the arguments are as `offload_descriptor.h` describes them.
             unsafe {
                 __offload_offload3(
                     offload, name, is_empty, count, vars, names, wait_count, waits, signal, $($rest),*

@@ -26,7 +26,7 @@ impl Memory for Own {
     fn read<const N: usize>(&self, addr: usize) -> Result<[u8; N]> {
         match addr {
             ..4096 => Err(Error::invalid("it has a null pointer")),
-            // SAFETY: the contract of `new`.
+            // SAFETY: whoever made this `Own` vouches for every address that is not null.
             _ => Ok(unsafe { *HostAddr(addr).as_ptr() }),
         }
     }

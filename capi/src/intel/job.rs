@@ -145,7 +145,7 @@ impl Job {
         if it.allocates && is_ours {
             let block = self.transaction.allocate(it.room.end + it.align)?;
             base = block.0.next_multiple_of(it.align.max(1));
-            // SAFETY: the caller's contract.
+            // SAFETY: the host's pointer variable is writable.
             unsafe { HostAddr(it.device.variable).as_ptr::<usize>().write_unaligned(base) };
         }
         if is_ours {
@@ -173,7 +173,7 @@ impl Job {
                 fits.ok_or_else(|| Error::invalid("its frame has no buffer with room for it"))?;
             return Ok(Location::At(buffer.addr.0 + it.stack_offset));
         }
-        // SAFETY: the caller's contract.
+        // SAFETY: the variable is the program's to read, write and pin until the job has run.
         unsafe {
             match it.device.kind {
                 _ if it.has(flag::PIN) => {
@@ -233,7 +233,7 @@ impl Job {
         {
             return Err(Error::invalid("its pointer is null"));
         }
-        // SAFETY: the caller's contract.
+        // SAFETY: the variable is the program's to read, write and pin until the job has run.
         let there = unsafe { self.place(&it, label, frame)? };
         let bytes = match (it.device.kind, there) {
             (Kind::Pointer, Location::At(base)) => {
@@ -257,7 +257,7 @@ impl Job {
         it.host.shape.pieces(&it.device.shape, it.bytes()).try_for_each(|[here, there, len]| {
             let host = Place::Host(HostAddr(it.host.base + here));
             let device = Place::Device(self.target.device, DeviceAddr(base.wrapping_add(there)));
-            // SAFETY: the caller's contract, and the mapping is held.
+            // SAFETY: the host's bytes last until the offload is done, and the mapping is held.
             unsafe {
                 if sends {
                     device.copy_from(host, len, &[])
@@ -325,7 +325,7 @@ impl Job {
         let word = |data: usize| {
             usize::from_ne_bytes(*self.bytes[data..].first_chunk().expect("it was carried"))
         };
-        // SAFETY: the caller's contract.
+        // SAFETY: the host's variables last until the offload is done.
         unsafe {
             match there {
                 Location::At(base) if it.receives => return self.copy(it, base, false),
@@ -359,7 +359,7 @@ impl Job {
     /// # Safety
     /// The host's variables are still there.
     pub unsafe fn run(mut self, slots: &[Slot], cores: CpuSet, report: &mut Report) -> Result<()> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the host's variables last until the offload is done.
         unsafe {
             for (it, there) in &self.variables {
                 if let (true, &Location::At(base)) = (it.sends, there) {

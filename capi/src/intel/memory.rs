@@ -47,7 +47,7 @@ extern "C" fn _Offload_shared_malloc(size: usize) -> *mut c_void {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn _Offload_shared_free(memory: *mut c_void) {
     let addr = DeviceAddr(memory.addr());
-    // SAFETY: the caller's contract.
+    // SAFETY: the program has finished with the memory.
     or_report("_Offload_shared_free", (), || unsafe {
         match lender()? {
             Some(_) if memory.is_null() => {}
@@ -64,7 +64,7 @@ unsafe extern "C" fn _Offload_shared_free(memory: *mut c_void) {
 /// The same.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn _Offload_shared_aligned_free(memory: *mut c_void) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the program has finished with the memory.
     unsafe { _Offload_shared_free(memory) }
 }
 
@@ -93,7 +93,7 @@ unsafe extern "C" fn _Offload_find_associated_mic_memory(
             (device_base, found.device.0.wrapping_sub(skipped)),
             (displacement, skipped),
         ];
-        // SAFETY: the caller's contract.
+        // SAFETY: the results' places are null or writable.
         unsafe {
             answers
                 .into_iter()

@@ -56,7 +56,8 @@ impl Slot {
 /// # Safety
 /// It is a packet, which nothing else is using.
 unsafe fn parts<'a>(packet: *mut Header) -> (&'a mut Header, &'a mut [Slot], &'a [Move], *mut u8) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the packet has the slots, moves and bytes that its header counts, and nothing else is
+    // using it.
     unsafe {
         let slots = from_raw_parts_mut(packet.add(1).cast::<Slot>(), (*packet).slots);
         let moves =
@@ -74,7 +75,8 @@ impl Move {
     unsafe fn place(&self, slots: &[Slot]) -> Option<*mut u8> {
         let start =
             Some(slots[self.slot].addresses[usize::from(self.is_into)]).filter(|&at| at != 0)?;
-        // SAFETY: the caller's contract.
+        // SAFETY: the slots have the addresses of the entry's variables, and each hop is one of its
+        // pointers.
         let base = (0..self.hops).fold(start, |at, _| unsafe { *HostAddr(at).as_ptr() });
         Some(HostAddr(base + self.offset).as_ptr())
     }
@@ -99,7 +101,7 @@ unsafe extern "C" fn __offload_target_enter(
     vars: *const [usize; VAR_DESC / 8],
     _names: usize,
 ) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the packet is the calling entry's, whose variables are alive.
     unsafe {
         let (header, slots, moves, bytes) = parts(packet);
         header.times[0] = now();
@@ -112,7 +114,9 @@ unsafe extern "C" fn __offload_target_enter(
             }
         }
         for it in moves.iter().filter(|it| it.sends) {
-            it.place(slots).inspect(|to| to.copy_from(bytes.add(it.data), it.len));
+            if let Some(to) = it.place(slots) {
+                to.copy_from(bytes.add(it.data), it.len);
+            }
         }
         header.times[1] = now();
     }
@@ -122,12 +126,14 @@ unsafe extern "C" fn __offload_target_enter(
 /// The same, and those variables are still there.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __offload_target_leave(packet: *mut Header) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the packet is the calling entry's, whose variables are alive.
     unsafe {
         let (header, slots, moves, bytes) = parts(packet);
         header.times[2] = now();
         for it in moves.iter().filter(|it| it.receives) {
-            it.place(slots).inspect(|from| from.copy_to(bytes.add(it.data), it.len));
+            if let Some(from) = it.place(slots) {
+                from.copy_to(bytes.add(it.data), it.len);
+            }
         }
         swap_cores(header);
         header.times[3] = now();

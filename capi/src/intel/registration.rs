@@ -17,7 +17,8 @@ use crate::process::lock;
 /// # Safety
 /// There is an image at `at`, though its size may be wrong.
 unsafe fn read(at: usize) -> Result<(String, &'static [u8])> {
-    // SAFETY: the caller's contract. Nothing is read that is not mapped.
+    // SAFETY: there is an image at that address, though its size may be wrong. Nothing is read that
+    // is not mapped.
     unsafe {
         let [name, elf] = decode::image(&Own::new(), at)?;
         let page = elf.start / 4096 * 4096;
@@ -36,7 +37,7 @@ unsafe fn read(at: usize) -> Result<(String, &'static [u8])> {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __offload_register_image(key: usize) -> bool {
     or_report("__offload_register_image", false, || {
-        // SAFETY: the caller's contract.
+        // SAFETY: there is an image at that address, though its size may be wrong.
         let (name, bytes) = unsafe { read(key)? };
         let len = davit_backends::cpu::length_of(bytes)
             .map_err(|why| Cause::BadImage(format!("{name}: {why}")))?;
@@ -69,7 +70,7 @@ extern "C" fn __offload_unregister_image(key: usize) {
 /// As for [`read`].
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __offload_target_image_is_executable(image: usize) -> bool {
-    // SAFETY: the caller's contract.
+    // SAFETY: there is an image at that address, though its size may be wrong.
     let ask = || unsafe { read(image) }.map(|(_, bytes)| is_executable(bytes));
     or_report("__offload_target_image_is_executable", false, ask)
 }

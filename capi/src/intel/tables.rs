@@ -30,7 +30,7 @@ unsafe fn entries<const N: usize>(
     at: usize,
     size: usize,
 ) -> impl Iterator<Item = (String, [usize; N])> {
-    // SAFETY: the caller's contract. 0 and -1 mark a table's ends.
+    // SAFETY: the object has such a table at that address. 0 and -1 mark a table's ends.
     (0..size / (8 * N)).filter_map(move |index| unsafe {
         let entry = *HostAddr(at).as_ptr::<[usize; N]>().add(index);
         let name =

@@ -55,7 +55,7 @@ fn field<const N: usize>(text: &str) -> [c_char; N] {
 /// Counts the devices, which are numbered from 0 as in OpenMP. Any thread; does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn davit_device_count(count: *mut i32) -> davit_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the result's pointer is null or writable.
     status(|| unsafe { out(count, "count")? }.set(runtime()?.devices().len() as i32))
 }
 
@@ -98,7 +98,7 @@ pub unsafe extern "C" fn davit_device_properties(
             compute_units: facts.compute_units as u64,
             shares_host_memory: facts.shares_host_memory.into(),
         };
-        // SAFETY: the header's contract.
+        // SAFETY: a pointer that is not null leads to a writable struct that starts with its size.
         unsafe { write_struct(properties, value, "properties") }
     })
 }
@@ -128,7 +128,7 @@ pub unsafe extern "C" fn davit_device_statistics(
             bytes_out,
             launches,
         };
-        // SAFETY: the header's contract.
+        // SAFETY: a pointer that is not null leads to a writable struct that starts with its size.
         unsafe { write_struct(statistics, value, "statistics") }
     })
 }
@@ -142,7 +142,7 @@ pub extern "C" fn davit_device_print(device: i32) -> davit_status {
 /// Says whether the device uses mapped data in place. Any thread; does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn davit_device_is_zero_copy(device: i32, answer: *mut bool) -> davit_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the result's pointer is null or writable.
     status(|| unsafe { out(answer, "answer")? }.set(convert::device(device)?.maps_in_place()))
 }
 
@@ -155,7 +155,7 @@ pub unsafe extern "C" fn davit_device_can_exchange(
 ) -> davit_status {
     status(|| {
         let can = convert::device(device)?.exchanges_directly_with(convert::device(other)?);
-        // SAFETY: the header's contract.
+        // SAFETY: the result's pointer is null or writable.
         unsafe { out(answer, "answer")? }.set(can)
     })
 }

@@ -18,7 +18,7 @@ pub type davit_event = *mut davit_event_s;
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn davit_event_create(event: *mut davit_event) -> davit_status {
     status(|| {
-        // SAFETY: the header's contract.
+        // SAFETY: the result's pointer is null or writable.
         unsafe { out(event, "event")? }.set(opaque(runtime()?.events().insert(Event::default())?))
     })
 }
@@ -65,7 +65,7 @@ pub extern "C" fn davit_queue_wait(queue: davit_queue, event: davit_event) -> da
 /// Says whether an event's work is over, and returns its failure. Any thread; does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn davit_event_query(event: davit_event, done: *mut bool) -> davit_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the result's pointer is null or writable.
     status(|| unsafe { convert::answer(done, runtime()?.events().get(handle(event))?.query()) })
 }
 
@@ -86,7 +86,7 @@ pub unsafe extern "C" fn davit_event_elapsed(
     status(|| {
         let events = runtime()?.events();
         let elapsed = events.get(handle(end))?.seconds_since(&*events.get(handle(start))?)?;
-        // SAFETY: the header's contract.
+        // SAFETY: the result's pointer is null or writable.
         unsafe { out(seconds, "seconds")? }.set(elapsed)
     })
 }

@@ -157,7 +157,7 @@ pub type davit_entry_visitor =
 /// `image` is null or writable.
 unsafe fn load(image: *mut davit_image, library: impl FnOnce() -> Result<Library>) -> davit_status {
     status(|| {
-        // SAFETY: the caller's contract.
+        // SAFETY: the result's pointer is null or writable.
         let image = unsafe { out(image, "image")? };
         image.set(opaque(IMAGES.insert(Image { library: library()?, kernels: Mutex::default() })?))
     })
@@ -172,7 +172,8 @@ pub unsafe extern "C" fn davit_image_load(
     size: usize,
     image: *mut davit_image,
 ) -> davit_status {
-    // SAFETY: the header's contract, and the program vouches for the code that it loads.
+    // SAFETY: the name or bytes are readable and the result's place is null or writable, and the
+    // program vouches for the code that it loads.
     unsafe {
         load(image, || {
             Library::load(convert::device(device)?, array(bytes.cast::<u8>(), size, "bytes")?)
@@ -187,7 +188,8 @@ pub unsafe extern "C" fn davit_image_load_file(
     path: *const c_char,
     image: *mut davit_image,
 ) -> davit_status {
-    // SAFETY: the header's contract, and the program vouches for the code that it loads.
+    // SAFETY: the name or bytes are readable and the result's place is null or writable, and the
+    // program vouches for the code that it loads.
     unsafe {
         load(image, || {
             Library::open(
@@ -243,7 +245,7 @@ pub unsafe extern "C" fn davit_image_kernel(
     kernel: *mut davit_kernel,
 ) -> davit_status {
     status(|| {
-        // SAFETY: the header's contract.
+        // SAFETY: the name is null or terminated, and the results' places are null or writable.
         let (name, kernel) =
             unsafe { (text(name, "name")?.to_string_lossy(), out(kernel, "kernel")?) };
         let image = IMAGES.get(handle(image))?;
@@ -263,7 +265,7 @@ pub unsafe extern "C" fn davit_image_global(
     address: *mut *mut c_void,
     size: *mut usize,
 ) -> davit_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the name is null or terminated, and the results' places are null or writable.
     status(|| unsafe {
         let (addr, len) =
             IMAGES.get(handle(image))?.library.global(&text(name, "name")?.to_string_lossy())?;
@@ -279,7 +281,7 @@ unsafe fn geometry(shape: *const davit_shape) -> Result<Geometry> {
     if shape.is_null() {
         return Ok(Geometry::default());
     }
-    // SAFETY: the caller's contract.
+    // SAFETY: a pointer that is not null leads to a struct that starts with its size.
     let davit_shape { teams, threads, shared_bytes, .. } = unsafe { read_struct(shape, "shape")? };
     let shared_bytes = shared_bytes
         .try_into()
@@ -296,8 +298,8 @@ pub unsafe extern "C" fn davit_launch(
     count: usize,
     queue: davit_queue,
 ) -> davit_status {
-    // SAFETY: the header's contract, and the program vouches for its kernel and arguments. Any
-    // bits are valid for each field of a value.
+    // SAFETY: the shape and the arguments are readable, and the program vouches for its kernel and
+    // arguments. Any bits are valid for each field of a value.
     status(|| unsafe {
         if count > DAVIT_MAX_ARGS {
             return Err(Error::invalid(format!(

@@ -73,7 +73,7 @@ pub unsafe extern "C" fn davit_interop_create(
         if flags & !(DAVIT_INTEROP_QUEUE | DAVIT_INTEROP_IN_ORDER) != 0 {
             return Err(Error::invalid(format!("`flags`, {flags:#x}, has an unknown bit")));
         }
-        // SAFETY: the header's contract.
+        // SAFETY: there are `count` runtimes, and the result's place is null or writable.
         let (runtimes, interop) =
             unsafe { (array(runtimes, count, "runtimes")?, out(interop, "interop")?) };
         let prefer = |&runtime| Preference {
@@ -112,7 +112,7 @@ pub unsafe extern "C" fn davit_interop_describe(
             stream: HostAddr(interop.stream().unwrap_or(0)).as_ptr(),
             ordinal: foreign.ordinal.unwrap_or(-1).into(),
         };
-        // SAFETY: the header's contract.
+        // SAFETY: a pointer that is not null leads to a writable struct that starts with its size.
         unsafe { write_struct(info, value, "info") }
     })
 }

@@ -95,7 +95,7 @@ pub(super) unsafe fn run(
     context: &mut Context,
     queue: Option<&Queue>,
 ) -> Result<()> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the construct's memory and kernel are valid until it is done.
     unsafe {
         match queue {
             Some(queue) => queue.check_device(device).map(|()| queue.run(operation, construct)),
@@ -146,7 +146,7 @@ unsafe fn add(
     }
     if !item.pointer.is_null() && matches!(operation, DAVIT_OP_MAP | DAVIT_OP_ATTACH) {
         let pointer = convert::range(item.pointer.cast(), size_of::<usize>(), "pointer")?;
-        // SAFETY: the caller's contract.
+        // SAFETY: the item's `pointer` is not null here, so it is readable.
         base = HostAddr::of(unsafe { item.pointer.read_unaligned() });
         construct.attaches.push(Attach { pointer, pointee: range.begin(), when: When::Always });
         construct
@@ -163,7 +163,7 @@ unsafe fn add(
 /// There is room for it.
 unsafe fn answer(device: &Device, questions: &[(HostAddr, HostAddr)]) -> Result<()> {
     questions.iter().try_for_each(|&(host, to)| {
-        // SAFETY: the caller's contract.
+        // SAFETY: the program has given an `address` with room for a pointer.
         device
             .translate(host)
             .map(|addr| unsafe { to.as_ptr::<usize>().write(addr.unwrap_or_default().0) })
@@ -189,7 +189,7 @@ unsafe fn batch(
         _ => return Err(Error::invalid(format!("there is no operation numbered {code}"))),
     };
     let mut questions = Vec::new();
-    // SAFETY: the caller's contract.
+    // SAFETY: the program keeps the memory that it names valid until the work is done.
     unsafe {
         Context::with_construct(|construct, context| {
             for item in items {
@@ -240,7 +240,7 @@ pub unsafe extern "C" fn davit_map(
     flags: davit_map_flags,
     queue: davit_queue,
 ) -> davit_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the program keeps the memory that it names valid until the work is done.
     status(|| unsafe { batch(device, DAVIT_OP_MAP, [Ok(item(host, size, flags))], queue) })
 }
 
@@ -254,7 +254,7 @@ pub unsafe extern "C" fn davit_unmap(
     flags: davit_map_flags,
     queue: davit_queue,
 ) -> davit_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the program keeps the memory that it names valid until the work is done.
     status(|| unsafe { batch(device, DAVIT_OP_UNMAP, [Ok(item(host, size, flags))], queue) })
 }
 
@@ -268,7 +268,7 @@ pub unsafe extern "C" fn davit_update(
     flags: davit_map_flags,
     queue: davit_queue,
 ) -> davit_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the program keeps the memory that it names valid until the work is done.
     status(|| unsafe { batch(device, DAVIT_OP_UPDATE, [Ok(item(host, size, flags))], queue) })
 }
 
@@ -281,7 +281,7 @@ pub unsafe extern "C" fn davit_attach(
     pointer: *mut *mut c_void,
     queue: davit_queue,
 ) -> davit_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the pointer is readable, and stays so until the work is done.
     status(|| unsafe {
         range(pointer.cast(), size_of::<usize>(), "pointer")?;
         batch(
@@ -302,7 +302,7 @@ pub unsafe extern "C" fn davit_translate(
     address: *mut *mut c_void,
 ) -> davit_status {
     status(|| {
-        // SAFETY: the header's contract.
+        // SAFETY: the result's pointer is null or writable.
         let address = unsafe { convert::out(address, "address")? };
         let found = convert::device(device)?.translate(HostAddr::of(host))?;
         address.set(HostAddr(found.unwrap_or_default().0).as_ptr())?;
@@ -321,7 +321,8 @@ pub unsafe extern "C" fn davit_batch(
     count: usize,
     queue: davit_queue,
 ) -> davit_status {
-    // SAFETY: the header's contract. The items are as far apart as the first says.
+    // SAFETY: there are `count` items, whose memory is valid until the work is done. The items are
+    // as far apart as the first says.
     status(|| unsafe {
         let stride = if count == 0 { 0 } else { struct_size(items, "items")? };
         if count > 0 {

@@ -38,7 +38,7 @@ unsafe fn copy(
     axes: &[Axis],
     queue: davit_queue,
 ) -> Result<()> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the memory at both ends is valid until the copy is done.
     unsafe {
         match optional_queue(queue)? {
             Some(queue) => queue.copy(to, from, size, axes),
@@ -49,7 +49,7 @@ unsafe fn copy(
 
 /// # Safety
 /// `memory` is null or writable.
-#[inline(always)]
+#[inline]
 unsafe fn allocate(
     device: i32,
     kind: davit_memory_kind,
@@ -75,7 +75,7 @@ unsafe fn allocate(
 
 /// # Safety
 /// Only work that has been submitted uses the memory any more; with a queue, only that queue's.
-#[inline(always)]
+#[inline]
 unsafe fn free(device: i32, memory: *mut c_void, queue: davit_queue) -> Result<()> {
     let (device, addr) = (convert::device(device)?, DeviceAddr(HostAddr::of(memory).0));
     // SAFETY: each waits for the work that the caller says may use the memory.
@@ -96,7 +96,7 @@ pub unsafe extern "C" fn davit_alloc(
     size: usize,
     memory: *mut *mut c_void,
 ) -> davit_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the result's pointer is null or writable.
     status(|| unsafe { allocate(device, kind, size, memory, std::ptr::null_mut()) })
 }
 
@@ -120,7 +120,7 @@ pub unsafe extern "C" fn davit_alloc_async(
     memory: *mut *mut c_void,
     queue: davit_queue,
 ) -> davit_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the result's pointer is null or writable.
     status(|| unsafe { allocate(device, kind, size, memory, queue) })
 }
 
@@ -146,7 +146,8 @@ pub unsafe extern "C" fn davit_pin(
     size: usize,
     address: *mut *mut c_void,
 ) -> davit_status {
-    // SAFETY: the header's contract; the program keeps the memory until it unpins it.
+    // SAFETY: the result's place is null or writable; the program keeps the memory until it unpins
+    // it.
     status(|| unsafe {
         let pinned = convert::device(device)?.pin_host(range(host, size, "host")?)?;
         out(address, "address").map_or(Ok(()), |address| address.set(HostAddr(pinned.0).as_ptr()))
@@ -170,7 +171,7 @@ pub unsafe extern "C" fn davit_copy(
     size: usize,
     queue: davit_queue,
 ) -> davit_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the memory at both ends is valid until the copy is done.
     status(|| unsafe { copy(place(to_device, to)?, place(from_device, from)?, size, &[], queue) })
 }
 
@@ -190,7 +191,7 @@ pub unsafe extern "C" fn davit_copy_strided(
     counts: *const usize,
     queue: davit_queue,
 ) -> davit_status {
-    // SAFETY: the header's contract.
+    // SAFETY: there are `rank` axes, and both ends are valid until the copy is done.
     status(|| unsafe {
         if rank > DAVIT_MAX_RANK {
             return Err(Error::invalid(format!(
@@ -222,7 +223,7 @@ pub unsafe extern "C" fn davit_fill(
     size: usize,
     queue: davit_queue,
 ) -> davit_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the memory is valid until the fill is done.
     status(|| unsafe {
         match optional_queue(queue)? {
             Some(queue) => queue.fill(place(device, to)?, byte, size),

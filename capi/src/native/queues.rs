@@ -24,7 +24,7 @@ pub type davit_callback =
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn davit_queue_create(device: i32, queue: *mut davit_queue) -> davit_status {
     status(|| {
-        // SAFETY: the header's contract.
+        // SAFETY: the result's pointer is null or writable.
         let queue = unsafe { out(queue, "queue")? };
         queue.set(opaque(runtime()?.queues().insert(Queue::new(convert::device(device)?))?))
     })
@@ -38,7 +38,7 @@ pub unsafe extern "C" fn davit_queue_of_thread(
     queue: *mut davit_queue,
 ) -> davit_status {
     status(|| {
-        // SAFETY: the header's contract.
+        // SAFETY: the result's pointer is null or writable.
         unsafe { out(queue, "queue")? }
             .set(opaque(runtime()?.thread_queue(convert::device(device)?)?))
     })
@@ -69,7 +69,7 @@ pub extern "C" fn davit_queue_destroy(queue: davit_queue) -> davit_status {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn davit_queue_device(queue: davit_queue, device: *mut i32) -> davit_status {
     status(|| {
-        // SAFETY: the header's contract.
+        // SAFETY: the result's pointer is null or writable.
         unsafe { out(device, "device")? }
             .set(runtime()?.queues().get(handle(queue))?.device().number() as i32)
     })
@@ -79,7 +79,7 @@ pub unsafe extern "C" fn davit_queue_device(queue: davit_queue, device: *mut i32
 /// stays for `davit_queue_synchronize`. Any thread; does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn davit_queue_query(queue: davit_queue, done: *mut bool) -> davit_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the result's pointer is null or writable.
     status(|| unsafe { convert::answer(done, runtime()?.queues().get(handle(queue))?.query()) })
 }
 

@@ -68,7 +68,7 @@ pub(super) fn report(error: &Error) -> davit_status {
 }
 
 /// The boundary of every call.
-#[inline(always)]
+#[inline]
 pub(super) fn status(body: impl FnOnce() -> Result<()>) -> davit_status {
     boundary(|error| report(&error), || body().map(|()| DAVIT_OK))
 }

@@ -197,7 +197,7 @@ const _: () = assert!(size_of::<KernelArgs>() == 104);
 /// Otherwise they are valid for `'a`.
 pub unsafe fn slice<'a, T>(first: *const T, count: impl TryInto<usize>) -> &'a [T] {
     match count.try_into() {
-        // SAFETY: the caller's contract.
+        // SAFETY: a pointer that is not null has `count` values, which are valid for `'a`.
         Ok(count) if !first.is_null() => unsafe { std::slice::from_raw_parts(first, count) },
         _ => &[],
     }

@@ -23,7 +23,7 @@ pub struct Call {
 }
 
 /// The device that a construct runs on; `None` for the host.
-#[inline]
+#[inline(always)]
 pub fn device_for(number: i64) -> Result<Option<&'static Arc<Device>>> {
     let all = devices::visible()?;
     if all.is_empty() {
@@ -43,7 +43,7 @@ impl Call {
     ///
     /// # Safety
     /// As for [`Device::run`], and the location is the compiler's.
-    #[inline]
+    #[inline(always)]
     unsafe fn run(
         self,
         device: &Device,
@@ -67,7 +67,10 @@ impl Call {
         // SAFETY: the program keeps the memory that its clauses name valid during the construct.
         unsafe {
             match rows.only_item().filter(|_| !device.has_tools()) {
-                Some((item, attach)) => device.run_item(&directive.data_operation(), item, attach),
+                Some((item, attach)) => Context::with(
+                    #[inline(always)]
+                    |context| device.run_item(&directive.data_operation(), item, attach, context),
+                ),
                 // A copy, so that the other arm can keep the rows in registers.
                 None => self.any_data(directive, device, &{ rows }),
             }
@@ -99,7 +102,7 @@ impl Call {
 
     /// # Safety
     /// As for [`Self::data`], and the rows are those of the kernel that `key` stands for.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn target(
         self,
         key: *const c_void,
@@ -108,15 +111,19 @@ impl Call {
         takes_environment: bool,
     ) -> Result<i32> {
         let Some(device) = device_for(self.device)? else { return Ok(RUN_ON_HOST) };
-        Context::with_construct(|construct, context| {
-            let operation = Operation::Launch(device.kernel(HostAddr::of(key), context)?, geometry);
-            if takes_environment {
-                construct.args.push(Arg::Value(Value::Environment));
-            }
-            rows.translate(Directive::Target, construct)?;
-            // SAFETY: the compiler has made the rows for this kernel, and the memory is the program's.
-            unsafe { self.run(device, &operation, construct, context) }.map(|()| 0)
-        })
+        Context::with_construct(
+            #[inline(always)]
+            |construct, context| {
+                let operation =
+                    Operation::Launch(device.kernel(HostAddr::of(key), context)?, geometry);
+                if takes_environment {
+                    construct.args.push(Arg::Value(Value::Environment));
+                }
+                rows.translate(Directive::Target, construct)?;
+                // SAFETY: the compiler has made the rows for this kernel, and the memory is the program's.
+                unsafe { self.run(device, &operation, construct, context) }.map(|()| 0)
+            },
+        )
     }
 }
 
@@ -135,7 +142,8 @@ pub unsafe fn kernel(
     key: *const c_void,
     args: *const KernelArgs,
 ) -> i32 {
-    // SAFETY: the caller's contract. Only the fields that its version has are read.
+    // SAFETY: the location and the arguments are the compiler's. Only the fields that its version
+    // has are read.
     unsafe {
         or_die(call.location, || {
             let version = (*args).version;
@@ -179,7 +187,7 @@ macro_rules! data_calls {
         ) {
             let columns = Columns { bases, begins, sizes, types, names, mappers };
             // SAFETY: the compiler emits this call.
-            unsafe { or_die(location, || Call { location, device }.data(Directive::$directive, Rows::new(columns, count))) }
+            unsafe { or_die(location, #[inline(always)] || Call { location, device }.data(Directive::$directive, Rows::new(columns, count))) }
         }
     )*}};
 }

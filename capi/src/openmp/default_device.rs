@@ -82,13 +82,13 @@ extern "C" fn at_thread_exit(_: *mut c_void) {
 /// The calling task's default device, or the environment's if there is no libomp to ask.
 #[inline(always)]
 pub fn default_device() -> i32 {
-    STATE.with(|state| {
-        let ask = || match libomp() {
-            Some(libomp) if state.phase.get() == Phase::Asked => ask(libomp, state),
-            libomp => ask_carefully(libomp, state),
-        };
-        threads::unless_exiting(ask).unwrap_or_else(|| without_libomp(state))
-    })
+    // SAFETY: the state has no destructor, so it lasts as long as this thread.
+    let state = unsafe { &*STATE.with(std::ptr::from_ref) };
+    let ask = || match libomp() {
+        Some(libomp) if state.phase.get() == Phase::Asked => ask(libomp, state),
+        libomp => ask_carefully(libomp, state),
+    };
+    threads::unless_exiting(ask).unwrap_or_else(|| without_libomp(state))
 }
 
 #[cold]

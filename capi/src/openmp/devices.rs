@@ -64,7 +64,7 @@ pub fn visible() -> Result<&'static [Arc<Device>]> {
 }
 
 /// The device that a routine's argument names; `None` for the host.
-#[inline(always)]
+#[inline]
 pub fn named(number: impl Into<i64>) -> Result<Option<&'static Arc<Device>>> {
     let (number, devices) = (number.into(), visible()?);
     match usize::try_from(number).ok().and_then(|index| devices.get(index)) {
@@ -77,7 +77,7 @@ pub fn named(number: impl Into<i64>) -> Result<Option<&'static Arc<Device>>> {
 
 /// The same, in a device memory routine. There `omp_invalid_device` ends the program, and so does
 /// any bad number if offloading is mandatory (OpenMP 5.2, 18.8 and 21.2.8).
-#[inline(always)]
+#[inline]
 pub fn for_memory(number: i32) -> Result<Option<&'static Arc<Device>>> {
     #[cold]
     fn refuse(number: i32, error: Error) -> Error {

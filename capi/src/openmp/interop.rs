@@ -42,7 +42,7 @@ impl Clauses {
     unsafe fn old(count: i32, list: *const Dependence, nowait: i32) -> Self {
         Self {
             nowait: nowait != 0,
-            // SAFETY: the caller's contract.
+            // SAFETY: the compiler's list has `count` dependences.
             dependences: unsafe { abi::slice(list, count) }.to_vec(),
         }
     }
@@ -50,7 +50,7 @@ impl Clauses {
     /// # Safety
     /// The pointers are null or the compiler's.
     unsafe fn new(context: *const InteropContext, pack: *const Dependences) -> Self {
-        // SAFETY: the caller's contract.
+        // SAFETY: the pointers are null or the compiler's.
         unsafe {
             let nowait =
                 context.as_ref().is_some_and(|context| context.flags & InteropContext::NOWAIT != 0);

@@ -33,7 +33,7 @@ unsafe fn target(
 ) -> i32 {
     let (call, geometry) =
         (Call { location, device }, Geometry { trip_count: TRIP_COUNT.take(), ..shape });
-    // SAFETY: the caller's contract.
+    // SAFETY: the location and the arguments are the compiler's.
     unsafe { or_die(location, || call.target(key, Rows::new(columns, count), geometry, false)) }
 }
 
@@ -41,7 +41,7 @@ unsafe fn target(
 /// The arguments are the compiler's.
 #[inline(never)]
 unsafe fn data(device: i64, directive: Directive, rows: Rows) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the location and the arguments are the compiler's.
     unsafe { or_die(null(), || Call { location: null(), device }.data(directive, rows)) }
 }
 

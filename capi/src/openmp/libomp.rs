@@ -39,7 +39,7 @@ davit_backends::libomp_table! {
 }
 
 /// `None` while the process has no libomp.
-#[inline(always)]
+#[inline]
 pub fn libomp() -> Option<&'static Libomp> {
     Libomp::get()
 }

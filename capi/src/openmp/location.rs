@@ -68,7 +68,7 @@ pub unsafe fn site(location: *const Ident, operation: Option<&Operation>) -> &'s
 ///
 /// # Safety
 /// `location` is null or valid.
-#[inline]
+#[inline(always)]
 pub unsafe fn or_die<T>(location: *const Ident, body: impl FnOnce() -> Result<T>) -> T {
     // SAFETY: the location is null or the compiler's.
     boundary(|error| die(unsafe { locate(location, error.to_string()) }), body)

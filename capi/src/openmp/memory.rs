@@ -17,7 +17,7 @@ const FAILURE: i32 = -1;
 
 type Dependences = *const *const Dependence;
 
-#[inline(always)]
+#[inline]
 fn allocate(size: usize, device: i32, kind: MemoryKind) -> Result<*mut c_void> {
     match for_memory(device)? {
         _ if size == 0 => Ok(null_mut()),
@@ -35,12 +35,12 @@ fn allocate(size: usize, device: i32, kind: MemoryKind) -> Result<*mut c_void> {
 ///
 /// # Safety
 /// The program has finished with the memory.
-#[inline(always)]
+#[inline]
 unsafe fn free(block: *mut c_void, device: i32, kind: MemoryKind) -> Result<()> {
     let addr = DeviceAddr(HostAddr::of(block).0);
     match for_memory(device)? {
         _ if block.is_null() => Ok(()),
-        // SAFETY: the caller's contract.
+        // SAFETY: the program has finished with the memory.
         Some(device) => unsafe { device.free(addr, Some(kind)) },
         None => match visible()?.iter().find(|device| device.block_at(addr).is_some()) {
             Some(owner) => Err(Error::invalid(format!(
@@ -48,7 +48,8 @@ unsafe fn free(block: *mut c_void, device: i32, kind: MemoryKind) -> Result<()> 
                 owner.number()
             ))),
             None => {
-                // SAFETY: the caller's contract; `allocate` had it from `malloc`.
+                // SAFETY: the program has finished with the memory; `allocate` had it from
+                // `malloc`.
                 unsafe { libc::free(block) };
                 Ok(())
             }
@@ -91,7 +92,7 @@ impl Rect {
         volume: &[usize],
         element: usize,
     ) -> Result<(Place<'static>, SmallVec<[usize; 3]>)> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the arrays are null or have an element for each dimension.
         let (offsets, dimensions) = unsafe {
             (abi::slice(self.offsets, volume.len()), abi::slice(self.dimensions, volume.len()))
         };
@@ -147,9 +148,9 @@ impl Copy {
         rank: i32,
         volume: *const usize,
     ) -> Result<Self> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the arrays are null or have an element for each dimension.
         let volume = unsafe { abi::slice(volume, rank) };
-        // SAFETY: the caller's contract.
+        // SAFETY: the arrays are null or have an element for each dimension.
         let ((to, to_strides), (from, from_strides)) =
             unsafe { (to.locate(volume, element)?, from.locate(volume, element)?) };
         let axis = |axis: usize| Axis {
@@ -163,7 +164,7 @@ impl Copy {
     /// # Safety
     /// The memory at both ends is valid.
     unsafe fn run(&self) -> Result<()> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the memory at both ends is valid.
         unsafe { self.to.copy_from(self.from, self.len, &self.axes) }
     }
 }
@@ -171,7 +172,7 @@ impl Copy {
 /// # Safety
 /// The bytes are valid.
 unsafe fn fill(to: Place<'_>, value: i32, len: usize) -> Result<()> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the bytes are valid.
     unsafe { to.fill(value as u8, len) }
 }
 

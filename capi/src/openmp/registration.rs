@@ -70,7 +70,7 @@ unsafe fn symbol(entry: &Entry, is_unified: bool) -> Option<Symbol> {
     if entry.address == 0 || entry.name.is_null() {
         return None;
     }
-    // SAFETY: the caller's contract.
+    // SAFETY: the compiler's entry has a terminated name.
     let name: Box<str> = unsafe { CStr::from_ptr(entry.name) }.to_string_lossy().into();
     let (host, range) =
         (HostAddr(entry.address), HostRange::new(HostAddr(entry.address), entry.size)?);
@@ -94,7 +94,7 @@ unsafe fn symbol(entry: &Entry, is_unified: bool) -> Option<Symbol> {
 unsafe fn register(descriptor: &Descriptor) -> Result<()> {
     let name = crate::objects::object_at(ptr::from_ref(descriptor).cast())
         .unwrap_or_else(|| "the program".into());
-    // SAFETY: the caller's contract.
+    // SAFETY: the descriptor is the compiler's, and stays valid until it is unregistered.
     let (entries, images) = unsafe {
         (entries(descriptor, &name)?, abi::slice(descriptor.images, descriptor.image_count))
     };
@@ -111,7 +111,8 @@ unsafe fn register(descriptor: &Descriptor) -> Result<()> {
         .requirements
         .as_ref()
         .is_some_and(|(_, bits)| bits & requires::UNIFIED_SHARED_MEMORY != 0);
-    // SAFETY: the caller's contract. The engine lets go of the images at unregistration.
+    // SAFETY: the descriptor is the compiler's, and stays valid until it is unregistered. The
+    // engine lets go of the images at unregistration.
     let program = unsafe {
         let bytes = |image: &abi::DeviceImage| {
             abi::slice(image.begin, image.end.addr().saturating_sub(image.begin.addr()))

@@ -32,18 +32,18 @@ pub struct Row {
 }
 
 impl Row {
-    #[inline(always)]
+    #[inline]
     pub fn has(&self, bits: u64) -> bool {
         self.bits & bits != 0
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn flags(&self) -> MapFlags {
         map::flags(self.bits)
     }
 
     /// Whether it is an item in the object at its base, and not behind a pointer there.
-    #[inline(always)]
+    #[inline]
     pub fn lies_at_base(&self) -> bool {
         !self.has(SPECIAL)
     }
@@ -53,7 +53,7 @@ impl Row {
         ((self.bits >> map::MEMBER_OF_SHIFT) as usize).checked_sub(1)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn range(&self, begin: HostAddr, size: i64) -> Result<HostRange> {
         let range = usize::try_from(size).ok().and_then(|size| HostRange::new(begin, size));
         range.ok_or_else(|| impossible_size(self.label, self.base, size))
@@ -70,7 +70,7 @@ impl Row {
     ///
     /// # Safety
     /// The row is the compiler's.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn pointer_value(&self) -> HostAddr {
         if !self.has(map::PTR_AND_OBJ) {
             return self.base;
@@ -105,7 +105,7 @@ pub enum Directive {
 
 impl Directive {
     /// What it does to its data, before any kernel.
-    #[inline(always)]
+    #[inline]
     pub fn data_operation(self) -> Operation {
         match self {
             Self::Exit => Operation::Exit,
@@ -118,12 +118,12 @@ impl Directive {
 impl Rows {
     /// # Safety
     /// The columns describe `count` rows as the compiler does, for as long as the result is used.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn new(columns: Columns, count: impl TryInto<usize>) -> Self {
         Self { columns, count: count.try_into().unwrap_or(0) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn get(&self, index: usize) -> Row {
         assert!(index < self.count);
         let Columns { bases, begins, sizes, types, names, .. } = self.columns;
@@ -139,7 +139,7 @@ impl Rows {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Row> {
         (0..self.count).map(|index| self.get(index))
     }
@@ -155,7 +155,7 @@ impl Rows {
         unsafe { *self.columns.bases.add(index) = base }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn mapper(&self, index: usize) -> Option<Mapper> {
         // SAFETY: the columns are the compiler's, and have this row.
         (!self.columns.mappers.is_null()).then(|| unsafe { *self.columns.mappers.add(index) })?
@@ -187,7 +187,7 @@ pub unsafe fn add(row: Row, directive: Directive, construct: &mut Construct) -> 
     if row.bits == map::RETURN_PARAM && row.size == 0 {
         return Ok(());
     }
-    // SAFETY: the caller's contract.
+    // SAFETY: the row is the compiler's, so a pointer that it names is readable.
     let base = unsafe { row.pointer_value() };
     construct.items.push(Item {
         range: row.range(row.begin, row.size)?,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::base::{DeviceAddr, HostAddr, HostRange, Item, MapFlags, MemoryKind, Operation, Result};
+use crate::construct::Context;
 use crate::device::Device;
 
 /// Something that has to be given back to a device.
@@ -38,7 +39,10 @@ impl Transaction {
     fn run(&self, operation: Operation, item: Item) -> Result<()> {
         let flags = item.flags - (MapFlags::TO | MapFlags::FROM);
         // SAFETY: the item is not copied, so its bytes are not touched.
-        unsafe { self.device.run_item(&operation, Item { flags, ..item }, None) }
+        Context::with_construct(|construct, context| unsafe {
+            construct.items.push(Item { flags, ..item });
+            self.device.run(&operation, construct, context)
+        })
     }
 
     /// Maps an item, without copying it.

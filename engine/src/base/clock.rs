@@ -25,7 +25,7 @@ pub fn now() -> u64 {
 }
 
 /// Calls `body`, and says when that was.
-#[inline(always)]
+#[inline]
 pub(crate) fn time<R>(body: impl FnOnce() -> R) -> (R, Interval) {
     let clock = &*CLOCK;
     let began = clock.read();
@@ -101,7 +101,7 @@ mod counter {
         unsafe { __cpuid(0x8000_0000).eax >= POWER && __cpuid(POWER).edx & (1 << 8) != 0 }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn read() -> u64 {
         // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
         unsafe { _rdtsc() }

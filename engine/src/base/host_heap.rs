@@ -49,7 +49,7 @@ fn from_reserve(layout: Layout) -> *mut u8 {
     reserve().allocate_first_fit(layout).map_or(null_mut(), NonNull::as_ptr)
 }
 
-#[inline(always)]
+#[inline]
 fn is_reserved(block: *mut u8) -> bool {
     block.addr().wrapping_sub(BYTES.0.get().addr()) < RESERVE
 }
@@ -108,7 +108,7 @@ unsafe impl GlobalAlloc for WithReserve {
 }
 
 /// Fails while the host's heap is exhausted. Call it before anything that lasts is made.
-#[inline(always)]
+#[inline]
 pub fn check() -> Result<()> {
     if IS_LOW.load(Relaxed) { probe() } else { Ok(()) }
 }

@@ -41,7 +41,7 @@ impl MapFlags {
         Ok(self | Self::from_bits_retain(bytes.max(1).ilog2() << Self::ALIGNMENT_SHIFT))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn alignment(self) -> usize {
         PAGE.min(1 << (self.bits() >> Self::ALIGNMENT_SHIFT))
     }

@@ -24,7 +24,7 @@ pub fn install(annotations: Annotations) {
 }
 
 /// Orders the calling thread after all that have named this object, and before all that will.
-#[inline(always)]
+#[inline]
 pub fn synchronize_on<T>(object: *const T) {
     #[cold]
     fn announce(Annotations { acquire, release }: &Annotations, address: usize) {

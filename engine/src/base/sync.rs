@@ -95,13 +95,13 @@ impl<T> Drop for OnceBox<T> {
 pub(crate) struct Padded<T>(pub T);
 
 /// Spreads keys, however they are aligned, over `buckets` places.
-#[inline(always)]
+#[inline]
 pub fn bucket(key: usize, buckets: usize) -> usize {
     ((key.wrapping_mul(0x9e37_79b9_7f4a_7c15) as u128 * buckets as u128) >> usize::BITS) as usize
 }
 
 /// Starts to fetch every cache line of a value, which need not be valid.
-#[inline(always)]
+#[inline]
 pub fn prefetch<T>(value: *const T) {
     #[cfg(all(target_arch = "x86_64", not(miri)))]
     for offset in (0..size_of::<T>()).step_by(64) {

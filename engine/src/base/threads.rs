@@ -256,7 +256,7 @@ pub(super) fn forget_others() -> bool {
 /// Calls `body`, unless another thread has called [`begin_exit`]. Use it to enter a library that does not
 /// survive its own destructor, such as libomp or a driver.
 #[cfg(not(loom))]
-#[inline]
+#[inline(always)]
 pub fn unless_exiting<R>(body: impl FnOnce() -> R) -> Option<R> {
     let own = ThreadRecord::own();
     let is_allowed =

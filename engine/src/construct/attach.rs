@@ -1,6 +1,7 @@
 //! Attaching pointers: finding those that are due in step 1, and writing them in step 3.
 
 use super::claim::{Attempt, Pin, pinned};
+use super::describe::Operands;
 use super::executor::Executor;
 use super::plan::{Claim, Patch};
 use crate::base::{
@@ -29,12 +30,12 @@ impl Patch {
     }
 }
 
-impl<O: Observer> Executor<'_, O> {
+impl<C: Operands, O: Observer> Executor<'_, C, O> {
     /// Works out which pointers may need attaching, and claims the entries that hold them.
     #[inline(never)]
     pub fn claim_attaches(&mut self, pin: &mut Pin) -> Result<()> {
         self.plan.patches.clear();
-        for (index, attach) in self.construct.attaches.iter().enumerate() {
+        for (index, attach) in self.construct.attaches().iter().enumerate() {
             if self.plan.has_created || attach.when != When::New {
                 let (mappings, cache) = (&self.device.mappings, &self.thread.cache);
                 let guard = pinned(pin, cache);
@@ -48,7 +49,7 @@ impl<O: Observer> Executor<'_, O> {
 
     #[inline(never)]
     fn claim_attach(&mut self, index: usize, holder: Found<'_>, guard: &Guard) -> Result<()> {
-        let attach = &self.construct.attaches[index];
+        let attach = &self.construct.attaches()[index];
         // In place, the device's pointer is the host's, which must keep its value.
         if holder.state().storage() == Storage::InPlace || attach.pointer.len() < POINTER {
             return Ok(());
@@ -92,7 +93,7 @@ impl<O: Observer> Executor<'_, O> {
 
     /// Adds the writes of the pointers that are due, or that do not have their value yet.
     pub fn add_patches(&mut self) -> Result<()> {
-        let (attaches, plan) = (&self.construct.attaches, &mut *self.plan);
+        let (attaches, plan) = (self.construct.attaches(), &mut *self.plan);
         plan.patches.retain(|patch| {
             let (claim, offset) = patch.place(&plan.claims, attaches);
             patch.is_due || claim.entry.attachments().value(offset) != patch.value
@@ -154,7 +155,7 @@ impl<O: Observer> Executor<'_, O> {
     /// Remembers the pointers' values, once they have been written.
     pub fn record_patches(&self) {
         for patch in &self.plan.patches {
-            let (claim, offset) = patch.place(&self.plan.claims, &self.construct.attaches);
+            let (claim, offset) = patch.place(&self.plan.claims, self.construct.attaches());
             claim.entry.attachments().set_value(offset, patch.value);
         }
     }

@@ -1,5 +1,6 @@
 //! Step 1: finding or creating the entry of every item.
 
+use super::describe::Operands;
 use super::executor::Executor;
 use super::plan::Claim;
 use crate::base::{
@@ -51,23 +52,36 @@ pub(super) enum Attempt {
 /// The epoch guard of one pass over the items. It is dropped before anything slow.
 pub(super) type Pin = Option<Guard>;
 
-#[inline]
+#[inline(always)]
 pub(super) fn pinned<'p>(pin: &'p mut Pin, cache: &ThreadCache) -> &'p Guard {
-    pin.get_or_insert_with(|| cache.pin())
+    // `Option::get_or_insert_with` is not inlined here, and costs a tenth of a small construct.
+    if pin.is_none() {
+        *pin = Some(cache.pin());
+    }
+    pin.as_ref().expect("it has just been set")
 }
 
-impl<O: Observer> Executor<'_, O> {
-    /// Claims the entry of each item. Claims from an earlier pass are kept and found again.
-    pub fn claim(&mut self, purpose: Purpose, mut pin: Pin) -> Result<()> {
-        let (items, mut has_pointers) = (&self.construct.items, false);
+impl<C: Operands, O: Observer> Executor<'_, C, O> {
+    /// Another pass, after an entry was aborted. The claims that are left are kept and found again.
+    #[cold]
+    pub fn claim_again(&mut self, purpose: Purpose) -> Result<()> {
         self.plan.targets.clear();
+        self.claim(purpose, None)
+    }
+
+    /// Claims the entry of each item.
+    #[inline(always)]
+    pub fn claim(&mut self, purpose: Purpose, mut pin: Pin) -> Result<()> {
+        let (items, mut has_pointers) = (self.construct.items(), false);
         for (index, item) in items.iter().enumerate() {
             self.plan.flags |= item.flags;
-            let target = self.claim_recent(item, purpose, pinned(&mut pin, &self.thread.cache));
-            self.plan.targets.push(target);
-            if target.is_some() {
+            if let Some(claim) =
+                self.claim_recent(item, purpose, pinned(&mut pin, &self.thread.cache))
+            {
+                self.plan.targets.push(Some(claim));
                 continue;
             }
+            self.plan.targets.push(None);
             if item.range.is_empty() {
                 has_pointers = true;
             } else if !self.claim_item(index, purpose, false, &mut pin)? {
@@ -83,7 +97,7 @@ impl<O: Observer> Executor<'_, O> {
                 }
             }
         }
-        if purpose == Purpose::Enter && !self.construct.attaches.is_empty() {
+        if purpose == Purpose::Enter && !self.construct.attaches().is_empty() {
             self.claim_attaches(&mut pin)?;
         }
         Ok(())
@@ -91,7 +105,7 @@ impl<O: Observer> Executor<'_, O> {
 
     /// The usual case: the item lies in a settled entry that this thread has seen lately, and that
     /// no earlier item has named.
-    #[inline]
+    #[inline(always)]
     fn claim_recent(&mut self, item: &Item, purpose: Purpose, guard: &Guard) -> Option<u32> {
         let entry = self.device.mappings.recent(item.range, guard, &self.thread.cache)?;
         if self.plan.claim_on(entry).is_some() {
@@ -106,7 +120,7 @@ impl<O: Observer> Executor<'_, O> {
     /// Starts over, so that an item that contains another gets to create their entry.
     #[cold]
     fn claim_largest_first(&mut self) -> Result<()> {
-        let (items, mut pin) = (&self.construct.items, None);
+        let (items, mut pin) = (self.construct.items(), None);
         self.abort_unfilled();
         self.drop_dead_claims();
         self.plan.targets.resize(items.len(), None);
@@ -128,7 +142,7 @@ impl<O: Observer> Executor<'_, O> {
         is_sorted: bool,
         pin: &mut Pin,
     ) -> Result<bool> {
-        let item = &self.construct.items[index];
+        let item = &self.construct.items()[index];
         let must_exist = item.flags.contains(MapFlags::PRESENT);
         let number = loop {
             match self.attempt(index, purpose, is_sorted, pin)? {
@@ -167,7 +181,7 @@ impl<O: Observer> Executor<'_, O> {
         Ok(true)
     }
 
-    #[inline]
+    #[inline(always)]
     fn attempt(
         &mut self,
         index: usize,
@@ -175,7 +189,7 @@ impl<O: Observer> Executor<'_, O> {
         is_sorted: bool,
         pin: &mut Pin,
     ) -> Result<Attempt> {
-        let item = &self.construct.items[index];
+        let item = &self.construct.items()[index];
         // Members follow their structure, and an array's elements alternate with their pointees.
         for &earlier in self.plan.targets[index.saturating_sub(2)..index].iter().flatten() {
             if self.plan.claims[earlier as usize].entry.range.contains(item.range) {
@@ -247,7 +261,7 @@ impl<O: Observer> Executor<'_, O> {
     }
 
     /// Makes an entry for `item`, for us to fill. `None` if another thread's got there first.
-    #[inline]
+    #[inline(always)]
     fn create(&mut self, item: &Item, pin: &mut Pin) -> Result<Option<usize>> {
         if self.plan.claims.len() % CLAIMS_PER_PIN == CLAIMS_PER_PIN - 1 {
             *pin = None;
@@ -276,7 +290,7 @@ impl<O: Observer> Executor<'_, O> {
     }
 
     /// A block for a device copy of `item`, and where in it the copy starts.
-    #[inline]
+    #[inline(always)]
     pub fn allocate_copy(&mut self, item: &Item, pin: &mut Pin) -> Result<(Block, DeviceAddr)> {
         if item.range.begin() == HostAddr(0) && item.flags.intersects(MapFlags::TO | MapFlags::FROM)
         {

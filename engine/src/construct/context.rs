@@ -62,18 +62,24 @@ fn with_frame<R>(body: impl FnOnce(&mut Frame) -> R) -> R {
 
 impl Context {
     /// Calls `body` with this thread's context.
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(body: impl FnOnce(&mut Self) -> R) -> R {
-        with_frame(|frame| body(&mut frame.context))
+        with_frame(
+            #[inline(always)]
+            |frame| body(&mut frame.context),
+        )
     }
 
     /// Also lends `body` an empty construct whose buffers are reused from call to call.
-    #[inline]
+    #[inline(always)]
     pub fn with_construct<R>(body: impl FnOnce(&mut Construct, &mut Self) -> R) -> R {
-        with_frame(|frame| {
-            let result = body(&mut frame.construct, &mut frame.context);
-            frame.construct.clear();
-            result
-        })
+        with_frame(
+            #[inline(always)]
+            |frame| {
+                let result = body(&mut frame.construct, &mut frame.context);
+                frame.construct.clear();
+                result
+            },
+        )
     }
 }

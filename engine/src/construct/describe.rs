@@ -71,12 +71,6 @@ impl Construct {
             && self.args.iter().all(|arg| arg.value().is_some())
     }
 
-    /// The section of the item with this index, if it is not contiguous.
-    pub(super) fn section(&self, item: usize) -> Option<&Section> {
-        let at = self.sections.binary_search_by_key(&item, |(index, _)| *index).ok()?;
-        Some(&self.sections[at].1)
-    }
-
     /// Empties it for reuse.
     #[inline]
     pub fn clear(&mut self) {
@@ -88,18 +82,84 @@ impl Construct {
         self.args.clear();
     }
 
-    /// Whether its buffers, or those of its plan, may be too large to allocate or to keep.
-    #[inline]
-    pub(super) fn is_large(&self) -> bool {
-        self.items.len() + self.attaches.len() > LARGE
-    }
-
     #[inline(never)]
     fn clear_slowly(&mut self) {
         self.privates.clear();
         self.sections.clear();
         release_if_huge(&mut self.items);
         release_if_huge(&mut self.attaches);
+    }
+}
+
+/// A construct of one item, with at most one pointer to attach. The executor is compiled for it too,
+/// and its loops then vanish.
+pub(super) struct OneItem(pub Item, pub Option<Attach>);
+
+/// What the executor reads of a construct.
+pub(super) trait Operands {
+    fn items(&self) -> &[Item];
+
+    fn attaches(&self) -> &[Attach];
+
+    #[inline]
+    fn args(&self) -> &[Arg] {
+        &[]
+    }
+
+    #[inline]
+    fn privates(&self) -> &[Private] {
+        &[]
+    }
+
+    /// The items of an update that are not contiguous, by rising index.
+    #[inline]
+    fn sections(&self) -> &[(usize, Section)] {
+        &[]
+    }
+
+    /// Whether its buffers, or those of its plan, may be too large to allocate or to keep.
+    #[inline]
+    fn is_large(&self) -> bool {
+        self.items().len() + self.attaches().len() > LARGE
+    }
+}
+
+impl Operands for OneItem {
+    #[inline]
+    fn items(&self) -> &[Item] {
+        std::slice::from_ref(&self.0)
+    }
+
+    #[inline]
+    fn attaches(&self) -> &[Attach] {
+        self.1.as_slice()
+    }
+}
+
+impl Operands for Construct {
+    #[inline]
+    fn items(&self) -> &[Item] {
+        &self.items
+    }
+
+    #[inline]
+    fn attaches(&self) -> &[Attach] {
+        &self.attaches
+    }
+
+    #[inline]
+    fn args(&self) -> &[Arg] {
+        &self.args
+    }
+
+    #[inline]
+    fn privates(&self) -> &[Private] {
+        &self.privates
+    }
+
+    #[inline]
+    fn sections(&self) -> &[(usize, Section)] {
+        &self.sections
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::claim::{Pin, Purpose};
-use super::describe::Section;
+use super::claim::{Pin, Purpose, pinned};
+use super::describe::{OneItem, Operands, Section};
 use super::plan::{Claim, Plan};
 use super::{Construct, Context};
 use crate::base::sync::bucket;
@@ -11,14 +11,14 @@ use crate::base::{
     Attach, Command, Geometry, Item, KernelId, MapFlags, Operation, Result, Route, Storage,
     Transfer, When, strided,
 };
-use crate::device::{Device, Submitter, ThreadState, modules};
+use crate::device::{Device, EventContext, Submitter, ThreadState, modules};
 use crate::hal::{Change, Interests, MappedItem, Observer, Unobserved, Work};
 use crate::mapping::{Counts, EntryRef, Phase, ThreadCache};
 
 /// One construct in progress on one thread.
-pub(super) struct Executor<'a, O> {
+pub(super) struct Executor<'a, C, O> {
     pub device: &'a Device,
-    pub construct: &'a Construct,
+    pub construct: &'a C,
     pub plan: &'a mut Plan,
     pub thread: &'a mut ThreadState,
     pub observer: O,
@@ -33,7 +33,6 @@ impl Device {
     /// back writable, and no other thread may be using them in a way that conflicts. Each
     /// pointer to attach must be readable. A kernel must be sound to call with its arguments.
     #[doc(hidden)]
-    #[inline]
     pub unsafe fn run(
         &self,
         operation: &Operation,
@@ -41,70 +40,58 @@ impl Device {
         context: &mut Context,
     ) -> Result<()> {
         modules::map_globals(self, &mut context.thread)?;
-        let Some(observer) = &self.observer() else {
-            return run(self, operation, construct, context, Unobserved);
-        };
-        // Tools that call back into the device then need not find the line again.
-        let _origin = observer.origin.enter();
-        let mut body = || run(self, operation, construct, context, observer);
-        if !observer.wants(Interests::CONSTRUCTS) {
-            return body();
+        if self.has_tools() {
+            return run_observed(self, operation, construct, context);
         }
-        observer.observe(&Work::Construct(operation, &construct.items, &construct.privates), body)
+        execute(self, operation, construct, context, Unobserved)
     }
 
-    /// As [`Self::run`], for one item and at most one pointer to attach [`When::New`]. If only a
-    /// count has to change, that spares the interface the building of a [`Construct`].
+    /// As [`Self::run`], for one item and at most one pointer to attach.
     ///
     /// # Safety
     /// As for that.
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     pub unsafe fn run_item(
         &self,
         operation: &Operation,
         item: Item,
         attach: Option<Attach>,
+        context: &mut Context,
     ) -> Result<()> {
-        Context::with_construct(|construct, context| {
-            let (has_tools, mut pin) = (self.has_tools(), None);
-            modules::map_globals(self, &mut context.thread)?;
-            if !has_tools && move_count(self, operation, &item, &context.thread.cache, &mut pin) {
-                return Ok(());
-            }
-            construct.items.push(item);
-            construct.attaches.extend(attach);
-            if has_tools {
-                // SAFETY: the item's bytes and the pointer are valid for what the operation does.
-                return unsafe { self.run(operation, construct, context) };
-            }
-            execute(self, operation, construct, context, Unobserved, pin)
-        })
+        modules::map_globals(self, &mut context.thread)?;
+        if self.has_tools() {
+            let construct = Construct {
+                items: vec![item],
+                attaches: Vec::from_iter(attach),
+                ..Construct::default()
+            };
+            return run_observed(self, operation, &construct, context);
+        }
+        execute(self, operation, &OneItem(item, attach), context, Unobserved)
     }
 }
 
-#[inline]
-fn run(
+#[inline(never)]
+fn run_observed(
     device: &Device,
     operation: &Operation,
     construct: &Construct,
     context: &mut Context,
-    observer: impl Observer,
 ) -> Result<()> {
-    let mut pin = None;
-    if let [item] = &construct.items[..]
-        && construct.attaches.iter().all(|attach| attach.when == When::New)
-        && !observer.wants(Interests::ITEMS)
-        && move_count(device, operation, item, &context.thread.cache, &mut pin)
-    {
-        return Ok(());
+    let observer = &EventContext::new(device);
+    // Tools that call back into the device then need not find the line again.
+    let _origin = observer.origin.enter();
+    let mut body = || execute(device, operation, construct, context, observer);
+    if !observer.wants(Interests::CONSTRUCTS) {
+        return body();
     }
-    execute(device, operation, construct, context, observer, pin)
+    observer.observe(&Work::Construct(operation, &construct.items, &construct.privates), body)
 }
 
 /// The shortcut for one item whose entry is settled and stays mapped: one atomic step, with no claim.
 /// Returns false, having changed nothing, in any other case.
-#[inline]
+#[inline(always)]
 fn move_count(
     device: &Device,
     operation: &Operation,
@@ -118,24 +105,27 @@ fn move_count(
     {
         return false;
     }
-    let (mappings, guard) = (&device.mappings, pin.insert(cache.pin()));
-    let recent = mappings.recent(item.range, guard, cache);
-    match recent.or_else(|| mappings.containing(item.range, guard, cache)) {
-        Some(entry) if is_exit => entry.uncount(Counts::of(item)),
-        Some(entry) => entry.count(Counts::of(item)),
-        None => false,
-    }
+    let (mappings, guard) = (&device.mappings, pinned(pin, cache));
+    let Some(entry) = mappings.recent_or_containing(item.range, guard, cache) else { return false };
+    if is_exit { entry.uncount(Counts::of(item)) } else { entry.count(Counts::of(item)) }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn execute(
     device: &Device,
     operation: &Operation,
-    construct: &Construct,
+    construct: &impl Operands,
     Context { thread, plan }: &mut Context,
     observer: impl Observer,
-    pin: Pin,
 ) -> Result<()> {
+    let mut pin = None;
+    if let [item] = construct.items()
+        && construct.attaches().iter().all(|attach| attach.when == When::New)
+        && !observer.wants(Interests::ITEMS)
+        && move_count(device, operation, item, &thread.cache, &mut pin)
+    {
+        return Ok(());
+    }
     if construct.is_large() {
         plan.reserve(construct)?;
     }
@@ -151,8 +141,8 @@ fn execute(
     result.map_err(|error| error.on(device.number()))
 }
 
-impl<O: Observer> Executor<'_, O> {
-    #[inline]
+impl<C: Operands, O: Observer> Executor<'_, C, O> {
+    #[inline(always)]
     fn take_steps(&mut self, operation: &Operation, pin: Pin) -> Result<()> {
         let purpose = match operation {
             Operation::Enter | Operation::Launch(..) => Purpose::Enter,
@@ -168,7 +158,7 @@ impl<O: Observer> Executor<'_, O> {
             _ if purpose == Purpose::Enter => self.enter()?,
             _ => {
                 while !self.wait_for(Phase::Settled) {
-                    self.claim(purpose, None)?;
+                    self.claim_again(purpose)?;
                 }
             }
         }
@@ -187,7 +177,7 @@ impl<O: Observer> Executor<'_, O> {
     }
 
     /// Steps 2 and 3. On success every claimed entry is settled.
-    #[inline]
+    #[inline(always)]
     fn enter(&mut self) -> Result<()> {
         loop {
             if self.plan.has_created {
@@ -196,7 +186,7 @@ impl<O: Observer> Executor<'_, O> {
             if self.wait_for(Phase::Filled) {
                 break;
             }
-            self.claim(Purpose::Enter, None)?;
+            self.claim_again(Purpose::Enter)?;
         }
         let Plan { has_unsettled, flags, patches, .. } = &*self.plan;
         if *has_unsettled || flags.contains(MapFlags::ALWAYS) || !patches.is_empty() {
@@ -241,9 +231,9 @@ impl<O: Observer> Executor<'_, O> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn update(&mut self) -> Result<()> {
-        for (index, item) in self.construct.items.iter().enumerate() {
+        for (index, item) in self.construct.items().iter().enumerate() {
             if item.flags.contains(MapFlags::TO) {
                 self.add_copy(index, Route::ToDevice)?;
             }
@@ -294,9 +284,9 @@ impl<O: Observer> Executor<'_, O> {
     }
 
     /// Announces each new entry, and adds the copies into it.
-    #[inline]
+    #[inline(always)]
     fn add_fills(&mut self) -> Result<()> {
-        for (index, item) in self.construct.items.iter().enumerate() {
+        for (index, item) in self.construct.items().iter().enumerate() {
             let claim = self.plan.targets[index].map(|claim| &mut self.plan.claims[claim as usize]);
             let Some(claim) = claim.filter(|claim| claim.is_unfilled()) else { continue };
             if !std::mem::replace(&mut claim.is_announced, true) {
@@ -313,7 +303,7 @@ impl<O: Observer> Executor<'_, O> {
 
     /// Adds the copies of `map(always, to:)` into entries that were there already.
     fn add_always_copies(&mut self) -> Result<()> {
-        for (index, item) in self.construct.items.iter().enumerate() {
+        for (index, item) in self.construct.items().iter().enumerate() {
             if item.flags.contains(MapFlags::TO | MapFlags::ALWAYS)
                 && self.plan.claim_of(index).is_some_and(|claim| !claim.created)
             {
@@ -325,9 +315,9 @@ impl<O: Observer> Executor<'_, O> {
 
     /// Adds the copies of the `from` items that `is_due` picks. They go in reverse, as in LLVM's
     /// runtime, whose order tools rely on.
-    #[inline]
+    #[inline(always)]
     pub fn add_copies_back(&mut self, is_due: impl Fn(&Item, &Claim) -> bool) -> Result<()> {
-        for (index, item) in self.construct.items.iter().enumerate().rev() {
+        for (index, item) in self.construct.items().iter().enumerate().rev() {
             if item.flags.contains(MapFlags::FROM)
                 && self.plan.claim_of(index).is_some_and(|claim| is_due(item, claim))
             {
@@ -338,9 +328,10 @@ impl<O: Observer> Executor<'_, O> {
     }
 
     /// Adds the copy of an item, or of as much of it as its entry covers.
+    #[inline(always)]
     fn add_copy(&mut self, index: usize, route: Route) -> Result<()> {
         let Some(claim) = self.plan.claim_of(index) else { return Ok(()) };
-        let (item, entry) = (&self.construct.items[index], &claim.entry);
+        let (item, entry) = (&self.construct.items()[index], &claim.entry);
         let range = item.range.intersection(entry.range);
         if range.is_empty() || entry.state().storage() == Storage::InPlace {
             return Ok(());
@@ -351,10 +342,13 @@ impl<O: Observer> Executor<'_, O> {
         // SAFETY: the host bytes are an item's, which the caller of `Device::run` keeps valid, and we
         // use the entry until after the flush.
         unsafe {
-            if self.construct.sections.is_empty() && entry.attachments().is_empty() {
+            let sections = self.construct.sections();
+            if sections.is_empty() && entry.attachments().is_empty() {
                 return submitter.copy(whole, described.as_slice());
             }
-            add_pieces(submitter, entry, whole, self.construct.section(index), described.as_slice())
+            let section =
+                sections.binary_search_by_key(&index, |it| it.0).ok().map(|at| &sections[at].1);
+            add_pieces(submitter, entry, whole, section, described.as_slice())
         }
     }
 
@@ -371,7 +365,7 @@ impl<O: Observer> Executor<'_, O> {
         if !self.observer.wants(Interests::ITEMS) || matches!(operation, Operation::Attach) {
             return;
         }
-        for (index, item) in self.construct.items.iter().enumerate() {
+        for (index, item) in self.construct.items().iter().enumerate() {
             match &self.plan.claim_of(index).map(|claim| claim.describe(item, false)) {
                 Some(found) => self.observer.note(|| Change::Hit(operation, found)),
                 None => self.observer.note(|| Change::Miss(operation, item)),

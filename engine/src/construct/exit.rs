@@ -1,5 +1,6 @@
 //! Step 5, and what takes its place after a failure: releasing, copying back and unlinking.
 
+use super::describe::Operands;
 use super::executor::Executor;
 use super::plan::Claim;
 use crate::base::{MapFlags, Result, Storage};
@@ -7,18 +8,19 @@ use crate::hal::{Change, Observer};
 use crate::mapping::{Contents, Counts, EntryRef, Phase, Released};
 use crate::memory::Block;
 
-impl<O: Observer> Executor<'_, O> {
+impl<C: Operands, O: Observer> Executor<'_, C, O> {
     /// Releases the claimed counts and copies back what that calls for.
-    #[inline]
+    #[inline(always)]
     pub fn exit(&mut self) -> Result<()> {
         // Usually an entry stays mapped and nothing is copied, and one atomic step ends its claim.
         // From the back, so that the claims that are left keep their numbers.
-        while let Some(claim) = self.plan.claims.pop_if(|it| !it.always_copies_back && !it.created)
+        while let Some(last) = self.plan.claims.last()
+            && !last.always_copies_back
+            && !last.created
+            // SAFETY: if that succeeds, the claim is dropped and its entry never used again.
+            && unsafe { last.entry.release_and_leave(last.counts, last.deleted) }
         {
-            if let Err(entry) = claim.entry.release_and_leave(claim.counts, claim.deleted) {
-                self.plan.claims.push(Claim { entry, ..claim });
-                break;
-            }
+            self.plan.claims.pop();
         }
         if self.plan.claims.is_empty() { Ok(()) } else { self.release(MapFlags::ALWAYS) }
     }
@@ -74,15 +76,15 @@ impl<O: Observer> Executor<'_, O> {
     }
 
     /// Unlinks the entries that we ended, and drops every claim and private buffer.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self) {
-        while let Some(claim) = self.plan.claims.pop() {
-            if claim.is_last {
-                self.unlink(&claim.entry);
+        while let Some(Claim { entry, is_last, .. }) = self.plan.claims.pop() {
+            if is_last {
+                self.unlink(&entry);
             }
-            self.leave(claim.entry);
+            self.leave(entry);
         }
-        if !self.plan.buffers.is_empty() {
+        if !self.construct.privates().is_empty() {
             self.free_privates();
         }
         if self.plan.has_created {
@@ -101,7 +103,7 @@ impl<O: Observer> Executor<'_, O> {
     }
 
     /// Stops using an entry, and frees its device copy if it is dead and we were its last user.
-    #[inline]
+    #[inline(always)]
     pub fn leave(&mut self, entry: EntryRef) {
         // SAFETY: we unlink an entry that we end before we come here, and our commands on it are
         // done. A dead entry's block belongs to its last user.

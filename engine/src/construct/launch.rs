@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::Arg;
 use super::attach::host_value;
+use super::describe::Operands;
 use super::executor::Executor;
 use crate::base::{
     DeviceAddr, Error, Geometry, HostAddr, Item, KernelId, MapFlags, Mapping, POINTER, Result,
@@ -12,14 +13,14 @@ use crate::base::{
 use crate::device::{EventContext, Submitter};
 use crate::hal::{Change, Interests, MappedItem, Observer};
 
-impl<O: Observer> Executor<'_, O> {
+impl<C: Operands, O: Observer> Executor<'_, C, O> {
     /// Adds the launch, after the copies into its private buffers.
-    #[inline]
+    #[inline(always)]
     pub fn add_launch(&mut self, launch: (KernelId, Geometry)) -> Result<()> {
-        for index in 0..self.construct.privates.len() {
+        for index in 0..self.construct.privates().len() {
             self.add_private(index)?;
         }
-        for arg in &self.construct.args {
+        for arg in self.construct.args() {
             let value = match *arg {
                 Arg::Value(value) => value,
                 Arg::Mapped { item, base } => Value::Word(self.translate(item, base).0 as u64),
@@ -47,7 +48,11 @@ impl<O: Observer> Executor<'_, O> {
         }
         let hook = self.device.config.allocator_hook.filter(|_| self.observer.is_active());
         let substitute = hook.and_then(|hook| {
-            hook.substitute(&EventContext::new(self.device), self.construct.items.get(item)?, base)
+            hook.substitute(
+                &EventContext::new(self.device),
+                self.construct.items().get(item)?,
+                base,
+            )
         });
         substitute.unwrap_or(DeviceAddr(base.0))
     }
@@ -55,7 +60,7 @@ impl<O: Observer> Executor<'_, O> {
     /// Allocates a private buffer, and adds the commands that fill it.
     #[inline(never)]
     fn add_private(&mut self, index: usize) -> Result<()> {
-        let private = &self.construct.privates[index];
+        let private = &self.construct.privates()[index];
         let buffer = self.allocate_copy(&private.item, &mut None)?;
         self.plan.buffers.push(buffer);
         let described @ MappedItem { item, mapping, .. } = self.describe_private(index);
@@ -104,7 +109,7 @@ impl<O: Observer> Executor<'_, O> {
 
     /// A private buffer that has been allocated, as if it were a mapping.
     fn describe_private(&self, index: usize) -> MappedItem {
-        let item @ Item { range, base, label, .. } = self.construct.privates[index].item;
+        let item @ Item { range, base, label, .. } = self.construct.privates()[index].item;
         let mapping = Mapping { range, base, device: self.plan.buffers[index].1, label };
         MappedItem { item, mapping, storage: Storage::Pooled, is_new: true, is_argument: true }
     }
@@ -114,8 +119,8 @@ impl<O: Observer> Executor<'_, O> {
         let mapped =
             |arg: &Arg| if let Arg::Mapped { item, .. } = *arg { Some(item) } else { None };
         // Interfaces list arguments in the order of their items.
-        let mut arguments = self.construct.args.iter().filter_map(mapped).peekable();
-        let items = self.construct.items.iter().enumerate().filter_map(|(index, item)| {
+        let mut arguments = self.construct.args().iter().filter_map(mapped).peekable();
+        let items = self.construct.items().iter().enumerate().filter_map(|(index, item)| {
             let mut is_argument = false;
             while arguments.next_if(|&item| item <= index).is_some() {
                 is_argument = true;

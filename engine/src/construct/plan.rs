@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::describe::{Construct, release_if_huge};
+use super::describe::{Operands, release_if_huge};
 use crate::base::{DeviceAddr, Item, MapFlags, Result};
 use crate::hal::MappedItem;
 use crate::mapping::{Counts, EntryRef, Found, Phase};
@@ -131,7 +131,7 @@ impl Plan {
     }
 
     /// Returns the claim's number.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, claim: Claim) -> usize {
         let number = self.claims.len();
         self.has_created |= claim.created;
@@ -153,8 +153,8 @@ impl Plan {
 
     /// Makes room for a construct of any size, which the host's heap may not have.
     #[cold]
-    pub fn reserve(&mut self, construct: &Construct) -> Result<()> {
-        let (items, attaches) = (construct.items.len(), construct.attaches.len());
+    pub fn reserve(&mut self, construct: &impl Operands) -> Result<()> {
+        let (items, attaches) = (construct.items().len(), construct.attaches().len());
         self.targets.try_reserve(items)?;
         self.patches.try_reserve(attaches)?;
         self.claims.try_reserve(items + attaches)?;

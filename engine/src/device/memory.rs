@@ -10,7 +10,7 @@ use crate::raw::reclaim::Guard;
 impl Device {
     /// A block for `request`, and where in it the data starts. Any `pin` that the caller holds is
     /// dropped before anything slow.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_block(
         &self,
         request: BlockRequest,
@@ -29,7 +29,7 @@ impl Device {
     }
 
     /// Frees a block from [`Self::take_block`] whose last command is done.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn give_block(&self, block: Block, nodes: &mut NodeCache) {
         match self.config.allocator_hook {
             None => self.pool.free(block, nodes),
@@ -38,7 +38,7 @@ impl Device {
     }
 
     /// Allocates memory for the program, in a block that has room for `capacity` bytes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lend(
         &self,
         request: BlockRequest,

@@ -60,7 +60,7 @@ impl<'a, O: Observer> Submitter<'a, O> {
     ///
     /// # Safety
     /// As for [`Backend::submit`](crate::hal::Backend::submit), until the next flush.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn copy(&mut self, copy: Transfer, items: &[MappedItem]) -> Result<()> {
         // SAFETY: both ends of the copy are valid until the next flush.
         unsafe {
@@ -79,7 +79,7 @@ impl<'a, O: Observer> Submitter<'a, O> {
     ///
     /// # Safety
     /// As for [`Self::copy`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn launch(
         &mut self,
         (kernel, geometry): (KernelId, Geometry),

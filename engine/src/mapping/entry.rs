@@ -70,7 +70,7 @@ pub enum Released {
 impl Entry {
     /// Begins the next generation of an entry that has no user, and returns its number. As with
     /// the table's leaves, the generation is a sequence lock for those who still look at the last.
-    #[inline(always)]
+    #[inline]
     pub(super) fn renew(&self, contents: Contents, state: State) -> u64 {
         let state = state.after(State(self.word.load(Relaxed)));
         self.word.store(state.0, Relaxed);
@@ -98,7 +98,7 @@ impl Entry {
     }
 
     /// The state at this instant.
-    #[inline(always)]
+    #[inline]
     pub fn state(&self) -> State {
         State(self.word.load(Acquire))
     }
@@ -127,14 +127,14 @@ impl Entry {
 impl Deref for EntryRef {
     type Target = Mapping;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &Mapping {
         &self.contents().mapping
     }
 }
 
 impl EntryRef {
-    #[inline(always)]
+    #[inline]
     fn entry(&self) -> &Entry {
         // SAFETY: an entry with a user is not taken back (rule 2).
         unsafe { self.0.as_ref() }
@@ -148,35 +148,28 @@ impl EntryRef {
     }
 
     /// The state at this instant.
-    #[inline(always)]
+    #[inline]
     pub fn state(&self) -> State {
         self.entry().state()
     }
 
     /// A number that no other entry has.
-    #[inline(always)]
+    #[inline]
     pub fn key(&self) -> usize {
         self.0.addr().get()
     }
 
     /// Takes more counts of a claimed entry. Returns false if one is at its limit.
     pub fn retain_more(&self, counts: Counts) -> bool {
-        self.entry()
-            .transition(
-                #[inline(always)]
-                |state| state.retained(counts, false),
-            )
-            .is_ok()
+        self.entry().transition(|state| state.retained(counts, false)).is_ok()
     }
 
     /// Moves on to `phase`, unless the entry is past it, and wakes the threads that wait.
     /// Says whether it moved.
-    #[inline(always)]
+    #[inline]
     pub fn advance(&self, phase: Phase) -> bool {
-        let moved = self.entry().transition(
-            #[inline(always)]
-            |state| (state.phase() < phase).then(|| state.in_phase(phase)),
-        );
+        let moved =
+            self.entry().transition(|state| (state.phase() < phase).then(|| state.in_phase(phase)));
         if moved.is_ok_and(State::has_sleepers) {
             sync::wake_all(&self.entry().word);
         }
@@ -187,34 +180,31 @@ impl EntryRef {
     /// `Leaving` if it `copies_back`, and otherwise `Gone`, so that nobody waits for it.
     ///
     /// An entry that is not settled yet still has its creator's reference (rule 4).
-    #[inline(always)]
+    #[inline]
     pub fn release(&self, counts: Counts, deleted: Counts, copies_back: bool) -> Released {
         let last = if copies_back { Phase::Leaving } else { Phase::Gone };
         let mut released = Released::StillMapped;
         // Nobody sleeps on a settled entry, so there is nobody to wake.
-        let _ = self.entry().transition(
-            #[inline(always)]
-            |state| {
-                let new = state.released(counts, deleted);
-                let is_last = state.is_settled() && new.is_unreferenced();
-                released = if is_last { Released::LastReference } else { Released::StillMapped };
-                (is_last || new != state).then(|| if is_last { new.in_phase(last) } else { new })
-            },
-        );
+        let _ = self.entry().transition(|state| {
+            let new = state.released(counts, deleted);
+            let is_last = state.is_settled() && new.is_unreferenced();
+            released = if is_last { Released::LastReference } else { Released::StillMapped };
+            (is_last || new != state).then(|| if is_last { new.in_phase(last) } else { new })
+        });
         released
     }
 
-    /// Releases and leaves in one step, if the entry is settled and stays mapped.
-    #[inline(always)]
-    pub fn release_and_leave(self, counts: Counts, deleted: Counts) -> Result<(), Self> {
-        let left = self.entry().transition(
-            #[inline(always)]
-            |state| {
-                let new = State(state.released(counts, deleted).0 - State::USER);
-                (state.is_settled() && !new.is_unreferenced()).then_some(new)
-            },
-        );
-        if left.is_ok() { Ok(()) } else { Err(self) }
+    /// Releases and leaves in one step, if the entry is settled and stays mapped. Says whether it did.
+    ///
+    /// # Safety
+    /// If it did, `self` is not used again.
+    #[inline]
+    pub unsafe fn release_and_leave(&self, counts: Counts, deleted: Counts) -> bool {
+        let left = self.entry().transition(|state| {
+            let new = State(state.released(counts, deleted).0 - State::USER);
+            (state.is_settled() && !new.is_unreferenced()).then_some(new)
+        });
+        left.is_ok()
     }
 
     /// Waits, unpinned, until the entry reaches at least `phase`. Returns the phase it is in.
@@ -222,10 +212,10 @@ impl EntryRef {
     pub fn wait_for(&self, phase: Phase) -> Phase {
         sync::poll_briefly(|| self.state().phase() >= phase);
         loop {
-            match self.entry().transition(
-                #[inline(always)]
-                |state| (state.phase() < phase).then(|| state.with_sleepers()),
-            ) {
+            match self
+                .entry()
+                .transition(|state| (state.phase() < phase).then(|| state.with_sleepers()))
+            {
                 Ok(state) => sync::sleep_on(&self.entry().word, state.with_sleepers().0, None),
                 Err(state) => return state.phase(),
             }
@@ -233,13 +223,13 @@ impl EntryRef {
     }
 
     /// The pointers inside the entry that have been attached.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn attachments(&self) -> &Attachments {
         &self.entry().attachments
     }
 
     /// Stops being a user. Returns the entry and its contents if they are ours to dispose of (rule 3).
-    #[inline]
+    #[inline(always)]
     pub(super) fn leave(self) -> Option<(NonNull<Entry>, Contents)> {
         let old = State(self.entry().word.fetch_sub(State::USER, AcqRel));
         if old.users() == 1 && old.phase() == Phase::Gone {

@@ -27,13 +27,13 @@ pub enum Retained {
 }
 
 impl Found<'_> {
-    #[inline(always)]
+    #[inline]
     fn ours(self, state: State) -> State {
         if state.generation() == self.generation { state } else { State::GONE }
     }
 
     /// The state at this instant.
-    #[inline(always)]
+    #[inline]
     pub fn state(self) -> State {
         self.ours(self.entry.state())
     }
@@ -45,13 +45,13 @@ impl Found<'_> {
     }
 
     /// The same for all generations of an entry, and as [`EntryRef::key`].
-    #[inline(always)]
+    #[inline]
     pub fn key(self) -> usize {
         std::ptr::from_ref(self.entry).addr()
     }
 
     /// Whether `user` is a user of this very generation.
-    #[inline(always)]
+    #[inline]
     pub fn is_used_by(self, user: &EntryRef) -> bool {
         user.key() == self.key() && user.state().generation() == self.generation
     }
@@ -59,21 +59,20 @@ impl Found<'_> {
     /// Applies `change` if the entry is settled, and says whether it did.
     #[inline(always)]
     fn if_settled(self, change: impl Fn(State) -> Option<State>) -> bool {
-        let outcome = self.entry.transition(
-            #[inline(always)]
-            |state| if state.is_settled_in(self.generation) { change(state) } else { None },
-        );
+        let outcome = self.entry.transition(|state| {
+            if state.is_settled_in(self.generation) { change(state) } else { None }
+        });
         outcome.is_ok()
     }
 
     /// Takes `counts` without becoming a user, if the entry is settled. Says whether it did.
-    #[inline(always)]
+    #[inline]
     pub fn count(self, counts: Counts) -> bool {
         self.if_settled(|state| state.retained(counts, false))
     }
 
     /// Lowers `counts`, if the entry is settled and stays mapped. Says whether it did.
-    #[inline(always)]
+    #[inline]
     pub fn uncount(self, counts: Counts) -> bool {
         self.if_settled(|state| {
             Some(state.released(counts, Counts::NONE)).filter(|new| !new.is_unreferenced())
@@ -81,22 +80,19 @@ impl Found<'_> {
     }
 
     /// Becomes a user and takes `counts`, if the entry is settled.
-    #[inline(always)]
+    #[inline]
     pub fn use_settled(self, counts: Counts) -> Option<EntryRef> {
         self.if_settled(|state| state.retained(counts, true)).then(|| EntryRef(self.entry.into()))
     }
 
     /// Becomes a user and takes `counts`, in one step.
-    #[inline(always)]
+    #[inline]
     pub fn retain(self, counts: Counts) -> Retained {
-        let outcome = self.entry.transition(
-            #[inline(always)]
-            |state| match self.ours(state).phase() {
-                Phase::Gone => None,
-                Phase::Leaving => state.retained(Counts::NONE, true),
-                _ => state.retained(counts, true),
-            },
-        );
+        let outcome = self.entry.transition(|state| match self.ours(state).phase() {
+            Phase::Gone => None,
+            Phase::Leaving => state.retained(Counts::NONE, true),
+            _ => state.retained(counts, true),
+        });
         match outcome.map(State::phase).map_err(|state| self.ours(state).phase()) {
             Ok(Phase::Leaving) => Retained::Leaving(EntryRef(self.entry.into())),
             Ok(phase) => Retained::Claimed(EntryRef(self.entry.into()), phase),

@@ -67,12 +67,12 @@ pub struct Mappings {
 const GENERATION_BITS: usize = align_of::<Entry>() - 1;
 const _: () = assert!(LAST_GENERATION as usize <= GENERATION_BITS);
 
-#[inline(always)]
+#[inline]
 fn record_of(range: HostRange, entry: NonNull<Entry>, generation: u64) -> Record {
     Record { span: range.0, value: entry.as_ptr().expose_provenance() | generation as usize }
 }
 
-#[inline(always)]
+#[inline]
 fn entry_of(record: Record) -> *mut Entry {
     ptr::with_exposed_provenance_mut(record.value & !GENERATION_BITS)
 }
@@ -81,7 +81,7 @@ fn entry_of(record: Record) -> *mut Entry {
 ///
 /// # Safety
 /// It came from a `NodeBox`, has no user, is not linked, and is the caller's to take.
-#[inline(always)]
+#[inline]
 unsafe fn recycle(entry: NonNull<Entry>, cache: &mut ThreadCache) {
     // SAFETY: nothing links to the entry, and we own it. A spare entry is written only through atomics, and is not
     // freed without a grace period.
@@ -94,7 +94,7 @@ unsafe fn recycle(entry: NonNull<Entry>, cache: &mut ThreadCache) {
 }
 
 impl Mappings {
-    #[inline(always)]
+    #[inline]
     fn found<'g>(&'g self, record: Record, _guard: &'g Guard) -> Found<'g> {
         // SAFETY: callers pass records of this table that they found under the guard, and an
         // entry is freed only a grace period after it is unlinked (rules 1 and 3).
@@ -119,7 +119,7 @@ impl Mappings {
 
     /// The entry in which this thread has lately found the first byte of `range`, if that has all
     /// the rest too. It may be `Gone`, even though another entry now holds the range.
-    #[inline]
+    #[inline(always)]
     pub fn recent<'g>(
         &'g self,
         range: HostRange,
@@ -128,6 +128,20 @@ impl Mappings {
     ) -> Option<Found<'g>> {
         let record = cache.recent.get(self.key(range.begin(), guard))?;
         (range.0.end <= record.span.end).then(|| self.found(record, guard))
+    }
+
+    /// As [`Self::recent`], or else [`Self::containing`].
+    #[inline(always)]
+    pub fn recent_or_containing<'g>(
+        &'g self,
+        range: HostRange,
+        guard: &'g Guard,
+        cache: &ThreadCache,
+    ) -> Option<Found<'g>> {
+        match self.recent(range, guard, cache) {
+            None => self.containing(range, guard, cache),
+            found => found,
+        }
     }
 
     /// The entry that holds the first byte of `range` and all the rest. It may be `Gone`.
@@ -209,7 +223,7 @@ impl Mappings {
     }
 
     /// Adds an entry whose one user is the caller. `None` if another overlaps it.
-    #[inline]
+    #[inline(always)]
     pub fn insert(
         &self,
         contents: Contents,

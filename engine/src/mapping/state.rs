@@ -25,34 +25,35 @@ pub enum Phase {
     Gone,
 }
 
-/// Which of an entry's two reference counts a construct moves.
+/// Which of an entry's two reference counts a construct moves, as the mask of their fields. The second
+/// is the count of `ompx_hold` maps, which an ordinary release or delete leaves alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    /// The ordinary count.
-    pub dynamic: bool,
-    /// The count of `ompx_hold` maps, which an ordinary release or delete leaves alone.
-    pub hold: bool,
-}
+pub struct Counts(u64);
 
 impl Counts {
     /// Neither count.
-    pub const NONE: Self = Self { dynamic: false, hold: false };
+    pub const NONE: Self = Self(0);
 
     /// The count that an item moves.
     #[inline]
     pub(crate) fn of(item: &Item) -> Self {
-        let hold = item.flags.contains(MapFlags::HOLD);
-        Self { dynamic: !hold, hold }
+        Self(if item.flags.contains(MapFlags::HOLD) { HOLD.mask() } else { DYNAMIC.mask() })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn union(self, other: Self) -> Self {
-        Self { dynamic: self.dynamic | other.dynamic, hold: self.hold | other.hold }
+        Self(self.0 | other.0)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn without(self, other: Self) -> Self {
-        Self { dynamic: self.dynamic & !other.dynamic, hold: self.hold & !other.hold }
+        Self(self.0 & !other.0)
+    }
+
+    /// What raising each by one adds to the word.
+    #[inline]
+    fn ones(self) -> u64 {
+        self.0 & (DYNAMIC.one() | HOLD.one())
     }
 }
 
@@ -66,6 +67,10 @@ struct Field {
 impl Field {
     const fn max(self) -> u64 {
         (1 << self.bits) - 1
+    }
+
+    const fn one(self) -> u64 {
+        1 << self.shift
     }
 
     const fn mask(self) -> u64 {
@@ -94,57 +99,40 @@ impl State {
     pub(super) const GONE: Self = Self(Phase::Gone as u64 | LAST_GENERATION << GENERATION.shift);
 
     /// This state, in the generation after that of `previous`.
-    #[inline(always)]
+    #[inline]
     pub(super) fn after(self, previous: Self) -> Self {
         self.with(GENERATION, (previous.generation() + 1) & LAST_GENERATION)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn generation(self) -> u64 {
         self.get(GENERATION)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_settled_in(self, generation: u64) -> bool {
         self.0 & (PHASE.mask() | GENERATION.mask())
             == Phase::Settled as u64 | generation << GENERATION.shift
     }
 
     /// The state of a new entry whose one user is its creator.
-    #[inline(always)]
+    #[inline]
     pub(super) fn new(storage: Storage, phase: Phase, counts: Counts) -> Self {
-        Self(0)
-            .with(STORAGE, storage as u64)
-            .with(PHASE, phase as u64)
-            .with(USERS, 1)
-            .with(DYNAMIC, counts.dynamic.into())
-            .with(HOLD, counts.hold.into())
+        Self(counts.ones() | Self::USER).with(STORAGE, storage as u64).with(PHASE, phase as u64)
     }
 
-    #[inline(always)]
+    #[inline]
     fn get(self, field: Field) -> u64 {
         self.0 >> field.shift & field.max()
     }
 
-    #[inline(always)]
+    #[inline]
     fn with(self, field: Field, value: u64) -> Self {
         Self(self.0 & !field.mask() | value << field.shift)
     }
 
-    #[inline(always)]
-    fn plus(self, field: Field, one: bool) -> Option<Self> {
-        let is_full = one && self.0 & field.mask() == field.mask();
-        (!is_full).then(|| Self(self.0 + (u64::from(one) << field.shift)))
-    }
-
-    #[inline(always)]
-    fn minus(self, field: Field, one: bool, all: bool) -> Self {
-        let one = one && self.0 & field.mask() != 0;
-        Self(if all { self.0 & !field.mask() } else { self.0 - (u64::from(one) << field.shift) })
-    }
-
     /// Where the entry is in its life.
-    #[inline(always)]
+    #[inline]
     pub fn phase(self) -> Phase {
         match self.get(PHASE) {
             0 => Phase::Filling,
@@ -155,13 +143,13 @@ impl State {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_settled(self) -> bool {
         self.get(PHASE) == Phase::Settled as u64
     }
 
     /// Where its device copy lives.
-    #[inline(always)]
+    #[inline]
     pub fn storage(self) -> Storage {
         match self.get(STORAGE) {
             0 => Storage::Pooled,
@@ -172,7 +160,7 @@ impl State {
     }
 
     /// Whether references decide how long the entry lives.
-    #[inline(always)]
+    #[inline]
     pub fn is_counted(self) -> bool {
         matches!(self.storage(), Storage::Pooled | Storage::InPlace)
     }
@@ -187,12 +175,12 @@ impl State {
         self.get(HOLD)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn users(self) -> u64 {
         self.get(USERS)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn has_sleepers(self) -> bool {
         self.get(SLEEPERS) != 0
     }
@@ -202,27 +190,31 @@ impl State {
     }
 
     /// The caller wakes the sleepers.
-    #[inline(always)]
+    #[inline]
     pub(super) fn in_phase(self, phase: Phase) -> Self {
         self.with(PHASE, phase as u64).with(SLEEPERS, 0)
     }
 
     /// `None` if a field would overflow.
-    #[inline(always)]
+    #[inline]
     pub(super) fn retained(self, counts: Counts, user: bool) -> Option<Self> {
-        let counted = self.is_counted();
-        self.plus(USERS, user)?
-            .plus(DYNAMIC, counted & counts.dynamic)?
-            .plus(HOLD, counted & counts.hold)
+        let ones = if self.is_counted() { counts.ones() } else { 0 };
+        let added = ones | (u64::from(user) * Self::USER);
+        let sum = self.0.checked_add(added)?;
+        // A field that overflows carries into the lowest bit of the next.
+        let carries = sum ^ self.0 ^ added;
+        (carries & (HOLD.one() | DYNAMIC.one()) == 0).then_some(Self(sum))
     }
 
     /// Lowers `counts` by one and zeroes `deleted`.
-    #[inline(always)]
+    #[inline]
     pub(super) fn released(self, counts: Counts, deleted: Counts) -> Self {
-        self.minus(DYNAMIC, counts.dynamic, deleted.dynamic).minus(HOLD, counts.hold, deleted.hold)
+        let one_if_any =
+            |field: Field| if self.0 & counts.0 & field.mask() != 0 { field.one() } else { 0 };
+        Self((self.0 - one_if_any(DYNAMIC) - one_if_any(HOLD)) & !deleted.0)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_unreferenced(self) -> bool {
         self.is_counted() && self.0 & (DYNAMIC.mask() | HOLD.mask()) == 0
     }
@@ -237,9 +229,9 @@ mod tests {
 
     #[test]
     fn a_full_field_refuses_instead_of_spilling_into_its_neighbour() {
-        let ordinary = Counts { dynamic: true, hold: false };
+        let ordinary = Counts(DYNAMIC.mask());
         let start = State::new(Storage::Pooled, Phase::Settled, ordinary);
-        let hold = Counts { dynamic: false, hold: true };
+        let hold = Counts(HOLD.mask());
         for (field, counts, user) in
             [(DYNAMIC, ordinary, false), (HOLD, hold, false), (USERS, Counts::NONE, true)]
         {

@@ -105,7 +105,7 @@ impl Default for Cache {
 }
 
 impl Cache {
-    #[inline(always)]
+    #[inline]
     pub(super) fn pop(&mut self, kind: MemoryKind, class: Class) -> Option<Block> {
         let block = self.stacks.get_mut(bin(kind, class))?.pop()?;
         self.bytes -= class.size();
@@ -120,12 +120,12 @@ impl Cache {
     }
 
     /// Adds a block, unless there is no room for it.
-    #[inline(always)]
+    #[inline]
     pub(super) fn push(&mut self, block: Block) -> Result<(), Block> {
         self.push_on(block.bin, block.class.size(), block)
     }
 
-    #[inline(always)]
+    #[inline]
     fn push_on(&mut self, bin: usize, size: usize, block: Block) -> Result<(), Block> {
         let bytes = self.bytes + size;
         let Some(stack) = self.stacks.get_mut(bin).filter(|_| bytes <= self.limit) else {
@@ -145,7 +145,7 @@ impl Cache {
     }
 
     /// Takes back a block that is remembered, of that kind, and lent; then as [`Self::push`].
-    #[inline(always)]
+    #[inline]
     pub(super) fn free_again(
         &mut self,
         addr: DeviceAddr,

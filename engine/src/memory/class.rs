@@ -51,7 +51,7 @@ impl Class {
     }
 
     /// The smallest class with this size and alignment, if the address space has room for it.
-    #[inline(always)]
+    #[inline]
     pub fn of(size: usize, align: usize) -> Option<Self> {
         debug_assert!(align.is_power_of_two() && align <= PAGE);
         if size > isize::MAX as usize / 2 {
@@ -64,7 +64,7 @@ impl Class {
         Some(Self::uncached(size.next_multiple_of(1 << (size.ilog2() - 4))))
     }
 
-    #[inline(always)]
+    #[inline]
     const fn cached(size: usize) -> Self {
         let step = ((size - 1) | (4 * LINE)).ilog2() - 2;
         let steps = (size - 1) >> step;

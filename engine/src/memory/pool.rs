@@ -93,7 +93,7 @@ impl Pool {
 
     /// A block of at least `size` bytes. `align` is a power of two up to a page. Any `pin` that the
     /// caller holds is dropped before anything slow.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(
         &self,
         kind: MemoryKind,
@@ -187,7 +187,7 @@ impl Pool {
     }
 
     /// Takes back a block whose last command is done.
-    #[inline(always)]
+    #[inline]
     pub fn free(&self, block: Block, nodes: &mut NodeCache) {
         let mut block = Some(block);
         self.with_cache(nodes, |cache| {
@@ -220,11 +220,7 @@ impl Pool {
         kind: Option<MemoryKind>,
         nodes: &mut NodeCache,
     ) -> Result<()> {
-        let hinted = self.with_cache(
-            nodes,
-            #[inline(always)]
-            |cache| cache.free_again(addr, kind),
-        );
+        let hinted = self.with_cache(nodes, |cache| cache.free_again(addr, kind));
         match hinted.flatten() {
             Some(Ok(())) => {}
             Some(Err(block)) => self.overflow(block, nodes),

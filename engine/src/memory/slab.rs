@@ -177,7 +177,7 @@ impl Block {
     }
 
     /// Marks the start of a use that is not a loan.
-    #[inline(always)]
+    #[inline]
     pub fn forget_loan(&self) {
         let loan = self.loan(self.index.into());
         if loan.load(Relaxed) != 0 {
@@ -194,12 +194,12 @@ impl Slab {
     }
 
     /// Takes back a block from the program, and says whether the program had it.
-    #[inline(always)]
+    #[inline]
     pub(super) fn reclaim(&self, index: u8) -> bool {
         self.loan(index.into()).fetch_and(!LENT, Acquire) & LENT != 0
     }
 
-    #[inline(always)]
+    #[inline]
     fn loan(&self, index: usize) -> &AtomicUsize {
         &self.loans.0[index % 64]
     }

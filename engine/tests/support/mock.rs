@@ -109,7 +109,7 @@ unsafe impl Backend for Mock {
     unsafe fn free(&self, _: MemoryKind, addr: DeviceAddr, layout: Layout) {
         self.ledger().allocated -= layout.size();
         if !cfg!(loom) {
-            // SAFETY: the caller's contract.
+            // SAFETY: `allocate` made the block with this layout, and nothing uses it.
             unsafe { dealloc(at(addr.0), layout) }
         }
     }

@@ -83,7 +83,7 @@ impl Mistake {
                          Unmap that first, or use `map(always, to: {other})`"
                     ),
                     Some((line, _)) => format!(
-                        "the map at {line} copied nothing, since it was mapped already. MappedItem {}",
+                        "the map at {line} copied nothing, since it was mapped already. Use {}",
                         map("always, to", "send it")
                     ),
                     None => format!("before the kernel, add {send}"),

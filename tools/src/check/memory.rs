@@ -24,7 +24,7 @@ pub fn cut(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize
 /// # Safety
 /// They are readable. Another thread may be writing them, which makes them no more than a hint.
 pub unsafe fn bytes_at<'a>(range: Range<usize>) -> &'a [u8] {
-    // SAFETY: the caller's contract.
+    // SAFETY: the bytes are readable, and are taken only as a hint.
     unsafe { std::slice::from_raw_parts(HostAddr(range.start).as_ptr(), range.len()) }
 }
 
@@ -106,7 +106,7 @@ impl Record {
 pub unsafe fn set_open(pages: Range<usize>, is_open: bool) {
     let flags =
         if is_open { MprotectFlags::READ | MprotectFlags::WRITE } else { MprotectFlags::empty() };
-    // SAFETY: the caller's contract.
+    // SAFETY: the pages hold only a device's data, and a trap in them is answered.
     let _ = unsafe { mprotect(HostAddr(pages.start).as_ptr(), pages.len(), flags) };
 }
 
@@ -115,7 +115,7 @@ pub unsafe fn set_open(pages: Range<usize>, is_open: bool) {
 /// # Safety
 /// As for [`set_open`].
 pub unsafe fn set_readable(pages: Range<usize>) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the pages hold only a device's data, and a trap in them is answered.
     let _ = unsafe { mprotect(HostAddr(pages.start).as_ptr(), pages.len(), MprotectFlags::READ) };
 }
 

@@ -201,7 +201,9 @@ impl Check {
             self.check_debt(device, record, None);
             let (freed, entered) =
                 Some(lock(&record.state)).map(|it| (it.freed, it.entered)).unwrap_or_default();
-            freed.inspect(|&site| self.findings.add(Mistake::FreedAndLeft, record, site));
+            if let Some(site) = freed {
+                self.findings.add(Mistake::FreedAndLeft, record, site);
+            }
             let entry =
                 record.mapping.get().and_then(|it| device.mapping_at(it.0.range.begin()).ok()?);
             if let (Some((entry, _)), Some(site)) = (entry, entered)
@@ -271,7 +273,9 @@ impl Tool for &'static Check {
             }
             Change::Map(mapping, Storage::Pooled) => {
                 let named = || (*mapping, names::variable(mapping.label));
-                self.records.get(mapping.device.0).inspect(|it| _ = it.mapping.get_or_init(named));
+                if let Some(it) = self.records.get(mapping.device.0) {
+                    _ = it.mapping.get_or_init(named);
+                }
             }
             Change::Global(mapping, symbol) => {
                 let record = Arc::new(Record::of_global(context, mapping, symbol));
@@ -303,7 +307,9 @@ impl Tool for &'static Check {
                     .as_ref()
                     .inspect(|it| _ = lock(&it.state).pointees.insert(place.0, pointee.device.0));
                 if holder.is_none_or(|holder| holder.is_global()) {
-                    self.records.get(pointee.device.0).inspect(|it| self.expose(it));
+                    if let Some(it) = self.records.get(pointee.device.0) {
+                        self.expose(&it);
+                    }
                 }
             }
             _ => {}

@@ -213,7 +213,9 @@ impl Check {
             };
             found = mistake.map(|mistake| (mistake, record));
         });
-        found.inspect(|(mistake, record)| self.findings.add(*mistake, record, context.origin.site));
+        if let Some((mistake, record)) = &found {
+            self.findings.add(*mistake, record, context.origin.site);
+        }
     }
 
     fn judge_copy_back(

@@ -46,7 +46,7 @@ pub unsafe fn judge(
         return None;
     }
     let words = own.start / 4 * 4..own.end.next_multiple_of(4);
-    // SAFETY: the caller's contract.
+    // SAFETY: the access is within the target's margins, and its page is readable.
     let bytes = unsafe { bytes_at(words.clone()) };
     let poison =
         record.may_be_unfilled.load(Relaxed).then(|| find_poison(words.start, bytes)).flatten();

@@ -56,7 +56,7 @@ pub(super) struct Crossing {
 impl Crossing {
     /// # Safety
     /// The host's bytes that it copies are readable.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn of(command: &Command) -> Option<Self> {
         let Transfer { route, to, from, len } = command.runs()?.0;
         let (host, device) = match route {
@@ -64,7 +64,7 @@ impl Crossing {
             Route::ToHost => (to, from),
             Route::OnDevice => return None,
         };
-        // SAFETY: the caller's contract.
+        // SAFETY: the host's bytes of a copy that is being reported are readable.
         let bytes = || unsafe { std::slice::from_raw_parts(HostAddr(host).as_ptr(), len) };
         let hash = matches!(command, Command::Copy(_)).then(|| XxHash3_64::oneshot(bytes()));
         Some(Self { route, host, device, len, hash })
@@ -141,7 +141,7 @@ impl Ledger {
         &self.0[bucket(addr, SHARDS)]
     }
 
-    #[inline(always)]
+    #[inline]
     fn with<R>(
         &self,
         context: &EventContext<'_>,
@@ -201,7 +201,7 @@ impl Profile {
     }
 
     /// A kernel is given the entry's address, or any kernel might be.
-    #[inline(always)]
+    #[inline]
     pub(super) fn exposed(&self, context: &EventContext<'_>, mapping: &Mapping) {
         let addr = mapping.range.begin().0;
         if self.ledger.shard(addr).sealed.load(Relaxed) > 0 {
@@ -210,7 +210,7 @@ impl Profile {
     }
 
     /// Takes in a copy that is done, and says in which ways it was a waste.
-    #[inline(always)]
+    #[inline]
     pub(super) fn copied(
         &self,
         context: &EventContext<'_>,

@@ -42,7 +42,7 @@ struct Subject {
 }
 
 impl Subject {
-    #[inline(always)]
+    #[inline]
     fn of(context: &EventContext<'_>, command: &Command, uses: &[MappedItem]) -> &'static Self {
         static ALL: Memo<Subject, (usize, bool, usize)> = Memo::new();
         static COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -60,7 +60,7 @@ impl Subject {
 struct Rows(Vec<Option<Box<(&'static Subject, Row)>>>);
 
 impl Rows {
-    #[inline(always)]
+    #[inline]
     fn of(&mut self, subject: &'static Subject) -> &mut Row {
         if subject.number >= self.0.len() {
             self.0.resize(subject.number + 1, None);
@@ -71,17 +71,11 @@ impl Rows {
 
 impl Profile {
     /// Lends `body` the thread's part. Events use the ledger only in here.
-    #[inline(always)]
+    #[inline]
     fn record(&self, mut body: impl FnMut(&Own, &mut Rows)) {
         let own = self.threads.own();
         // SAFETY: recording causes no event.
-        unsafe {
-            as_owner(
-                &own.rows,
-                #[inline(always)]
-                |rows| body(own, rows),
-            )
-        }
+        unsafe { as_owner(&own.rows, |rows| body(own, rows)) }
     }
 
     /// What has happened so far.
@@ -114,16 +108,13 @@ impl Tool for Profile {
 
     fn begin(&self, context: &EventContext<'_>, work: &Work<'_>) {
         let Work::Command(Command::Launch { .. }, _, uses) = *work else { return };
-        self.record(
-            #[inline(always)]
-            |own, _| {
-                // It may read at any time until it ends.
-                own.last_reading.store(u64::MAX, Relaxed);
-                uses.iter()
-                    .filter(|it| it.is_argument)
-                    .for_each(|it| self.exposed(context, &it.mapping));
-            },
-        );
+        self.record(|own, _| {
+            // It may read at any time until it ends.
+            own.last_reading.store(u64::MAX, Relaxed);
+            uses.iter()
+                .filter(|it| it.is_argument)
+                .for_each(|it| self.exposed(context, &it.mapping));
+        });
     }
 
     fn end(&self, context: &EventContext<'_>, work: &Work<'_>, took: Interval) {
@@ -134,43 +125,29 @@ impl Tool for Profile {
         let is_launch = matches!(command, Command::Launch { .. });
         // SAFETY: the command has just used the host's bytes, and its caller has not yet been told.
         let crossing = unsafe { Crossing::of(command) };
-        self.record(
-            #[inline(always)]
-            |own, rows| {
-                if is_launch || route == Some(Route::OnDevice) {
-                    own.last_reading.store(took.began + took.nanos, Relaxed);
-                }
-                let wastes = crossing.as_ref().map_or([None; 2], |crossing| {
-                    self.copied(
-                        context,
-                        (crossing, uses.first()),
-                        subject,
-                        (total, took.began),
-                        rows,
-                    )
-                });
-                let row = rows.of(subject);
-                match is_launch {
-                    true => row.launches += total,
-                    false => row.copies[route.unwrap_or(Route::OnDevice) as usize] += total,
-                }
-                wastes.into_iter().flatten().for_each(|waste| row.waste[waste as usize] += total);
-            },
-        );
+        self.record(|own, rows| {
+            if is_launch || route == Some(Route::OnDevice) {
+                own.last_reading.store(took.began + took.nanos, Relaxed);
+            }
+            let wastes = crossing.as_ref().map_or([None; 2], |crossing| {
+                self.copied(context, (crossing, uses.first()), subject, (total, took.began), rows)
+            });
+            let row = rows.of(subject);
+            match is_launch {
+                true => row.launches += total,
+                false => row.copies[route.unwrap_or(Route::OnDevice) as usize] += total,
+            }
+            wastes.into_iter().flatten().for_each(|waste| row.waste[waste as usize] += total);
+        });
     }
 
     fn note(&self, context: &EventContext<'_>, change: &Change<'_>) {
-        self.record(
-            #[inline(always)]
-            |_, rows| match *change {
-                Change::Map(mapping, storage) => self.mapped(context, mapping, storage),
-                Change::Unmap(mapping, _) => self.ended(context, mapping.range.begin().0, rows),
-                Change::Free(addr) => self.ended(context, addr.0, rows),
-                Change::Attach(_, mapping) | Change::Expose(mapping) => {
-                    self.exposed(context, mapping)
-                }
-                _ => {}
-            },
-        );
+        self.record(|_, rows| match *change {
+            Change::Map(mapping, storage) => self.mapped(context, mapping, storage),
+            Change::Unmap(mapping, _) => self.ended(context, mapping.range.begin().0, rows),
+            Change::Free(addr) => self.ended(context, addr.0, rows),
+            Change::Attach(_, mapping) | Change::Expose(mapping) => self.exposed(context, mapping),
+            _ => {}
+        });
     }
 }

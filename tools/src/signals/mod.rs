@@ -77,7 +77,8 @@ unsafe fn pass_on(old: &sigaction, signal: i32, info: *mut siginfo_t, context: *
     // A handler that has replaced ours, and then been replaced by it, may pass the signal back.
     thread_local!(static PASSING: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
     let depth = (&raw const signal).addr();
-    // SAFETY: the caller's contract. A handler that takes one argument ignores the others.
+    // SAFETY: the arguments are those of the signal that is being handled. A handler that takes one
+    // argument ignores the others.
     unsafe {
         let is_passed_back = PASSING.get() > depth && PASSING.get() < context.addr();
         if !matches!(old.sa_sigaction, SIG_DFL | SIG_IGN) && !is_passed_back {

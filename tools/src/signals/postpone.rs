@@ -47,7 +47,8 @@ unsafe fn may_be_allocating(info: &siginfo_t, context: &ucontext_t) -> bool {
 /// The arguments are those of a signal that is being handled.
 pub(super) unsafe fn postpone(info: &siginfo_t, context: &ucontext_t) -> bool {
     static TRIED: AtomicU32 = AtomicU32::new(0);
-    // SAFETY: the caller's contract. Zeros are a value of each type, and the timer is never deleted.
+    // SAFETY: the arguments are those of the signal that is being handled. Zeros are a value of
+    // each type, and the timer is never deleted.
     unsafe {
         let (mut event, mut timer, mut time): (libc::sigevent, _, libc::itimerspec) =
             std::mem::zeroed();

@@ -72,7 +72,7 @@ impl Output {
     }
 
     /// Takes the events that `spell` appends, each of which starts with `",\n"`.
-    #[inline(always)]
+    #[inline]
     pub fn add(&mut self, spell: impl FnOnce(&mut Vec<u8>)) {
         let start = self.text.len();
         spell(&mut self.text);
@@ -105,7 +105,9 @@ impl Output {
             Some(Ok(())) => self.end = end,
             Some(Err(error)) => {
                 // What was there before is still a whole trace.
-                self.file.as_ref().inspect(|file| _ = file.write_all_at(CLOSING, self.end));
+                if let Some(file) = &self.file {
+                    _ = file.write_all_at(CLOSING, self.end);
+                }
                 self.trim();
                 say(format_args!("warning: the trace ends here: {error}"));
             }
@@ -128,7 +130,9 @@ impl Output {
 
     /// Gives up the file, and all that lies beyond the closing brackets.
     fn trim(&mut self) {
-        self.file.take().inspect(|file| _ = file.set_len(self.end + CLOSING.len() as u64));
+        if let Some(file) = self.file.take() {
+            _ = file.set_len(self.end + CLOSING.len() as u64);
+        }
     }
 
     /// Writes what it has, and drops whatever comes later.

@@ -26,7 +26,7 @@ pub(super) struct JsonWriter<'a> {
 
 impl JsonWriter<'_> {
     /// Appends what `write` does, which is at most 255 bytes.
-    #[inline(always)]
+    #[inline]
     pub fn append(text: &mut Vec<u8>, write: impl FnOnce(&mut JsonWriter<'_>)) {
         text.reserve(256 + WIDEST);
         let room = text.spare_capacity_mut().first_chunk_mut().expect("it has been reserved");
@@ -38,33 +38,33 @@ impl JsonWriter<'_> {
     }
 
     /// Stores all of `bytes`, and keeps the first `len`.
-    #[inline(always)]
+    #[inline]
     fn put<const N: usize>(&mut self, bytes: [u8; N], len: u8) {
         const { assert!(N <= WIDEST) };
         self.room[self.at.into()..][..N].copy_from_slice(&bytes.map(MaybeUninit::new));
         self.at += len;
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn text<const N: usize>(&mut self, text: &[u8; N]) -> &mut Self {
         self.put(*text, N as u8);
         self
     }
 
     /// The last three digits.
-    #[inline(always)]
+    #[inline]
     fn group(&mut self, value: u64) {
         self.put(GROUPS[(value % 1000) as usize], 3);
     }
 
     /// The same, without leading zeros.
-    #[inline(always)]
+    #[inline]
     fn first_group(&mut self, value: u64) {
         let group @ [.., zeros] = GROUPS[(value % 1000) as usize];
         self.put((u32::from_le_bytes(group) >> (8 * zeros)).to_le_bytes(), 3 - zeros);
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn number(&mut self, value: u64) -> &mut Self {
         match value {
             ..1000 => self.first_group(value),
@@ -88,7 +88,7 @@ impl JsonWriter<'_> {
     }
 
     /// The format counts in microseconds.
-    #[inline(always)]
+    #[inline]
     pub fn time(&mut self, nanos: u64) -> &mut Self {
         self.number(nanos / 1000).text(b".").group(nanos);
         self

@@ -148,7 +148,7 @@ impl Trace {
         self.name_track(buffer, thread.into(), &name.to_string_lossy());
     }
 
-    #[inline(always)]
+    #[inline]
     fn thread_track(&self, buffer: &mut TraceBuffer, thread: u32) -> u64 {
         if buffer.named_thread != thread {
             self.name_thread(buffer, thread);
@@ -180,7 +180,7 @@ impl Trace {
         (FIRST_QUEUE + queue, arrow)
     }
 
-    #[inline(always)]
+    #[inline]
     fn add(
         &self,
         context: &EventContext<'_>,
@@ -193,23 +193,19 @@ impl Trace {
             (self.threads.own(), davit_engine::backend::threads::system_id(), 0);
         // SAFETY: adding causes no event.
         unsafe {
-            as_owner(
-                buffer,
-                #[inline(always)]
-                |buffer| {
-                    let (track, arrow) = match context.origin.submission {
-                        Some(submission) if !is_submit => {
-                            self.place_submitted((buffer, thread), context, submission)
-                        }
-                        submission => (
-                            self.thread_track(buffer, thread),
-                            submission.map_or(Arrow::None, |it| Arrow::Tail(Arrow::number(it))),
-                        ),
-                    };
-                    buffer.slices.push(Slice { head, track, bytes, took, arrow });
-                    len = buffer.slices.len();
-                },
-            )
+            as_owner(buffer, |buffer| {
+                let (track, arrow) = match context.origin.submission {
+                    Some(submission) if !is_submit => {
+                        self.place_submitted((buffer, thread), context, submission)
+                    }
+                    submission => (
+                        self.thread_track(buffer, thread),
+                        submission.map_or(Arrow::None, |it| Arrow::Tail(Arrow::number(it))),
+                    ),
+                };
+                buffer.slices.push(Slice { head, track, bytes, took, arrow });
+                len = buffer.slices.len();
+            })
         };
         if len.is_multiple_of(BATCH) {
             self.collect();
@@ -226,7 +222,8 @@ impl Trace {
                 as_owner(self.threads.own(), |buffer| {
                     match buffer.slices.len() {
                         _ if !crate::is_running() => {
-                            (buffer.slices.clear(), buffer.titles.clear()).0
+                            buffer.slices.clear();
+                            buffer.titles.clear();
                         }
                         _ if self.flushing.load(Relaxed) > 0 => {}
                         BRIMMING.. => self.drain(buffer, &mut lock(&self.file)),

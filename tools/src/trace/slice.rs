@@ -38,7 +38,7 @@ impl Arrow {
 }
 
 /// That of `deed` in this scene. `subject` is the [`names::subject_key`] of a command, or else zero.
-#[inline(always)]
+#[inline]
 pub(super) fn head(
     context: &EventContext<'_>,
     deed: &'static str,
@@ -67,20 +67,16 @@ impl Head {
 }
 
 impl Slice {
-    #[inline(always)]
+    #[inline]
     pub fn spell(&self, process: u32, text: &mut Vec<u8>) {
         text.extend_from_slice(self.head.0.as_bytes());
-        JsonWriter::append(
-            text,
-            #[inline(always)]
-            |json| {
-                if self.bytes > 0 {
-                    json.text(b",\"bytes\":").number(self.bytes as u64);
-                }
-                json.text(b"},\"tid\":").number(self.track).text(b",\"ts\":").time(self.took.began);
-                json.text(b",\"dur\":").time(self.took.nanos).text(b"}");
-            },
-        );
+        JsonWriter::append(text, |json| {
+            if self.bytes > 0 {
+                json.text(b",\"bytes\":").number(self.bytes as u64);
+            }
+            json.text(b"},\"tid\":").number(self.track).text(b",\"ts\":").time(self.took.began);
+            json.text(b",\"dur\":").time(self.took.nanos).text(b"}");
+        });
         if !matches!(self.arrow, Arrow::None) {
             JsonWriter::append(text, |json| self.spell_arrow(process, json));
         }

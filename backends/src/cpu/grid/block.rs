@@ -46,11 +46,11 @@ impl<F: Fibre> Block<F> {
         let request = Cell::default();
         start.request = request.as_ptr();
         while start.block[0] < start.end_x {
-            // SAFETY: the caller's contract.
+            // SAFETY: the kernel's code is sound to run for this thread of this block.
             let Some(fibre) = (unsafe { self.begin(code, &start) })? else { break };
             start.block[0] = request.get().block_x;
             let rest = Start { end_x: start.block[0] + 1, ..start };
-            // SAFETY: the caller's contract.
+            // SAFETY: the kernel's code is sound to run for this thread of this block.
             if let Err(failure) = unsafe { self.finish(code, rest, fibre, &request) } {
                 self.rooms.extend(self.fibres.drain(..).flatten().map(F::into_room));
                 return Err(std::mem::take(&mut self.waits).explain(failure, &start, title));
@@ -64,13 +64,14 @@ impl<F: Fibre> Block<F> {
     ///
     /// # Safety
     /// As for [`Self::run_row`].
-    #[inline(always)]
+    #[inline]
     unsafe fn begin(&mut self, code: F::Code, start: &Start) -> Result<Option<F>> {
         let room = match self.rooms.pop() {
             Some(room) => room,
             None => F::room(self.rooms_made).inspect(|_| self.rooms_made += 1)?,
         };
-        // SAFETY: the caller's contract; no fibre outlives `run_row`.
+        // SAFETY: the kernel's code is sound to run for this thread of this block; no fibre
+        // outlives `run_row`.
         Ok(unsafe { F::begin(room, code, start) }.map_err(|room| self.rooms.push(room)).ok())
     }
 
@@ -101,7 +102,7 @@ impl<F: Fibre> Block<F> {
                     _ => place(thread as u32 + 1, start.block_size),
                 };
                 expected = thread + 1;
-                // SAFETY: the caller's contract.
+                // SAFETY: the kernel's code is sound to run for this thread of this block.
                 next = unsafe { self.begin(code, &start) }.map_err(Failure::System)?;
             }
         }
@@ -149,7 +150,7 @@ impl<F: Fibre> Block<F> {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn resume(fibre: &mut Option<impl Fibre>, answer: u64) -> bool {
     // SAFETY: one that ends is taken out before it could run again.
     fibre.as_mut().is_some_and(|fibre| unsafe { fibre.resume(answer) })

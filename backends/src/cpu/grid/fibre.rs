@@ -47,20 +47,20 @@ impl Fibre for Stackless {
         Ok(Box::new(Frame([MaybeUninit::uninit(); _])))
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn begin(
         mut frame: Box<Frame>,
         code: Coroutine,
         start: &Start,
     ) -> Result<Self, Box<Frame>> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the kernel's code is sound to run for this thread of this block.
         match unsafe { code(start, &raw mut *frame) } {
             Some(next) => Ok(Self(next, frame)),
             None => Err(frame),
         }
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn resume(&mut self, answer: u64) -> bool {
         // SAFETY: the frame is as the last step left it, and that step named this one.
         unsafe { (self.0.0)(&raw mut *self.1, answer) }.map(|next| self.0 = next).is_some()
@@ -77,7 +77,7 @@ pub(super) struct Stackful(corosensei::Coroutine<u64, (), (), Stack>);
 /// # Safety
 /// `runtime` is the one that the calling fibre was started with.
 unsafe extern "C" fn wait(runtime: *const c_void) -> u64 {
-    // SAFETY: the caller's contract.
+    // SAFETY: `runtime` is the yielder that this fibre was started with, which outlives it.
     unsafe { &*runtime.cast::<Yielder<u64, ()>>() }.suspend(())
 }
 
@@ -89,18 +89,18 @@ impl Fibre for Stackful {
         Stack::new(STACK_BYTES, number)
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn begin(stack: Stack, entry: Entry, &start: &Start) -> Result<Self, Stack> {
         let mut fibre = Self(corosensei::Coroutine::with_stack(stack, move |line, _| {
             let runtime = std::ptr::from_ref(line).cast();
-            // SAFETY: the caller's contract.
+            // SAFETY: the kernel's code is sound to run for this thread of this block.
             unsafe { entry(&Start { runtime, wait: Some(wait), ..start }) }
         }));
         // SAFETY: it has only been made.
         if unsafe { fibre.resume(0) } { Ok(fibre) } else { Err(fibre.into_room()) }
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn resume(&mut self, answer: u64) -> bool {
         self.0.resume(answer) == CoroutineResult::Yield(())
     }

@@ -63,7 +63,8 @@ impl Kernel {
     /// The descriptor has that many bytes, and its image outlives the result.
     pub unsafe fn new(name: &str, descriptor: HostAddr, size: usize) -> Result<Self> {
         let (head, title) = (descriptor.as_ptr::<Descriptor>(), davit_common::kernel_title(name));
-        // SAFETY: the caller's contract. The version comes first in every layout.
+        // SAFETY: the descriptor has `size` bytes, in an image that stays loaded. The version comes
+        // first in every layout.
         let (head, parameters) = unsafe {
             let Some(rest) = size
                 .checked_sub(size_of::<Descriptor>())
@@ -138,7 +139,7 @@ impl Kernel {
         };
         let launch =
             Launch { kernel: self, grid_size, block_size, arguments: &self.pack(args)?, run };
-        // SAFETY: the caller's contract.
+        // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
         let body = &|blocks, _| unsafe { launch.run(blocks) };
         let (cores, size) =
             (run.scheduler.workers.cores(), blocks.saturating_mul(count(block_size).unwrap_or(1)));
@@ -160,7 +161,7 @@ impl Launch<'_> {
             static STACKFUL: Spare<Stackful> = const { Cell::new(None) };
             static STACKLESS: Spare<Stackless> = const { Cell::new(None) };
         }
-        // SAFETY: the caller's contract.
+        // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
         unsafe {
             match self.kernel.code {
                 Code::Entry(entry) => self.run_as(entry, &STACKFUL, blocks),
@@ -193,7 +194,7 @@ impl Launch<'_> {
                 request: std::ptr::null_mut(),
                 wait: None,
             };
-            // SAFETY: the caller's contract.
+            // SAFETY: the kernel's code is sound to run for this thread of this block.
             let result = unsafe { block.run_row(code, start, &self.kernel.title) };
             if let Err(error) = result {
                 self.run.fail(error);

@@ -40,7 +40,7 @@ pub fn place(index: u32, [x, y, _]: [u32; 3]) -> [u32; 3] {
 }
 
 impl Waits {
-    #[inline(always)]
+    #[inline]
     pub fn file(&mut self, thread: u16, request: &Cell<Request>) -> Result<(), Failure> {
         let request = Request { thread, ..request.get() };
         match request.question {

@@ -78,7 +78,7 @@ fn expand(mut format: &[u8], field: impl Fn(u8) -> String) -> Vec<u8> {
 /// # Safety
 /// It is null or terminated.
 unsafe fn format_or_usual(format: *const c_char) -> Vec<u8> {
-    // SAFETY: the caller's contract.
+    // SAFETY: a format that is not null is terminated.
     let given = (!format.is_null()).then(|| unsafe { CStr::from_ptr(format) }.to_bytes().to_vec());
     let set = || lock(&Thread::current().team.run.settings.affinity_format).clone();
     given.filter(|text| !text.is_empty()).or_else(set).unwrap_or(USUAL_FORMAT.into())
@@ -91,7 +91,7 @@ unsafe fn format_or_usual(format: *const c_char) -> Vec<u8> {
 unsafe fn store(text: &[u8], buffer: *mut u8, size: usize) -> usize {
     if !buffer.is_null() && size > 0 {
         let len = text.len().min(size - 1);
-        // SAFETY: the caller's contract.
+        // SAFETY: the buffer has the size that the program gave, and `len` is less.
         unsafe {
             buffer.copy_from_nonoverlapping(text.as_ptr(), len);
             buffer.add(len).write(0);

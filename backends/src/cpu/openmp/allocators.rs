@@ -142,7 +142,9 @@ pub(super) unsafe extern "C" fn free(block: *mut c_void) {
         // SAFETY: the program passes a live block of `from_heap`'s.
         unsafe {
             let Header { layout, size, pool, .. } = header(block).read();
-            pool.inspect(|pool| _ = pool.room.fetch_add(size, Relaxed));
+            if let Some(pool) = &pool {
+                _ = pool.room.fetch_add(size, Relaxed);
+            }
             std::alloc::dealloc(block.cast::<u8>().sub(offset(layout.align())), layout);
         }
     }

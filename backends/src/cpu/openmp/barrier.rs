@@ -40,7 +40,7 @@ impl Thread<'_> {
         self.team.barrier.release(count);
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn barrier(&self) {
         let team = self.team;
         self.reductions.set(0);
@@ -59,9 +59,13 @@ impl Thread<'_> {
             return;
         }
         let holder = (self.locks.get() > 0).then(|| (self.owner_number(), count.generation()));
-        holder.inspect(|&holder| lock(&team.rare().holders).push(holder));
+        if let Some(holder) = holder {
+            lock(&team.rare().holders).push(holder);
+        }
         self.run_any_tasks_until(|| team.barrier.is_over(count));
-        holder.inspect(|holder| lock(&team.rare().holders).retain(|other| other != holder));
+        if let Some(holder) = &holder {
+            lock(&team.rare().holders).retain(|other| other != holder);
+        }
     }
 
     /// The end of an implicit task. It waits only if there may be explicit tasks to run.

@@ -37,7 +37,7 @@ impl Dependence {
     /// Each has that many elements.
     pub unsafe fn collect(lists: [(i32, *const Self); 2]) -> SmallVec<[Self; 4]> {
         let lists = lists.into_iter().filter(|&(count, first)| count > 0 && !first.is_null());
-        // SAFETY: the caller's contract.
+        // SAFETY: each of the compiler's lists has the length that it gives.
         lists
             .flat_map(|(count, first)| unsafe { std::slice::from_raw_parts(first, count as usize) })
             .copied()

@@ -30,7 +30,7 @@ impl Doacross {
     /// # Safety
     /// The vector has an index for each loop.
     unsafe fn place(&self, vector: *const u64) -> Option<(&AtomicU64, u64)> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the vector has an index for each loop.
         let vector = unsafe { std::slice::from_raw_parts(vector, self.trips.len()) };
         let step = |outer: u64, (&index, &trips)| (index < trips).then(|| outer * trips + index);
         let number = vector.iter().zip(&self.trips).try_fold(0, step)?;

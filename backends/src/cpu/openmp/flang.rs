@@ -49,7 +49,7 @@ impl Environment {
         // A call takes at least six words.
         let words = &args.iter().map(|arg| arg.bits()).chain([0; 6]).collect::<Words>();
         thread.request.set(Request { teams: (teams as i32).max(0) as u32, threads: 0 });
-        // SAFETY: the caller's contract.
+        // SAFETY: the function is sound to call with these words.
         unsafe { thread.fork_teams(Outlined { entry, words }, self.mode == SPMD) }
     }
 }
@@ -76,7 +76,7 @@ pub unsafe extern "C" fn parallel(
     args: *const u64,
     count: usize,
 ) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the compiler passes its outlined body, with the data and arguments that this takes.
     unsafe {
         let args = if count == 0 { &[] } else { std::slice::from_raw_parts(args, count) };
         fork_with(entry, args, if condition == 0 { 1 } else { threads });
@@ -90,7 +90,7 @@ pub unsafe extern "C" fn parallel(
 unsafe fn run<T: Index>(body: Body<T>, data: *mut c_void, trips: T, levels: [(Share, u64); 2]) {
     let [(team, team_chunk), (thread, thread_chunk)] = levels;
     for run in team.chunks(0..trips.widen(), team_chunk) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the body is the compiler's, and takes this data and an iteration.
         thread
             .chunks(run, thread_chunk)
             .flatten()
@@ -111,7 +111,7 @@ pub unsafe extern "C" fn for_loop<T: Index>(
     chunk: T,
 ) {
     let levels = [(Share::ALL, 0), (Thread::current().share_of_team(), chunk.widen())];
-    // SAFETY: the caller's contract.
+    // SAFETY: the compiler passes its outlined body, with the data and arguments that this takes.
     unsafe { run(body, data, trips, levels) }
 }
 
@@ -127,7 +127,7 @@ pub unsafe extern "C" fn distribute_loop<T: Index>(
     chunk: T,
 ) {
     let levels = [(Thread::current().share_of_league(), chunk.widen()), (Share::ALL, 0)];
-    // SAFETY: the caller's contract.
+    // SAFETY: the compiler passes its outlined body, with the data and arguments that this takes.
     unsafe { run(body, data, trips, levels) }
 }
 
@@ -149,6 +149,6 @@ pub unsafe extern "C" fn composite_loop<T: Index>(
         (thread.share_of_league(), team_chunk.widen()),
         (thread.share_of_team(), thread_chunk.widen()),
     ];
-    // SAFETY: the caller's contract.
+    // SAFETY: the compiler passes its outlined body, with the data and arguments that this takes.
     unsafe { run(body, data, trips, levels) }
 }

@@ -41,7 +41,9 @@ impl Thread<'_> {
             std::hint::spin_loop();
         }
         self.wait(Status::Blocked, || {
-            lock.owner().inspect(|&owner| self.check_owner(lock, owner, own));
+            if let Some(owner) = lock.owner() {
+                self.check_owner(lock, owner, own);
+            }
             self.try_acquire(lock, own)
         });
     }

@@ -78,7 +78,8 @@ impl Kernel<'_> {
         // The compiler sets a region's limit on the host's task. Other kernels have no shape.
         let is_limited = geometry.threads[0] > 0 && symbol.starts_with("__omp_offloading_");
         let icvs = settings.icvs().limited_to(if is_limited { geometry.threads[0] } else { 0 });
-        // SAFETY: the caller's contract. flang's kernels take only words.
+        // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
+        // flang's kernels take only words.
         Thread::new(&team, 0, icvs, context).run(|thread| unsafe {
             match (self.flang, args) {
                 (_, [Value::Team, args @ ..]) => thread.fork_native_teams(entry, args, geometry),

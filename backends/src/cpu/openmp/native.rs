@@ -52,10 +52,12 @@ impl Thread<'_> {
             };
             let first = Value::Word((&raw const info).expose_provenance() as u64);
             let args: SmallVec<[_; 16]> = [first].iter().chain(args).copied().collect();
-            // SAFETY: the caller's contract, and the memory is from above.
+            // SAFETY: the function is sound to call with these words, and the memory is from above.
             unsafe {
                 thread.context.call_closure(|| call(entry, &args));
-                shared.inspect(|&it| std::alloc::dealloc(it, scratch));
+                if let Some(it) = shared {
+                    std::alloc::dealloc(it, scratch);
+                }
             }
         });
     }

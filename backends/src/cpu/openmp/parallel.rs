@@ -30,7 +30,7 @@ impl Outlined<'_> {
     /// The function is sound to call with its words.
     #[inline]
     pub unsafe fn call(self, context: &Context) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the function is sound to call with these words.
         unsafe { context.call(self.entry, self.words) }
     }
 }
@@ -69,7 +69,7 @@ impl Thread<'_> {
     }
 
     /// The threads and the cores for a region.
-    #[inline(always)]
+    #[inline]
     fn shape(&self, icvs: &Icvs, asked: u32, calls: Calls, words: &[u64]) -> (u32, u32) {
         let (team, cores) = (self.team, self.cores());
         // flang's loops do not say which iteration an `ordered` region is in.
@@ -116,19 +116,19 @@ impl Thread<'_> {
     ///
     /// # Safety
     /// The function is sound to call with those words.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn fork(&self, body: Outlined<'_>) {
         let (run, asked) = (self.team.run, self.request.take().threads);
         let (function, reach) = run.survey.function(body.entry);
         let (size, cores) = self.shape(&self.task.borrow().icvs, asked, reach.all, body.words);
         let (team, icvs) = (Team::forked_by(self, size, cores, reach.all), self.inherit());
         if size == 1 {
-            // SAFETY: the caller's contract.
+            // SAFETY: the function is sound to call with these words.
             return Thread::new(&team, 0, icvs, self.context)
                 .run(|_| unsafe { body.call(self.context) });
         }
         let body = &|threads: Range<u64>, context: &'static Context| {
-            // SAFETY: the caller's contract.
+            // SAFETY: the function is sound to call with these words.
             Thread::new(&team, threads.start as u32, icvs, context)
                 .run(|_| unsafe { body.call(context) });
         };
@@ -203,7 +203,7 @@ pub(super) unsafe fn fork_with(entry: usize, args: &[u64], threads: i32) {
         let mut words = Words::from_slice(&[number, number]);
         words.extend_from_slice(args);
         words.resize(words.len().max(6), 0);
-        // SAFETY: the caller's contract.
+        // SAFETY: `entry` is a region of the compiler's, which takes these arguments.
         unsafe { thread.fork(Outlined { entry, words: &words }) };
     }
     thread.stop_if_failed();

@@ -110,7 +110,8 @@ impl TaskBlock {
     /// # Safety
     /// The record is a live one of a block's or of libomp's, whose words must only be read.
     pub unsafe fn owner(record: *mut Record) -> *mut [usize; 2] {
-        // SAFETY: the caller's contract. libomp keeps a larger structure before each record.
+        // SAFETY: the record is live, and has a header before it. libomp keeps a larger structure
+        // before each record.
         unsafe { &raw mut (*header(record)).owner }
     }
 
@@ -119,7 +120,7 @@ impl TaskBlock {
     /// # Safety
     /// The compiled code has filled in the record, and the task has not ended.
     pub unsafe fn run(&self, thread: i32) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the compiled code has filled in the record, and the task has not ended.
         unsafe { (*self.record()).routine.inspect(|routine| _ = routine(thread, self.record())) };
     }
 
@@ -128,10 +129,13 @@ impl TaskBlock {
     /// # Safety
     /// As for [`Self::run`], and this ends the task.
     pub unsafe fn destroy_privates(&self, thread: i32) {
-        // SAFETY: the caller's contract. With that flag the compiled code has stored the routine.
+        // SAFETY: the compiled code has filled in the record, and the task has not ended. With that
+        // flag the compiled code has stored the routine.
         unsafe {
             if (*header(self.record())).flags & flags::DESTRUCTORS != 0 {
-                (*self.record()).destructors.inspect(|routine| _ = routine(thread, self.record()));
+                if let Some(routine) = &(*self.record()).destructors {
+                    _ = routine(thread, self.record());
+                }
             }
         }
     }

@@ -76,7 +76,9 @@ impl Reduction {
                 if new.is_null() {
                     std::alloc::handle_alloc_error(self.layout());
                 }
-                self.item.initialize.inspect(|initialize| initialize(new, self.item.original));
+                if let Some(initialize) = &self.item.initialize {
+                    initialize(new, self.item.original);
+                }
                 copy.store(new, Relaxed);
             }
         }
@@ -87,10 +89,13 @@ impl Reduction {
     /// The item is the compiler's, and all the tasks that take part are complete.
     unsafe fn combine(&self) {
         let copies = self.copies.iter().map(|copy| copy.swap(null_mut(), Relaxed));
-        // SAFETY: the caller's contract, and each copy is from `copy_for`.
+        // SAFETY: the item is the compiler's, and the tasks that used the copies are complete, and
+        // each copy is from `copy_for`.
         copies.filter(|copy| !copy.is_null()).for_each(|copy| unsafe {
             (self.item.combine)(self.item.result, copy);
-            self.item.finalize.inspect(|finalize| finalize(copy));
+            if let Some(finalize) = &self.item.finalize {
+                finalize(copy);
+            }
             std::alloc::dealloc(copy.cast(), self.layout());
         });
     }

@@ -68,7 +68,9 @@ pub(super) unsafe extern "C" fn run_with_modifier(
             let (task, is_last) = (thread.duplicate_task(&pattern), iterations.end == space.trips);
             let [lower, upper] = [lower, upper].map(|it| task.block.translate(&pattern.block, it));
             (*lower, *upper) = space.bounds(iterations);
-            duplicate.inspect(|duplicate| duplicate(task.block.record(), record, is_last.into()));
+            if let Some(duplicate) = &duplicate {
+                duplicate(task.block.record(), record, is_last.into());
+            }
             thread.submit(task, &[], condition != 0);
         }
         pattern.block.destroy_privates(id);

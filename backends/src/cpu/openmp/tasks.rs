@@ -115,7 +115,7 @@ impl Task {
     /// # Safety
     /// The record is from [`allocate`], and this is done once.
     pub unsafe fn from_record(record: *mut Record) -> Arc<Self> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the record holds one reference from `allocate`, which is taken once.
         unsafe { Arc::from_raw(std::ptr::with_exposed_provenance((*TaskBlock::owner(record))[0])) }
     }
 
@@ -256,7 +256,7 @@ impl Thread<'_> {
         self.leave_task();
     }
 
-    #[inline(always)]
+    #[inline]
     fn run_tasks_until(&self, ancestor: Option<&Parent>, is_over: impl Fn() -> bool) {
         loop {
             let mut task = None;
@@ -373,7 +373,9 @@ pub(super) extern "C" fn end_undeferred(_: Location, _: i32, _: *mut Record) {
 pub(super) extern "C" fn wait(_: Location, _: i32) -> i32 {
     let thread = Thread::current();
     let own = thread.task.borrow().children.as_ref().map(|it| Arc::clone(&it.parent));
-    own.inspect(|own| thread.run_descendants_until(|| own.incomplete.load(Acquire) == 0));
+    if let Some(own) = &own {
+        thread.run_descendants_until(|| own.incomplete.load(Acquire) == 0);
+    }
     0
 }
 

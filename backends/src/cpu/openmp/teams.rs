@@ -63,7 +63,7 @@ impl Thread<'_> {
     /// The function is sound to call with those words.
     pub(super) unsafe fn fork_teams(&self, body: Outlined<'_>, reduces_in_threads: bool) {
         let reach = self.team.run.survey.function(body.entry).1;
-        // SAFETY: the caller's contract.
+        // SAFETY: the function is sound to call with these words.
         self.fork_league(reach, reduces_in_threads, |thread| unsafe { body.call(thread.context) });
     }
 

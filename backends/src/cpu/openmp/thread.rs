@@ -205,7 +205,7 @@ impl<'a> Thread<'a> {
     }
 
     /// Runs its implicit task, to the end of its region.
-    #[inline(always)]
+    #[inline]
     pub fn run(&self, body: impl FnOnce(&Self)) {
         let outer = self.context.client.replace(std::ptr::from_ref(self).cast());
         body(self);
@@ -258,7 +258,9 @@ impl<'a> Thread<'a> {
         // have made a thread or a team stop only once that is gone.
         unsafe { self.context.abandon() };
         // Outside a kernel there is nobody to give an error to.
-        self.team.run.launch.error().inspect(|error| say(format_args!("error: {error}")));
+        if let Some(error) = self.team.run.launch.error() {
+            say(format_args!("error: {error}"));
+        }
         std::process::abort()
     }
 }

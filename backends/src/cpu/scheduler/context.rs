@@ -89,11 +89,15 @@ impl ThreadState {
 
     #[inline]
     fn put_back(self) {
-        self.floats.inspect(|floats| floats.apply());
+        if let Some(floats) = &self.floats {
+            floats.apply();
+        }
         // SAFETY: a member never changes its system thread, so the addresses are still its own.
         unsafe {
             *self.errno.0 = self.errno.1;
-            self.exceptions.inspect(|&(place, value)| *place = value);
+            if let Some((place, value)) = self.exceptions {
+                *place = value;
+            }
         }
     }
 }

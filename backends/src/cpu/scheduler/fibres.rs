@@ -80,17 +80,21 @@ impl<'a> Runner<'a> {
             self.context.pause(Status::Blocked);
         }
         self.context.restore(outer);
-        self.supply.floats.inspect(|floats| floats.apply());
+        if let Some(floats) = &self.supply.floats {
+            floats.apply();
+        }
         if self.outer.is_none() && self.stacks.borrow().capacity() > 0 {
             self.launch.scheduler.stacks.give_back(self.stacks.take());
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn run_members(&self, mut first: Option<Range<u64>>, is_waiting: bool) {
         while let Some(members) = first.take().or_else(|| self.supply.take(is_waiting)) {
             self.context.note_progress();
-            self.supply.floats.inspect(|floats| floats.apply());
+            if let Some(floats) = &self.supply.floats {
+                floats.apply();
+            }
             (self.group.body)(members, self.context);
         }
     }
@@ -113,7 +117,9 @@ impl<'a> Runner<'a> {
     /// turned out to be long. The running member may be waiting for one that has not started.
     pub fn seek_help(&self) {
         self.supply.seek_help(true, true);
-        self.outer.inspect(|outer| outer.seek_help());
+        if let Some(outer) = &self.outer {
+            outer.seek_help();
+        }
     }
 
     /// Whether a member can give the thread to another.
@@ -123,14 +129,14 @@ impl<'a> Runner<'a> {
 
     /// Lets the other members run, for the one that is running. Returns how the thread as a whole
     /// has got on, if that is known.
-    #[inline(always)]
+    #[inline]
     pub fn pause(&self, own: Status) -> Option<Status> {
         self.pass_on(own);
         (self.current.get() == ROOT).then(|| self.end_round())?
     }
 
     /// Gives the thread to the next in the round.
-    #[inline(always)]
+    #[inline]
     fn pass_on(&self, own: Status) {
         let mut round = self.round.borrow_mut();
         round.status = round.status.max(Some(own));
@@ -141,7 +147,9 @@ impl<'a> Runner<'a> {
         if to == from {
             return;
         }
-        round.fibres.get(to.wrapping_add(1)).inspect(|next| next.saved.prefetch());
+        if let Some(next) = round.fibres.get(to.wrapping_add(1)) {
+            next.saved.prefetch();
+        }
         let Round { fibres, root, .. } = &mut *round;
         let target = fibres.get(to).map_or(*root, |fibre| fibre.saved);
         let place = std::ptr::from_mut(fibres.get_mut(from).map_or(root, |fibre| &mut fibre.saved));

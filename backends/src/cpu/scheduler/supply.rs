@@ -105,7 +105,7 @@ impl<'a> Supply<'a> {
     }
 
     /// Members to start. `is_waiting` says that this thread has others that have not finished.
-    #[inline(always)]
+    #[inline]
     pub fn take(&self, is_waiting: bool) -> Option<Range<u64>> {
         if self.launch.has_failed() || !self.has_claimed() && !self.claim(is_waiting) {
             return None;
@@ -113,7 +113,9 @@ impl<'a> Supply<'a> {
         let first = self.next.get();
         let end = if self.group.members == Members::Blocks { self.end.get() } else { first + 1 };
         self.next.set(end);
-        self.owner.as_ref().inspect(|it| it.taken.set(it.taken.get() + end - first));
+        if let Some(it) = &self.owner {
+            it.taken.set(it.taken.get() + end - first);
+        }
         Some(first..end)
     }
 

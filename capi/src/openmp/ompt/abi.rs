@@ -154,12 +154,12 @@ impl Ompt {
         /// # Safety
         /// `F` is the type of the function of that name.
         unsafe fn get<F>(lookup: Lookup, name: &CStr) -> Option<F> {
-            // SAFETY: the caller's contract.
+            // SAFETY: the type is that of a pointer to the function that was looked up.
             unsafe {
                 Some(lookup(name.as_ptr())).filter(|it| !it.is_null()).map(|it| transmute_copy(&it))
             }
         }
-        // SAFETY: the caller's contract, and these are the signatures that libomp gives those names.
+        // SAFETY: `lookup` is libomp's, and these are the signatures that libomp gives those names.
         unsafe {
             Some(Self {
                 callback: get(lookup, c"ompt_get_callback")?,

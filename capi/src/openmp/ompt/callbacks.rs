@@ -271,7 +271,9 @@ impl OmptTool {
 
     fn unload(&self, device: usize, image: usize) {
         // SAFETY: see above.
-        self.ompt.device_unload().inspect(|tell| unsafe { tell(device as i32, image as u64) });
+        if let Some(tell) = self.ompt.device_unload() {
+            unsafe { tell(device as i32, image as u64) };
+        }
     }
 
     /// The tool must not be called any more. Says whether that is news.
@@ -289,7 +291,9 @@ impl OmptTool {
             images.into_iter().for_each(|image| self.unload(device, image));
             Tracer::numbered(device).stop();
             // SAFETY: see above.
-            self.ompt.device_finalize().inspect(|tell| unsafe { tell(device as i32) });
+            if let Some(tell) = self.ompt.device_finalize() {
+                unsafe { tell(device as i32) };
+            }
         }
     }
 }

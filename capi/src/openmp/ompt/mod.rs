@@ -26,7 +26,9 @@ pub fn is_active() -> bool {
 
 /// Ends the devices, as far as a tool can tell. libomp is about to end the tool.
 pub fn finalize() {
-    TOOL.get().inspect(|tool| tool.finalize());
+    if let Some(tool) = TOOL.get() {
+        tool.finalize();
+    }
 }
 
 /// Whether libomp could find a tool. Asking libomp itself would start it before `main`.
@@ -62,7 +64,9 @@ pub fn connect() {
     }
     unsafe extern "C" fn finalize(_: *mut c_void) {
         // libomp has finalized the tool already.
-        TOOL.get().inspect(|tool| _ = tool.stop());
+        if let Some(tool) = TOOL.get() {
+            _ = tool.stop();
+        }
     }
     static CONNECTED: Once = Once::new();
     let Some(connect) = libomp::find(c"ompt_libomp_connect").filter(|_| !CONNECTED.is_completed())

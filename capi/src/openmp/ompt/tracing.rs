@@ -113,7 +113,7 @@ macro_rules! entry_points {
         /// # Safety
         /// The name is terminated.
         pub unsafe extern "C" fn lookup(name: *const c_char) -> *const c_void {
-            // SAFETY: the caller's contract.
+            // SAFETY: the name is terminated.
             match unsafe { CStr::from_ptr(name) }.to_str() {
                 $(Ok(stringify!($name)) => $name as *const c_void,)*
                 _ => null(),

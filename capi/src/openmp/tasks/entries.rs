@@ -61,7 +61,8 @@ pub fn replacements(libomp: &Libomp) -> [Replacement; 11] {
 /// # Safety
 /// The record is that of a task which has not ended. If it is Davit's, this is done once.
 unsafe fn take(record: *mut Record) -> Option<Box<TargetTask>> {
-    // SAFETY: the caller's contract, and the mark says that `new_target_task` has stored the box.
+    // SAFETY: the record is that of a task which has not ended, and the mark says that
+    // `new_target_task` has stored the box.
     unsafe {
         is_ours(record).then(|| {
             Box::from_raw(std::ptr::with_exposed_provenance_mut((*TaskBlock::owner(record))[0]))
@@ -72,7 +73,7 @@ unsafe fn take(record: *mut Record) -> Option<Box<TargetTask>> {
 /// # Safety
 /// The record is that of a task which has not ended.
 unsafe fn is_ours(record: *mut Record) -> bool {
-    // SAFETY: the caller's contract.
+    // SAFETY: the record is that of a task which has not ended.
     unsafe { (*TaskBlock::owner(record))[1] == record.addr() ^ MARK }
 }
 
@@ -133,7 +134,9 @@ unsafe extern "C" fn start(location: *const Ident, thread: i32, record: *mut Rec
             Parent::current(thread).start(task, &[]);
             return 0;
         }
-        Parent::with_children(thread).inspect(|parent| parent.note_host_task());
+        if let Some(parent) = Parent::with_children(thread) {
+            parent.note_host_task();
+        }
         (host().start)(location, thread, record)
     }
 }
@@ -173,7 +176,7 @@ unsafe fn wait_for_both(
     lists: [(i32, *mut Dependence); 2],
     wait: impl FnOnce(&mut [Dependence]),
 ) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the lists have those lengths, and `thread` is the caller's number.
     let (mut all, parent) = unsafe {
         (
             Dependence::collect(lists.map(|(count, first)| (count, first.cast_const()))),
@@ -219,7 +222,9 @@ unsafe extern "C" fn wait_for_dependences_51(
 pub unsafe extern "C" fn wait_for_children(location: *const Ident, thread: i32) -> i32 {
     // SAFETY: the compiler emits this call.
     unsafe {
-        Parent::with_children(thread).inspect(|parent| parent.wait_for_children());
+        if let Some(parent) = Parent::with_children(thread) {
+            parent.wait_for_children();
+        }
         (host().wait_for_children)(location, thread)
     }
 }
@@ -227,7 +232,9 @@ pub unsafe extern "C" fn wait_for_children(location: *const Ident, thread: i32) 
 unsafe extern "C" fn begin_group(location: *const Ident, thread: i32) {
     // SAFETY: the compiler emits this call.
     unsafe {
-        Parent::with_children(thread).inspect(|parent| parent.begin_group());
+        if let Some(parent) = Parent::with_children(thread) {
+            parent.begin_group();
+        }
         (host().begin_group)(location, thread);
     }
 }
@@ -235,7 +242,9 @@ unsafe extern "C" fn begin_group(location: *const Ident, thread: i32) {
 unsafe extern "C" fn end_group(location: *const Ident, thread: i32) {
     // SAFETY: the compiler emits this call.
     unsafe {
-        Parent::with_children(thread).inspect(|parent| parent.end_group());
+        if let Some(parent) = Parent::with_children(thread) {
+            parent.end_group();
+        }
         (host().end_group)(location, thread);
     }
 }
@@ -289,7 +298,8 @@ unsafe extern "C" fn set_thread_limit(location: *const Ident, mut thread: i32, l
 /// The compiled code has filled in the record, and this is the task's one run.
 pub unsafe fn run(block: &TaskBlock) {
     let outer = LIMITED.replace(null_mut());
-    // SAFETY: the caller's contract. Any task is the one that `set_thread_limit` began on this thread.
+    // SAFETY: the compiled code has filled in the record, and this is the task's one run. Any task
+    // is the one that `set_thread_limit` began on this thread.
     unsafe {
         block.run(NO_THREAD);
         block.destroy_privates(NO_THREAD);

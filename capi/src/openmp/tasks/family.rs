@@ -132,7 +132,7 @@ thread_local! {
 }
 
 /// What a construct's missing `device` clause means, if it is a target task's.
-#[inline(always)]
+#[inline]
 pub fn default_device_of_task() -> Option<i32> {
     RUNNING.get().map(|(_, device)| device)
 }
@@ -333,7 +333,7 @@ impl Parent {
     /// # Safety
     /// The caller has that number, and the result does not leave it.
     pub unsafe fn current(thread: i32) -> Self {
-        // SAFETY: the caller's contract.
+        // SAFETY: `thread` is the caller's number in libomp.
         Self { key: Key(unsafe { (host().async_handle)(thread) }.addr()), thread }
     }
 
@@ -344,7 +344,7 @@ impl Parent {
     #[inline]
     pub unsafe fn with_children(thread: i32) -> Option<Self> {
         let may_have_any = FAMILIES.load(Relaxed) > 0 && !fork::is_stranded();
-        // SAFETY: the caller's contract.
+        // SAFETY: `thread` is the caller's number in libomp.
         may_have_any.then(|| unsafe { Self::current(thread) })
     }
 

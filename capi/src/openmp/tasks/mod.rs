@@ -80,7 +80,7 @@ pub unsafe fn depend_objects(
     objects: *const *const Dependence,
     count: i32,
 ) -> Result<Vec<Dependence>> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the list has `count` depend objects, each null or valid.
     let list: Option<Vec<_>> = unsafe {
         abi::slice(objects, count).iter().map(|object| object.as_ref().copied()).collect()
     };

@@ -23,7 +23,7 @@ pub extern "C" fn nothing(_: i32, _: *mut Record) -> i32 {
 /// The task is new, and the caller has that number.
 unsafe fn start(thread: i32, task: *mut Record, dependences: &[Dependence]) {
     let mut list: SmallVec<[_; 4]> = dependences.iter().map(|it| it.in_order()).collect();
-    // SAFETY: the caller's contract.
+    // SAFETY: the task is new, and `thread` is the caller's number.
     unsafe {
         (host().start_with_dependences)(
             null(),
@@ -111,7 +111,7 @@ pub unsafe fn after_host_tasks<F>(
 /// The caller has that number.
 pub unsafe fn collect(thread: i32, token: usize) {
     let mut dependence = Dependence::inout(token);
-    // SAFETY: the caller's contract.
+    // SAFETY: `thread` is the caller's number in libomp.
     unsafe {
         (host().wait_for_dependences_51)(null(), thread, 1, &mut dependence, 0, null_mut(), 0)
     };

@@ -95,7 +95,7 @@ impl Participant {
 impl Guard {
     /// Changes between the unlinking of an object and the start of its grace period. So what was
     /// linked after one reading is kept by any guard that reads the same.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn era(&self) -> usize {
         // If this misses a ticket, the pin's fence came before that of the advance which follows it.
         ISSUED.0.load(Acquire)

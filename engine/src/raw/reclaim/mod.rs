@@ -64,7 +64,7 @@ impl<T: Default + Send + 'static> Recycler<T> {
     const RUN: usize = Self::BATCH.div_ceil(4);
 
     /// An object that holds whatever its last user left in it.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn take(&mut self) -> NodeBox<T> {
         let object = self.spare.pop().unwrap_or_else(|| self.make());
         // Among many threads, the next one has long left the cache.
@@ -82,7 +82,7 @@ impl<T: Default + Send + 'static> Recycler<T> {
     }
 
     /// Takes back an unlinked object that can be used again at once.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn give(&mut self, object: NodeBox<T>) {
         if self.spare.len() < self.room {
             self.spare.push(object);
@@ -104,7 +104,7 @@ impl<T: Default + Send + 'static> Recycler<T> {
     }
 
     /// Call between operations, unpinned: nothing is reclaimed otherwise.
-    #[inline(always)]
+    #[inline]
     pub fn collect(&mut self) {
         if self.unticketed >= self.due {
             self.reclaim();

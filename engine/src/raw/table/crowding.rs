@@ -20,7 +20,7 @@ pub(super) struct Sampler {
 
 impl<const W: usize> Table<W> {
     /// What the leaf of `span`, which is about to be removed, should be split from.
-    #[inline(always)]
+    #[inline]
     pub(super) fn crowding(
         &self,
         span: Span,

@@ -65,7 +65,7 @@ impl<const W: usize> Default for Leaf<W> {
 }
 
 impl<const W: usize> Leaf<W> {
-    #[inline(always)]
+    #[inline]
     fn record(&self, index: usize) -> Record {
         let [begin, value] = &self.rest[index];
         Record {
@@ -100,14 +100,14 @@ impl<const W: usize> Leaf<W> {
 impl<'g, const W: usize> LeafRead<'g, W> {
     /// # Safety
     /// The link was read from a bottom node under `guard`.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn of(link: Link, _guard: &'g Guard) -> Option<Self> {
         // SAFETY: rule 5 keeps it a leaf, and all its fields are atomic.
         link.pointer().map(|leaf| Self { leaf: unsafe { leaf.as_ref() }, generation: link.tag() })
     }
 
     /// Whether everything read so far is what the leaf held when it was linked.
-    #[inline(always)]
+    #[inline]
     pub fn is_valid(self) -> bool {
         let witnessed = self.leaf.witness.read();
         // Pairs with the fence in `LeafBuilder::new`: who saw a newer field sees a newer generation.
@@ -117,23 +117,23 @@ impl<'g, const W: usize> LeafRead<'g, W> {
         is_valid
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn keys(self) -> &'g Keys<W> {
         &self.leaf.ends
     }
 
     /// In a large table the leaf is cold, and the miss on a record would follow that on the keys.
-    #[inline(always)]
+    #[inline]
     pub fn prefetch(self) {
         sync::prefetch(std::ptr::from_ref(&self.leaf.generation).cast::<[[u8; 64]; 5]>());
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn record(self, index: usize) -> Record {
         self.leaf.record(index)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn has_more_than(self, count: usize) -> bool {
         self.leaf.ends.get(count) != TOP
     }
@@ -148,7 +148,7 @@ impl<'g, const W: usize> LeafRead<'g, W> {
 
 impl<const W: usize> LeafBuilder<W> {
     /// An empty leaf.
-    #[inline(always)]
+    #[inline]
     pub fn new(leaves: &mut Recycler<Leaf<W>>) -> Self {
         let leaf = leaves.take();
         let generation = (leaf.generation.load(Relaxed) + 1) & LAST;
@@ -159,7 +159,7 @@ impl<const W: usize> LeafBuilder<W> {
         Self(leaf)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn set(&self, index: usize, record: Record) {
         self.0.ends.set(index, record.span.end);
         self.0.rest[index][0].store(record.span.begin, Relaxed);
@@ -167,7 +167,7 @@ impl<const W: usize> LeafBuilder<W> {
     }
 
     /// Copies `old`'s records. From number `at` on, they move up by one, or else down over it.
-    #[inline(always)]
+    #[inline]
     pub fn copy(&self, old: LeafRead<'_, W>, at: usize, makes_room: bool) {
         for index in 0..at {
             self.set(index, old.record(index));
@@ -181,7 +181,7 @@ impl<const W: usize> LeafBuilder<W> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn into_link(self) -> Link {
         let generation = self.0.generation.load(Relaxed);
         Link::to(self.0).tagged(generation)

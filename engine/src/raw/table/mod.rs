@@ -60,7 +60,7 @@ pub struct Local<const W: usize = WIDTH> {
 
 impl<const W: usize> Local<W> {
     /// See [`Recycler::collect`].
-    #[inline(always)]
+    #[inline]
     pub fn collect(&mut self) {
         self.leaves.collect();
         self.inners.collect();

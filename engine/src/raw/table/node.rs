@@ -150,37 +150,37 @@ impl<const W: usize> Inner<W> {
         Link(Link::to(node).0 | if is_spread { Link::SPREAD } else { 0 })
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn keys(&self) -> &Keys<W> {
         self.tracked.read();
         &self.fences
     }
 
     /// In a large table the node is cold, and the miss on a slot would follow that on the keys.
-    #[inline(always)]
+    #[inline]
     pub fn prefetch(&self) {
         sync::prefetch(&self.slots[0]);
     }
 
     /// The index of the child whose territory holds `addr`, which is below [`TOP`].
-    #[inline(always)]
+    #[inline]
     pub fn index_of(&self, addr: usize) -> usize {
         self.keys().rank(addr)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn is_spread(&self) -> bool {
         self.is_spread
     }
 
     /// `link` is the one that led to this node.
-    #[inline(always)]
+    #[inline]
     pub fn slot(&self, link: Link, index: usize) -> &Slot {
         &self.slots.as_flattened()[if link.0 & Link::SPREAD == 0 { index } else { index * PITCH }]
     }
 
     /// Reads one of its slots.
-    #[inline(always)]
+    #[inline]
     pub fn load(&self, slot: &Slot) -> Link {
         self.tracked.read();
         slot.load()

@@ -12,18 +12,18 @@ impl<const W: usize> Keys<W> {
         Self(std::array::from_fn(|index| key(index).into()))
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn get(&self, index: usize) -> usize {
         self.0[index].load(Relaxed)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn set(&self, index: usize, key: usize) {
         self.0[index].store(key, Relaxed);
     }
 
     /// How many are at most `addr`. The last is not examined, so the answer is always an index.
-    #[inline(always)]
+    #[inline]
     pub fn rank(&self, addr: usize) -> usize {
         #[cfg(target_arch = "x86_64")]
         if let Some(keys) = self.0.first_chunk().filter(|_| W == 16 && vector::is_available()) {
@@ -33,7 +33,7 @@ impl<const W: usize> Keys<W> {
         self.portable_rank(addr)
     }
 
-    #[inline(always)]
+    #[inline]
     fn portable_rank(&self, addr: usize) -> usize {
         let below = |index: usize| usize::from(self.get(index) <= addr);
         if W == 16 {
@@ -46,7 +46,7 @@ impl<const W: usize> Keys<W> {
     }
 
     /// Whether `index` is the rank. It may say no although it is, if `addr` is past every key.
-    #[inline(always)]
+    #[inline]
     pub fn is_rank(&self, addr: usize, index: usize) -> bool {
         addr < self.get(index) && (index == 0 || self.get(index - 1) <= addr)
     }
@@ -73,7 +73,7 @@ mod vector {
         );
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn is_available() -> bool {
         AVAILABLE.load(Relaxed)
     }
@@ -83,7 +83,7 @@ mod vector {
     ///
     /// # Safety
     /// [`is_available`].
-    #[inline(always)]
+    #[inline]
     pub unsafe fn rank(keys: &[AtomicUsize; 16], addr: usize) -> usize {
         let rank: usize;
         // SAFETY: the processor has AVX-512. The code reads only the keys, and counts 15 bits at most.
