@@ -19,7 +19,7 @@ export PREFIX DESTDIR
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
 .PHONY: build install uninstall dist stage demo test test-rust test-loom test-fuzz test-planted test-races \
-  test-release soak gpu-bundle header settings abi lint bench clean
+  test-miri test-release soak gpu-bundle header settings abi lint bench clean
 .NOTPARALLEL:
 
 build:
@@ -81,6 +81,12 @@ test-planted:
 test-races:
 	$(TSAN) cargo test --locked --profile checked --target x86_64-unknown-linux-gnu -p davit-engine \
 	  $(RACES:%=--test %)
+
+# It needs a nightly toolchain with Miri. Crossbeam's epochs do not follow Stacked Borrows, and a thread's
+# caches outlive its test.
+test-miri:
+	MIRIFLAGS="-Zmiri-tree-borrows -Zmiri-permissive-provenance -Zmiri-ignore-leaks -Zmiri-disable-isolation" \
+	  cargo miri test --locked -p davit-engine --lib --test scopes --test properties -- raw:: a_buffer a_scope table_agrees
 
 header:
 	WRITE_HEADER=1 cargo test --profile checked -p davit-capi --test driver the_header_is_up_to_date

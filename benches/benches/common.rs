@@ -1,6 +1,7 @@
 //! What the benchmarks share.
 
 use std::path::{Path, PathBuf};
+use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
 use criterion::Criterion;
@@ -43,4 +44,31 @@ pub fn time_submits(count: u64, mut submit: impl FnMut(), mut wait: impl FnMut()
         elapsed
     };
     (0..count).step_by(1000).map(burst).sum()
+}
+
+/// The time that `threads` threads take for `count` steps between them, from the first's start to the
+/// last's end. Each makes its step with `prepare` and tries it a few times, which is not counted.
+pub fn time_on_threads<S: FnMut()>(
+    threads: usize,
+    count: u64,
+    prepare: impl Fn(usize) -> S + Sync,
+) -> Duration {
+    // A thread's share is never so small that waking it is what gets measured.
+    let (each, barrier) = (count.div_ceil(threads as u64).max(1000), Barrier::new(threads));
+    let run = |index| {
+        let mut step = prepare(index);
+        (0..8).for_each(|_| step());
+        barrier.wait();
+        let start = Instant::now();
+        (0..each).for_each(|_| step());
+        let end = Instant::now();
+        barrier.wait();
+        (start, end)
+    };
+    let (starts, ends): (Vec<_>, Vec<_>) = std::thread::scope(|scope| {
+        let all: Vec<_> = (0..threads).map(|index| scope.spawn(move || run(index))).collect();
+        all.into_iter().map(|thread| thread.join().unwrap()).unzip()
+    });
+    let elapsed = *ends.iter().max().unwrap() - *starts.iter().min().unwrap();
+    elapsed.mul_f64(count as f64 / (each * threads as u64) as f64)
 }

@@ -5,13 +5,15 @@ mod common;
 use std::ffi::{CString, c_char, c_void};
 use std::ptr::{null, null_mut};
 
-use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
+use criterion::{BenchmarkId, Criterion, SamplingMode, criterion_group, criterion_main};
 use libloading::Library;
 
 type Opaque = *mut c_void;
 type Map = extern "C" fn(i32, *const u8, usize, u32, Opaque) -> i32;
 
 const BLOCK: usize = 256;
+const LARGE: usize = 4 << 20;
+const THREADS: [usize; 4] = [1, 2, 64, 1024];
 const TO: u32 = 1;
 const FROM: u32 = 2;
 const ARG_POINTER: usize = 2;
@@ -82,6 +84,31 @@ fn all(criterion: &mut Criterion) {
         bencher.iter_custom(|count| common::time_submits(count, submit, wait))
     });
     group.bench_function("launch round trip", |bencher| bencher.iter(|| (submit(), wait())));
+    group.finish();
+
+    // Each thread has a queue and data of its own. The large ranges are never touched.
+    let (kernel, large) =
+        (kernel.addr(), vec![0u8; LARGE * THREADS[3]].leak().as_mut_ptr().expose_provenance());
+    let counters = vec![0u8; BLOCK * THREADS[3]].leak().as_mut_ptr().expose_provenance();
+    let round_trip = |index: usize| {
+        let (mut queue, args) = (null_mut(), [ARG_POINTER, counters + BLOCK * index]);
+        ok(queue_of_thread(0, &mut queue));
+        move || ok(launch(kernel as Opaque, null(), &args, 1, queue) | queue_synchronize(queue))
+    };
+    let map_and_unmap = |index: usize| {
+        let host = (large + LARGE * index) as *const u8;
+        move || ok(map(0, host, LARGE, 0, null_mut()) | unmap(0, host, LARGE, 0, null_mut()))
+    };
+    let mut group = criterion.benchmark_group("c threads");
+    group.sampling_mode(SamplingMode::Flat).sample_size(10);
+    for threads in THREADS {
+        group.bench_function(BenchmarkId::new("submit and wait", threads), |bencher| {
+            bencher.iter_custom(|count| common::time_on_threads(threads, count, round_trip))
+        });
+        group.bench_function(BenchmarkId::new("map+unmap, 4 MiB", threads), |bencher| {
+            bencher.iter_custom(|count| common::time_on_threads(threads, count, map_and_unmap))
+        });
+    }
 }
 
 criterion_group!(name = benches; config = common::config(); targets = all);

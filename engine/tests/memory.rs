@@ -117,6 +117,27 @@ fn other_threads_caches_are_emptied_before_an_allocation_fails() {
 }
 
 #[test]
+fn a_large_block_that_another_thread_keeps_is_taken_before_an_allocation_fails() {
+    const SIZE: usize = 4 << 20;
+    let (mock, barrier) = (Mock::new(), std::sync::Barrier::new(2));
+    mock.ledger().capacity = SIZE * 3 / 2;
+    let runtime = mock.runtime();
+    let device = &runtime.devices()[0];
+    let cycle =
+        || free(device, device.allocate(MemoryKind::Device, SIZE)?, None).map_err(Error::from);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            (0..10).for_each(|_| cycle().unwrap());
+            (0..2).for_each(|_| _ = barrier.wait());
+        });
+        barrier.wait();
+        let result = cycle();
+        barrier.wait();
+        assert_eq!(result, Ok(()));
+    });
+}
+
+#[test]
 fn a_construct_that_runs_out_of_memory_leaves_the_table_as_it_was() {
     let mock = Mock::new();
     mock.ledger().capacity = 1 << 20;

@@ -5,9 +5,10 @@ mod support;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use support::{pointers, rules, spans};
+use support::{pointers, rules, spans, threads};
 
 fn config(cases: u32) -> ProptestConfig {
+    let cases = if cfg!(miri) { 2 } else { cases };
     let rng_seed = RngSeed::Fixed(0xda_017);
     ProptestConfig { cases, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
 }
@@ -23,6 +24,11 @@ proptest! {
     #[test]
     fn the_shipped_table_agrees_with_a_sorted_map(steps in vec(any::<spans::Step>(), 0..6000)) {
         spans::check::<{ davit_engine::internals::table::WIDTH }>(&steps);
+    }
+
+    #[test]
+    fn threads_that_share_queues_each_see_their_own_order(steps in vec(vec(any::<threads::Step>(), 0..300), 1..5)) {
+        threads::check(&steps);
     }
 }
 

@@ -10,7 +10,7 @@ use davit_engine::*;
 use loom::cell::UnsafeCell;
 
 use crate::legacy::{self, Legacy};
-use crate::mock::Mock;
+use crate::mock::{INCREMENT, Mock};
 use crate::{explore, race};
 
 #[derive(Default)]
@@ -66,6 +66,31 @@ fn a_submit_wakes_a_worker_that_is_going_to_sleep() {
                 (Some(&entry), Ok(true))
             );
         }
+    });
+}
+
+/// Only a pool of one core has a watcher under loom. It races the waiter for the first launch.
+#[test]
+fn deferred_work_runs_once_whether_or_not_its_submitter_waits() {
+    explore(1, || {
+        let (journal, (sender, ran)) = (Arc::<Journal>::default(), loom::sync::mpsc::channel());
+        let (written, sender) = (Arc::clone(&journal), std::sync::Mutex::new(sender));
+        let mock = Mock::on_cores(1, move |_| {
+            written.write(1);
+            sender.lock().unwrap().send(()).unwrap();
+        });
+        let queue = Queue::new(&mock.runtime().devices()[0]);
+        // SAFETY: without arguments the kernel touches no memory.
+        let launch = || unsafe { queue.launch(INCREMENT, Geometry::default(), std::iter::empty()) };
+        // From this wait on, the queue expects one after each submit.
+        queue.synchronize().unwrap();
+        launch();
+        queue.synchronize().unwrap();
+        assert_eq!(journal.read(), [1]);
+        launch();
+        (0..2).for_each(|_| ran.recv().unwrap());
+        assert_eq!(journal.read(), [1, 1]);
+        mock.workers().stop();
     });
 }
 

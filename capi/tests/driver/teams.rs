@@ -71,6 +71,11 @@ fn the_process_is_left_as_it_was(#[values("fork", "signals", "never-wait")] name
 }
 
 #[rstest]
+fn a_spin_that_is_mostly_in_a_call_makes_progress(#[values("cpu", "isolated")] kind: &str) {
+    succeed(scene("spin-in-calls", "").env("DAVIT_DEVICES", kind));
+}
+
+#[rstest]
 fn every_shape_uses_the_cores_however_the_host_is_bound(
     #[values("", "OMP_PROC_BIND=true", "OMP_PLACES=threads")] settings: &str,
     #[values("cpu", "isolated")] kind: &str,

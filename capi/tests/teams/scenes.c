@@ -206,6 +206,22 @@ static void spin_in_a_team(void) {
   }
 }
 
+// Each thread waits for the next, in a loop that spends nearly all its time in a call.
+static void spin_in_calls(void) {
+  for (int round = 0; round < 20; round++) {
+    int turn = 0;
+#pragma omp target parallel num_threads(6) map(turn) firstprivate(round)
+    {
+      if (round % 10)
+        while (__atomic_load_n(&turn, __ATOMIC_ACQUIRE) != 5 - omp_get_thread_num()) {}
+      else
+        while (__atomic_load_n(&turn, __ATOMIC_ACQUIRE) != 5 - omp_get_ancestor_thread_num(1)) {}
+      __atomic_add_fetch(&turn, 1, __ATOMIC_RELEASE);
+    }
+    CHECK(turn == 6);
+  }
+}
+
 static void fork_after_kernels(void) {
   use_workers(), spin_in_a_team();
   CHECK(system_threads() > 1);
@@ -264,6 +280,7 @@ int main(int argc, char **argv) {
                 {"exit-on-worker", exit_on_a_worker},
                 {"fork", fork_after_kernels},
                 {"signals", spin_beside_the_program_s_signals},
+                {"spin-in-calls", spin_in_calls},
                 {"never-wait", never_wait}};
   for (size_t i = 0; i < sizeof scenes / sizeof *scenes; i++)
     if (!strcmp(argv[1], scenes[i].name)) return scenes[i].play(), 0;

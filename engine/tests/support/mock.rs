@@ -21,6 +21,8 @@ pub struct Ledger {
     pub high_latency: bool,
     /// Set it before the device is used.
     pub shares_host_memory: bool,
+    /// Set it before a queue is made.
+    pub has_own_cores: bool,
     /// The stream that it opens. With one set before the device is used, it has streams.
     pub stream: Option<Box<dyn Stream>>,
     /// Batches so far.
@@ -44,9 +46,16 @@ impl Mock {
 
     /// `observer` is shown each command before it runs.
     pub fn observed(observer: impl Fn(&Command) + Send + Sync + 'static) -> Arc<Self> {
-        // The same on every machine, which may or may not have them: two workers start at once.
+        Self::on_cores(2, observer)
+    }
+
+    /// `count` workers start at once, whether or not the machine has that many cores.
+    pub fn on_cores(
+        count: usize,
+        observer: impl Fn(&Command) + Send + Sync + 'static,
+    ) -> Arc<Self> {
         let mut cores = rustix::thread::CpuSet::new();
-        (0..2).for_each(|core| cores.set(core));
+        (0..count).for_each(|core| cores.set(core));
         let ledger = Mutex::new(Ledger { capacity: 1 << 30, ..Ledger::default() });
         let workers = Workers::new(Placement { cores, stack: 1 << 20 });
         Arc::new(Self { ledger, workers, observer: Box::new(observer) })
@@ -85,6 +94,10 @@ unsafe impl Backend for Mock {
 
     fn workers(&self) -> &Workers {
         &self.workers
+    }
+
+    fn has_own_cores(&self) -> bool {
+        self.ledger().has_own_cores
     }
 
     fn allocate(&self, _: MemoryKind, layout: Layout) -> Result<Option<DeviceAddr>> {

@@ -7,3 +7,4 @@ pub mod mock;
 pub mod pointers;
 pub mod rules;
 pub mod spans;
+pub mod threads;

@@ -8,7 +8,8 @@ use crate::cpu::TeamSetting;
 
 /// Defines functions that compute their result from the calling thread.
 macro_rules! routines {
-    ($($name:ident($thread:pat $(, $arg:ident: $type:ty)*) $(-> $result:ty)? = $body:expr;)*) => {$(
+    ($($(#[$attribute:meta])* $name:ident($thread:pat $(, $arg:ident: $type:ty)*) $(-> $result:ty)? = $body:expr;)*) => {$(
+        $(#[$attribute])*
         pub(super) extern "C" fn $name($($arg: $type),*) $(-> $result)? {
             let $thread = Thread::current();
             $body
@@ -30,9 +31,14 @@ impl Thread<'_> {
 }
 
 routines! {
+    // A spin may spend nearly all its time in one of these. They only read, so it can be preempted there.
+    #[unsafe(link_section = "davit_preemptible")]
     thread_number(thread) -> i32 = thread.number as i32;
+    #[unsafe(link_section = "davit_preemptible")]
     thread_count(thread) -> i32 = thread.team.size as i32;
+    #[unsafe(link_section = "davit_preemptible")]
     team_number(thread) -> i32 = thread.team.league_number as i32;
+    #[unsafe(link_section = "davit_preemptible")]
     team_count(thread) -> i32 = thread.team.league.count as i32;
     level(thread) -> i32 = thread.team.level as i32;
     active_level(thread) -> i32 = thread.team.active_level as i32;

@@ -10,7 +10,10 @@
 //! at once. If not it is computing, and loses the thread as at the end of any time slice.
 //!
 //! The handler acts only if it has interrupted the image's own code. There it can do whatever a
-//! function that the image called could do, such as switching to another fibre.
+//! function that the image called could do, such as switching to another fibre. Where a signal
+//! lands is far from uniform, and a spin that calls a function may be found in it every time. So the
+//! routines that spins call most are [preemptible](is_preemptible) too, and a probe tries again,
+//! ever more often, while it finds the member in any other.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -28,6 +31,8 @@ const TICK: Duration = Duration::from_millis(4);
 const PROBE_INTERVAL: Duration = Duration::from_micros(20);
 /// The most signals in a probe.
 const SAMPLES: usize = 8;
+/// The most further signals for those that find the member where it cannot be interrupted.
+const MOST_RETRIES: u32 = 1024;
 /// The most ticks between two probes of one member.
 const LONGEST_GAP: u32 = 64;
 /// After this long, a member is taken to be spinning even if its registers change.
@@ -53,6 +58,7 @@ pub(super) struct State {
     ticks: Cell<u32>,
     /// Signals that the present probe may still take.
     budget: Cell<usize>,
+    retries: Cell<u32>,
     /// Hashes of the registers at its earlier ones.
     samples: [Cell<u64>; SAMPLES],
 }
@@ -66,6 +72,7 @@ impl State {
             switches: Cell::new(0),
             ticks: Cell::new(0),
             budget: Cell::new(0),
+            retries: Cell::new(0),
             samples: [const { Cell::new(0) }; SAMPLES],
         }
     }
@@ -183,6 +190,17 @@ fn fingerprint(interrupted: &ucontext_t) -> u64 {
     rustc_hash::FxBuildHasher.hash_one((&machine.gregs[..=libc::REG_RIP as usize], vectors))
 }
 
+/// Whether the instruction at `addr` is the image's, or in a routine that is marked as being like it.
+fn is_preemptible(context: &Context, addr: usize) -> bool {
+    unsafe extern "C" {
+        // The linker defines the bounds of a section whose name is an identifier.
+        static __start_davit_preemptible: u8;
+        static __stop_davit_preemptible: u8;
+    }
+    let routines = &raw const __start_davit_preemptible..&raw const __stop_davit_preemptible;
+    context.code().is_some_and(|it| it.text.contains(&addr) || routines.contains(&(addr as _)))
+}
+
 unsafe extern "C" fn on_signal(signal: i32, info: &siginfo_t, interrupted: *mut c_void) {
     if info.si_code != libc::SI_TIMER {
         return;
@@ -207,9 +225,7 @@ unsafe extern "C" fn on_signal(signal: i32, info: &siginfo_t, interrupted: *mut 
     let registers = &interrupted.uc_mcontext.gregs;
     let is_safe = context.holds.get() == 0
         && registers[libc::REG_EFL as usize] & TRAP_FLAG == 0
-        && context
-            .code()
-            .is_some_and(|it| it.text.contains(&(registers[libc::REG_RIP as usize] as _)));
+        && is_preemptible(context, registers[libc::REG_RIP as usize] as usize);
     // SAFETY: the interrupted member is running, and none of the scheduler's code is.
     let runner = unsafe { context.runner() }.filter(|_| is_safe);
     if let Some(runner) = runner {
@@ -255,6 +271,12 @@ impl State {
                 return None;
             }
             self.budget.set(SAMPLES);
+            self.retries.set(self.ticks.get().saturating_pow(2).min(MOST_RETRIES));
+        }
+        // The last signal of a probe is repeated until it can take the thread.
+        if sample.is_none() && self.budget.get() == 1 && self.retries.get() > 0 {
+            self.retries.set(self.retries.get() - 1);
+            return None;
         }
         self.budget.set(self.budget.get() - 1);
         let sample = sample?;
@@ -286,5 +308,15 @@ mod tests {
         assert_eq!(verdicts([(1, 7); 3]), [Status::Spinning]);
         assert_eq!(verdicts((1..=8).map(|sample| (1, sample))), [Status::Preempted]);
         assert_eq!(verdicts((1..100).map(|switches| (switches, 7))), []);
+    }
+
+    #[test]
+    fn a_member_that_is_rarely_found_in_the_image_loses_the_thread_at_the_first_such_time() {
+        let state = State::new();
+        assert!((0..2000).all(|_| state.judge(1, None).is_none()));
+        while state.retries.get() < 2 || state.budget.get() > 1 {
+            state.judge(1, None);
+        }
+        assert_eq!(state.judge(1, Some(7)), Some(Status::Preempted));
     }
 }

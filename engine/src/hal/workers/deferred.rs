@@ -34,10 +34,12 @@ impl Shared {
         mut state: MutexGuard<'a, State>,
         is_last: bool,
     ) -> MutexGuard<'a, State> {
-        let mut jobs = std::mem::take(&mut state.deferred);
-        if !jobs.is_empty() {
+        if !state.deferred.is_empty() {
+            let mut jobs = std::mem::take(&mut state.deferred);
             state = self.unlocked(state, || jobs.retain(|job| Arc::clone(job).poll(is_last)));
-            state.deferred.append(&mut jobs);
+            // The list keeps its buffer, so that the steady state allocates nothing.
+            jobs.append(&mut state.deferred);
+            state.deferred = jobs;
         }
         state
     }
