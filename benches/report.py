@@ -247,6 +247,13 @@ class Report:
             if name.count("/") == 1:
                 yield [name.replace("/", ": "), median]
 
+    def callers(self) -> Table:
+        counts = ["1", "2", "64", "1024"]
+        yield ["Threads", *(f"{int(count):,}" for count in counts)]
+        found = self.estimates()
+        for name in ["submit and wait", "map+unmap, 4 MiB"]:
+            yield [name, *(found[f"c threads/{name}/{count}"] for count in counts)]
+
 
 def main() -> None:
     page = DOCS / "performance.md"

@@ -54,7 +54,7 @@ pub fn time_on_threads<S: FnMut()>(
     prepare: impl Fn(usize) -> S + Sync,
 ) -> Duration {
     // A thread's share is never so small that waking it is what gets measured.
-    let (each, barrier) = (count.div_ceil(threads as u64).max(1000), Barrier::new(threads));
+    let (each, barrier) = (count.div_ceil(threads as u64).max(10_000), Barrier::new(threads));
     let run = |index| {
         let mut step = prepare(index);
         (0..8).for_each(|_| step());

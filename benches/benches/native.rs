@@ -76,6 +76,7 @@ fn all(criterion: &mut Criterion) {
         });
     }
 
+    ok(translate(0, block(0), &mut address));
     let (submit, wait) = (
         || ok(launch(kernel, null(), &[ARG_POINTER, address.addr()], 1, queue)),
         || ok(queue_synchronize(queue)),

@@ -11,6 +11,7 @@ static CONSTRUCTOR: extern "C" fn() = constructor;
 extern "C" fn constructor() {
     // Now, so that no fork can come before it.
     fork::install_handler();
+    davit_engine::interface::register_membarrier();
     crate::openmp::create_key();
     // `exit` runs no key's destructor, so this one tells of a `pthread_exit` in `main`.
     extern "C" fn after_main(_: *mut c_void) {
@@ -43,7 +44,7 @@ unsafe extern "C" fn at_thread_exit(
 // The symbol is hidden, so the program's own thread-locals still go to glibc.
 #[cfg(not(fuzzing))]
 std::arch::global_asm!(
-    ".globl __cxa_thread_atexit_impl",
+    ".weak __cxa_thread_atexit_impl",
     ".hidden __cxa_thread_atexit_impl",
     "__cxa_thread_atexit_impl: jmp {}",
     sym at_thread_exit,

@@ -56,6 +56,7 @@ pub mod interface {
     pub use crate::api::{Resource, Transaction};
     pub use crate::base::{
         Attach, Item, Mapping, Operation, PerThread, Private, ThreadOwned, When, host_heap,
+        register_membarrier,
     };
     pub use crate::construct::{Arg, Construct, Context};
     pub use crate::queue::WeakQueue;

@@ -117,24 +117,18 @@ fn other_threads_caches_are_emptied_before_an_allocation_fails() {
 }
 
 #[test]
-fn a_large_block_that_another_thread_keeps_is_taken_before_an_allocation_fails() {
+fn a_cached_large_block_is_given_up_before_an_allocation_fails() {
     const SIZE: usize = 4 << 20;
-    let (mock, barrier) = (Mock::new(), std::sync::Barrier::new(2));
+    let mock = Mock::new();
     mock.ledger().capacity = SIZE * 3 / 2;
     let runtime = mock.runtime();
     let device = &runtime.devices()[0];
-    let cycle =
-        || free(device, device.allocate(MemoryKind::Device, SIZE)?, None).map_err(Error::from);
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            (0..10).for_each(|_| cycle().unwrap());
-            (0..2).for_each(|_| _ = barrier.wait());
-        });
-        barrier.wait();
-        let result = cycle();
-        barrier.wait();
-        assert_eq!(result, Ok(()));
-    });
+    // The block of the first kind cannot serve the second, and there is no room for both.
+    for kind in [MemoryKind::Device, MemoryKind::Shared] {
+        (0..10).for_each(|_| free(device, device.allocate(kind, SIZE).unwrap(), None).unwrap());
+    }
+    device.trim();
+    assert_eq!(mock.ledger().allocated, 0);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use davit_engine::backend::{Command, Route, *};
+use davit_engine::backend::{Command, Route};
 use davit_engine::interface::*;
 use davit_engine::*;
 

@@ -3,8 +3,6 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use davit_engine::backend::*;
-use davit_engine::interface::*;
 use davit_engine::internals::reclaim::Nodes;
 use davit_engine::*;
 

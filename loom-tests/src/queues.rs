@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use davit_engine::backend::*;
-use davit_engine::interface::*;
 use davit_engine::interop::{Interop, Request};
 use davit_engine::*;
 use loom::cell::UnsafeCell;

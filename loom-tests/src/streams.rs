@@ -3,8 +3,7 @@
 
 use std::sync::Arc;
 
-use davit_engine::backend::{Command, Recording, Signal, Stream, *};
-use davit_engine::interface::*;
+use davit_engine::backend::*;
 use davit_engine::*;
 use loom::sync::Mutex;
 

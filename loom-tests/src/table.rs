@@ -189,6 +189,31 @@ fn a_look_up_while_inner_nodes_are_reclaimed() {
     assert!(REUSED.load(Relaxed), "reclamation never ran");
 }
 
+/// The reader's first guard leaves a standing pin, which its look-up borrows unless that is revoked.
+#[test]
+fn a_standing_pin_is_revoked_only_between_look_ups() {
+    static REUSED: AtomicBool = AtomicBool::new(false);
+    explore(2, || {
+        let mut us = Thread::default();
+        let table = us.table_of(3);
+        let reader =
+            Thread { local: Local::default(), participant: Participant::with_standing_pin() };
+        drop(reader.participant.pin());
+        let write = |table: &Table| {
+            let mut writer = Thread::default();
+            for begin in [40, 50, 60, 70] {
+                assert!(writer.insert(table, record(begin, begin + 2)));
+                if begin == 40 {
+                    writer.local.collect();
+                    REUSED.fetch_or(writer.local.reclaimed() > 0, Relaxed);
+                }
+            }
+        };
+        assert_eq!(race(&table, write, |table| reader.get(table, 11)).1, Some(record(10, 12)));
+    });
+    assert!(REUSED.load(Relaxed), "the idle reader's pin was never revoked");
+}
+
 #[test]
 fn a_finger_does_not_lead_to_a_node_that_has_been_replaced_or_reused() {
     explore(2, || {

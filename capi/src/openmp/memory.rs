@@ -17,7 +17,7 @@ const FAILURE: i32 = -1;
 
 type Dependences = *const *const Dependence;
 
-#[inline]
+#[inline(always)]
 fn allocate(size: usize, device: i32, kind: MemoryKind) -> Result<*mut c_void> {
     match for_memory(device)? {
         _ if size == 0 => Ok(null_mut()),
@@ -35,7 +35,7 @@ fn allocate(size: usize, device: i32, kind: MemoryKind) -> Result<*mut c_void> {
 ///
 /// # Safety
 /// The program has finished with the memory.
-#[inline]
+#[inline(always)]
 unsafe fn free(block: *mut c_void, device: i32, kind: MemoryKind) -> Result<()> {
     let addr = DeviceAddr(HostAddr::of(block).0);
     match for_memory(device)? {

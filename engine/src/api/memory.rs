@@ -24,18 +24,22 @@ pub struct Pinned<'a, T> {
     pub addr: DeviceAddr,
 }
 
-#[inline]
+#[inline(always)]
 fn with_nodes<R>(body: impl FnOnce(&mut NodeCache) -> R) -> R {
-    Context::with(|context| body(&mut context.thread.cache.nodes))
+    Context::with(
+        #[inline(always)]
+        |context| body(&mut context.thread.cache.nodes),
+    )
 }
 
 impl Device {
     /// Allocates `size` bytes, aligned to at least 64.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&self, kind: MemoryKind, size: usize) -> Result<DeviceAddr> {
-        with_nodes(|nodes| {
-            self.lend(BlockRequest::for_program(kind, size, false), size, false, nodes)
-        })
+        with_nodes(
+            #[inline(always)]
+            |nodes| self.lend(BlockRequest::for_program(kind, size, false), size, false, nodes),
+        )
     }
 
     /// As [`Self::allocate`], but aligned to 256 bytes. [`Self::block_at`] knows the exact size,
@@ -56,14 +60,19 @@ impl Device {
     ///
     /// # Safety
     /// Nothing uses the memory any more.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn free(&self, addr: DeviceAddr, kind: Option<MemoryKind>) -> Result<()> {
-        with_nodes(|nodes| {
-            if self.has_tools() {
-                return self.reclaim(addr, kind, nodes).map(|block| self.give_block(block, nodes));
-            }
-            self.pool.free_lent(addr, kind, nodes).map_err(|error| error.on(self.number()))
-        })
+        with_nodes(
+            #[inline(always)]
+            |nodes| {
+                if self.has_tools() {
+                    return self
+                        .reclaim(addr, kind, nodes)
+                        .map(|block| self.give_block(block, nodes));
+                }
+                self.pool.free_lent(addr, kind, nodes).map_err(|error| error.on(self.number()))
+            },
+        )
     }
 
     /// As [`Self::free`], but the memory is not reused until the work that has been submitted to

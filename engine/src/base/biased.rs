@@ -34,24 +34,63 @@ impl<T: Default> Default for Biased<T> {
 }
 
 impl<T> Biased<T> {
+    /// Whether the owner's side is free of fences on this system.
+    pub(crate) fn is_asymmetric(&self) -> bool {
+        !self.owner_fences
+    }
+
+    /// Whether the owner has the value. Only a hint.
+    pub(crate) fn is_owned(&self) -> bool {
+        self.has_owner.load(Relaxed)
+    }
+
     /// Calls `body`, unless there is a visitor.
     ///
     /// # Safety
-    /// All calls of this on one lock happen one after another.
+    /// The owners of one lock come one after another.
     #[inline(always)]
     pub unsafe fn try_own<R>(&self, body: impl FnOnce(&mut T) -> R) -> Option<R> {
+        // SAFETY: the caller is the only owner, and the reference ends before the release.
+        unsafe {
+            let value = self.try_acquire()?;
+            scopeguard::defer! { self.release() }
+            Some(body(&mut *value))
+        }
+    }
+
+    /// The value, which is the owner's until [`Self::release`], unless there is a visitor.
+    ///
+    /// # Safety
+    /// As for [`Self::try_own`].
+    #[inline(always)]
+    pub(crate) unsafe fn try_acquire(&self) -> Option<*mut T> {
         self.has_owner.store(true, Release);
-        scopeguard::defer! { self.has_owner.store(false, Release) }
         if self.owner_fences {
             fence(SeqCst);
         }
         std::sync::atomic::compiler_fence(SeqCst);
         if self.has_visitor.load(Acquire) {
+            // SAFETY: we have not touched the value.
+            unsafe { self.release() };
             return None;
         }
+        // A visitor that comes now sees our flag.
         self.tracked.write();
-        // SAFETY: a visitor that comes now sees our flag.
-        Some(body(unsafe { &mut *self.value.get() }))
+        Some(self.value.get())
+    }
+
+    /// # Safety
+    /// The caller has acquired the value, and neither writes nor releases it during the borrow.
+    pub(crate) unsafe fn owned(&self) -> &T {
+        // SAFETY: no visitor gets in while the owner's flag is up.
+        unsafe { &*self.value.get() }
+    }
+
+    /// # Safety
+    /// The caller is the owner, and has finished with the value.
+    #[inline(always)]
+    pub(crate) unsafe fn release(&self) {
+        self.has_owner.store(false, Release);
     }
 
     /// Calls `body`, unless another thread is in its own. Fails if the process has since been
@@ -63,7 +102,6 @@ impl<T> Biased<T> {
         scopeguard::defer! { self.has_visitor.store(false, Release) }
         fence(SeqCst);
         if !self.owner_fences {
-            // The first registration takes milliseconds, so it waits until there is a visitor.
             membarrier(MembarrierCommand::RegisterPrivateExpedited)?;
             membarrier(MembarrierCommand::PrivateExpedited)?;
         }
@@ -73,6 +111,18 @@ impl<T> Biased<T> {
         self.tracked.write();
         // SAFETY: the owner is outside, and sees our flag if it comes now.
         Ok(Some(body(unsafe { &mut *self.value.get() })))
+    }
+}
+
+/// Registers the process for `membarrier` if it has one thread. That takes no time then, and
+/// milliseconds later on.
+pub fn register_membarrier() {
+    unsafe extern "C" {
+        safe static __libc_single_threaded: std::sync::atomic::AtomicU8;
+    }
+    if __libc_single_threaded.load(Relaxed) != 0 {
+        // A visitor registers anyway, and reports any failure.
+        let _ = membarrier(MembarrierCommand::RegisterPrivateExpedited);
     }
 }
 

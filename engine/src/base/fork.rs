@@ -56,6 +56,7 @@ impl ForkDetector {
     }
 
     /// Notes that it has stopped.
+    #[cfg(not(loom))]
     pub(super) fn release(&self) {
         self.0.store(0, std::sync::atomic::Ordering::SeqCst);
     }

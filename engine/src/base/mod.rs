@@ -20,7 +20,7 @@ pub mod sync;
 pub mod threads;
 
 pub use addr::{DeviceAddr, HostAddr, HostRange, MemoryKind, PAGE, POINTER, Span};
-pub use biased::Biased;
+pub use biased::{Biased, register_membarrier};
 pub use command::{Axis, Batch, Command, Geometry, KernelId, Route, TeamInfo, Transfer, Value};
 pub use error::{Cause, Error, Fault, Result, Subject};
 pub use free_ranges::FreeRanges;

@@ -295,6 +295,7 @@ mod imp {
 
     pub(crate) use poll_briefly as spin;
 
+    /// A model never polls.
     pub fn poll_briefly(_ready: impl FnMut() -> bool) -> bool {
         false
     }

@@ -22,6 +22,7 @@ static VACANT: AtomicUsize = AtomicUsize::new(0);
 /// Its value is the thread's record.
 static KEY: OnceLock<Option<ExitHook>> = OnceLock::new();
 /// The record of the thread that is ending the process, or null.
+#[cfg(not(loom))]
 static EXITING: AtomicPtr<ThreadRecord> = AtomicPtr::new(null_mut());
 
 /// When its thread ends, the next new thread takes it over.

@@ -7,6 +7,8 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use smallvec::SmallVec;
+
 use crate::base::sync::{AtomicUsize, OnceBox};
 use crate::base::{DeviceAddr, POINTER};
 
@@ -20,12 +22,13 @@ const FAN_OUT: usize = 32;
 pub(crate) struct Attachments(OnceBox<Node>);
 
 enum Node {
+    /// That of a small structure takes one allocation.
     Leaf {
         /// A bit for each byte, set where an attached pointer starts. Packed structures put
         /// pointers at any offset.
-        starts: Box<[AtomicUsize]>,
+        starts: SmallVec<[AtomicUsize; 2]>,
         /// What was last written to the pointer at each `offset / POINTER`.
-        values: Box<[AtomicUsize]>,
+        values: SmallVec<[AtomicUsize; 8]>,
     },
     /// Each child covers `1 << shift` bytes.
     Branch { shift: u32, children: Box<[Attachments]> },
@@ -33,7 +36,7 @@ enum Node {
 
 impl Node {
     fn new(len: usize) -> Self {
-        fn defaults<T: Default>(count: usize) -> Box<[T]> {
+        fn defaults<T: Default, C: FromIterator<T>>(count: usize) -> C {
             (0..count).map(|_| T::default()).collect()
         }
         if len <= LEAF {

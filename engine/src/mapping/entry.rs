@@ -231,8 +231,13 @@ impl EntryRef {
     /// Stops being a user. Returns the entry and its contents if they are ours to dispose of (rule 3).
     #[inline(always)]
     pub(super) fn leave(self) -> Option<(NonNull<Entry>, Contents)> {
-        let old = State(self.entry().word.fetch_sub(State::USER, AcqRel));
-        if old.users() == 1 && old.phase() == Phase::Gone {
+        let is_last = |state: State| state.users() == 1 && state.phase() == Phase::Gone;
+        let (word, state) = (&self.entry().word, self.state());
+        // A dead entry gets no new user, and only users change its state.
+        if is_last(state) {
+            word.store(state.0 - State::USER, Relaxed);
+        }
+        if is_last(state) || is_last(State(word.fetch_sub(State::USER, AcqRel))) {
             // SAFETY: only users reach the attachments, and there will be no other.
             unsafe { self.entry().attachments.clear() };
             return Some((self.0, *self.contents()));

@@ -44,7 +44,7 @@ pub struct ThreadCache {
 
 impl ThreadCache {
     /// See [`Participant::pin`].
-    #[inline]
+    #[inline(always)]
     pub fn pin(&self) -> Guard {
         self.nodes.pin()
     }

@@ -14,7 +14,7 @@ use crate::base::sync::bucket;
 use crate::raw::table::Record;
 
 /// One under loom, whose executions must not depend on where things were allocated.
-const SLOTS: usize = if cfg!(loom) { 1 } else { 128 };
+const SETS: usize = if cfg!(loom) { 1 } else { 64 };
 
 /// What a slot answers for.
 #[derive(Clone, Copy, Default)]
@@ -30,19 +30,21 @@ pub(super) struct Key {
 #[repr(align(64))]
 struct Slot(Key, Record);
 
-pub(super) struct RecentEntries([Cell<Slot>; SLOTS]);
+/// An address has a set of two slots, the newer first, so two that are used in turn both stay.
+pub(super) struct RecentEntries([[Cell<Slot>; 2]; SETS]);
 
 impl Default for RecentEntries {
     fn default() -> Self {
-        Self(std::array::from_fn(|_| Cell::default()))
+        Self(std::array::from_fn(|_| Default::default()))
     }
 }
 
 impl RecentEntries {
     /// The record that held the key's address when it was cached.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: Key) -> Option<Record> {
-        let Slot(cached, record) = self.0[bucket(key.addr.0, SLOTS)].get();
+        let [newer, older] = &self.0[bucket(key.addr.0, SETS)];
+        let Slot(cached, record) = if newer.get().0.addr == key.addr { newer } else { older }.get();
         let is_hit =
             cached.addr == key.addr && cached.mappings == key.mappings && cached.era == key.era;
         is_hit.then_some(record)
@@ -50,6 +52,10 @@ impl RecentEntries {
 
     #[inline]
     pub fn set(&self, key: Key, record: Record) {
-        self.0[bucket(key.addr.0, SLOTS)].set(Slot(key, record));
+        let [newer, older] = &self.0[bucket(key.addr.0, SETS)];
+        if newer.get().0.addr != key.addr {
+            older.set(newer.get());
+        }
+        newer.set(Slot(key, record));
     }
 }

@@ -196,7 +196,7 @@ impl Depot {
         self.have_caches_grown = true;
     }
 
-    /// Lets a thread's cache hold that many more bytes of large blocks, unless all the caches together
+    /// Lets a core's cache hold that many more bytes of large blocks, unless all the caches together
     /// would then have room for more than `most`.
     pub fn grant_large_room(&mut self, bytes: usize, most: usize) -> bool {
         let is_granted = self.limit.is_none() && self.large_room + bytes <= most;

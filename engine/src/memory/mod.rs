@@ -5,6 +5,7 @@ mod cache;
 mod class;
 mod deferred;
 mod depot;
+mod large;
 mod pinned;
 mod placement;
 mod pool;

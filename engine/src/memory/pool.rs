@@ -1,6 +1,7 @@
 //! One device's memory, pooled by size class.
 //!
-//! A block goes from a thread's [`Cache`] to its user and back. A cache that is empty or full turns
+//! A block goes from a thread's [`Cache`] to its user and back, or from a core's if it is
+//! [large](super::large). A cache that is empty or full turns
 //! to the [`Depot`]. The depot bounds its idle memory by what has been live, and
 //! [`supply`](super::supply) returns the rest to the back end: before the pool grows, when the
 //! [`sweeper`](crate::base::sweeper) finds it unused, and before an allocation fails.
@@ -8,7 +9,7 @@
 //! A block that the program allocates by itself is *lent*: it is marked, so that a free by address
 //! can be checked.
 //!
-//! Each cache has a lock only so that another thread can empty it. Its owner goes to the depot
+//! A thread's cache has a lock only so that another thread can empty it. Its owner goes to the depot
 //! meanwhile. Lock order: a cache, then the depot.
 
 use std::sync::{Arc, OnceLock};
@@ -16,6 +17,7 @@ use std::sync::{Arc, OnceLock};
 use super::cache::Cache;
 use super::class::Class;
 use super::depot::Depot;
+use super::large::LargeCaches;
 use super::slab::{Block, SlabRef};
 use super::supply::{PoolSet, SWEEP};
 use crate::base::sync::{Mutex, lock};
@@ -25,7 +27,7 @@ use crate::raw::NodeCache;
 use crate::raw::reclaim::Guard;
 use crate::raw::table::Table;
 
-/// The bytes of large blocks that all the threads' caches may hold, for each of the device's cores.
+/// The bytes of large blocks that all the cores' caches may hold, for each of the device's cores.
 const LARGE_ROOM_PER_CORE: usize = 16 << 20;
 
 /// The block that holds some address.
@@ -44,6 +46,7 @@ pub(crate) struct Pool {
     /// Every slab, by device address.
     pub(super) slabs: Table,
     pub(super) caches: PerThread<Biased<Cache>>,
+    pub(super) large: LargeCaches,
     pub(super) depot: Mutex<Depot>,
     /// Held for a sweep or a trim, so that a trim ends with the memory of both given back.
     pub(super) trimming: Mutex<()>,
@@ -68,6 +71,7 @@ impl Pool {
             backend,
             slabs: Table::default(),
             caches: PerThread::default(),
+            large: LargeCaches::default(),
             depot: Mutex::new(Depot::new(if is_exact { Some(0) } else { limit }, limits.idle)),
             trimming: Mutex::default(),
             limits,
@@ -125,11 +129,10 @@ impl Pool {
             true => Class::exact(size, align).ok_or_else(exhausted)?,
             false => (class, class.slab_layout()),
         };
-        if !class.is_cached() {
-            match self.with_cache(nodes, |cache| cache.large.pop(kind, class)).flatten() {
-                Some(block) => return Ok(block),
-                None => self.adapt_large_cache(class, nodes),
-            }
+        if !class.is_cached()
+            && let Some(block) = self.take_cached_large(kind, class)
+        {
+            return Ok(block);
         }
         let (slab, free) = self.find_slab(kind, shape, nodes)?.ok_or_else(exhausted)?;
         if class.is_cached() {
@@ -138,21 +141,24 @@ impl Pool {
         Ok(slab.block(free.trailing_zeros() as usize))
     }
 
-    /// After a miss, gives the thread's cache room for such a block. If it may have no more, its
-    /// other large blocks go to the depot, where they can be joined to serve this request.
-    fn adapt_large_cache(&self, class: Class, nodes: &mut NodeCache) {
+    /// A block from the core's cache. After a miss, that gets room for such a block. If it may have no
+    /// more, its other blocks go to the depot, where they can be joined to serve this request.
+    fn take_cached_large(&self, kind: MemoryKind, class: Class) -> Option<Block> {
+        let mut cache = self.large.try_own()?;
+        if let Some(block) = cache.pop(kind, class) {
+            return Some(block);
+        }
         let (size, most) = (class.size(), LARGE_ROOM_PER_CORE * self.backend.workers().cores());
-        self.with_cache(nodes, |cache| {
-            let mut depot = lock(&self.depot);
-            if cache.large.note_miss(size) && depot.grant_large_room(size, most) {
-                cache.large.widen(size);
-            } else {
-                cache.large.drain().for_each(|block| depot.put(block));
-            }
-            if depot.needs_sweeping() {
-                SWEEP.request();
-            }
-        });
+        let mut depot = lock(&self.depot);
+        if cache.note_miss(size) && depot.grant_large_room(size, most) {
+            cache.widen(size);
+        } else {
+            cache.drain().for_each(|block| depot.put(block));
+        }
+        if depot.needs_sweeping() {
+            SWEEP.request();
+        }
+        None
     }
 
     /// `free` is the mask of the blocks of `slab` that the caller has.
@@ -201,13 +207,15 @@ impl Pool {
     /// Finds a place for a block that the cache's stacks did not take, and makes room for the next.
     #[cold]
     fn overflow(&self, block: Block, nodes: &mut NodeCache) {
-        let is_large = !block.class.is_cached();
-        let mut block = Some(block);
-        self.with_cache(nodes, |cache| match is_large {
-            true => block = block.take().and_then(|block| cache.large.push(block).err()),
-            false => cache.spill(|block| lock(&self.depot).put(block)),
-        });
-        if let Some(block) = block {
+        let refused = if block.class.is_cached() {
+            self.with_cache(nodes, |cache| cache.spill(|block| lock(&self.depot).put(block)));
+            Some(block)
+        } else if let Some(mut cache) = self.large.try_own() {
+            cache.push(block).err()
+        } else {
+            Some(block)
+        };
+        if let Some(block) = refused {
             self.change_depot(nodes, |depot| depot.put(block));
         }
     }

@@ -166,6 +166,7 @@ impl Pool {
 
     fn empty_caches(&self) {
         lock(&self.depot).forget_caches();
+        self.large.clear(|block| lock(&self.depot).put(block));
         for cache in self.caches.iter() {
             while let Ok(None) = cache.try_visit(|it| it.clear(|it| lock(&self.depot).put(it))) {
                 thread::yield_now();

@@ -8,7 +8,6 @@ use self::reclaim::{Guard, Participant};
 use crate::base::threads::ThreadId;
 
 /// What one thread needs in order to read and write any [`table::Table`].
-#[derive(Default)]
 pub struct NodeCache {
     /// Its spare nodes and its fingers.
     pub local: table::Local,
@@ -17,9 +16,18 @@ pub struct NodeCache {
     participant: Participant,
 }
 
+impl Default for NodeCache {
+    fn default() -> Self {
+        // Standing pins have a model of their own, and would multiply the others' schedules.
+        let participant =
+            if cfg!(loom) { Participant::default() } else { Participant::with_standing_pin() };
+        Self { local: table::Local::default(), thread: ThreadId::default(), participant }
+    }
+}
+
 impl NodeCache {
     /// See [`Participant::pin`].
-    #[inline]
+    #[inline(always)]
     pub fn pin(&self) -> Guard {
         self.participant.pin()
     }

@@ -3,7 +3,7 @@
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use davit_engine::backend::{BackendThreadState, Batch, Command, LoadContext, Module, Stream, *};
+use davit_engine::backend::*;
 use davit_engine::*;
 
 /// Given an address and a length, adds one to each of those bytes.

@@ -13,7 +13,10 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_epoch::{Collector, LocalHandle};
 
+use super::standing::Standing;
+use crate::base::PerThread;
 use crate::base::sync::{AtomicUsize, Mutex, Padded, lock, shared_static, thread};
+use crate::base::threads::ThreadId;
 
 struct Grace {
     collector: Collector,
@@ -23,6 +26,7 @@ struct Grace {
     /// Every ticket up to this one is over.
     finished: std::sync::Arc<AtomicUsize>,
     brake: Mutex<Brake>,
+    standing: PerThread<Standing>,
 }
 
 struct Brake(crossbeam_epoch::Guard);
@@ -53,42 +57,87 @@ shared_static! {
     static GRACE: Grace = {
         let collector = Collector::new();
         let (brake, (advanced_for, participants, finished)) = (Mutex::new(Brake::new(&collector)), Default::default());
-        Grace { collector, advanced_for, participants, finished, brake }
+        Grace { collector, advanced_for, participants, finished, brake, standing: PerThread::default() }
     };
 }
 
 /// One thread's membership of the collector that every table shares.
-pub struct Participant(LocalHandle);
+pub struct Participant {
+    handle: LocalHandle,
+    standing: Option<&'static Standing>,
+}
 
 /// While a guard lives, nothing that its thread can reach in a table is reused.
-pub struct Guard(crossbeam_epoch::Guard);
+pub struct Guard(Pin);
 
+enum Pin {
+    Own(crossbeam_epoch::Guard),
+    Borrowed(&'static Standing),
+}
+
+fn register() -> LocalHandle {
+    let handle = GRACE.collector.register();
+    if !cfg!(loom)
+        && let Ok(mut brake) = GRACE.brake.try_lock()
+    {
+        *brake = Brake::new(&GRACE.collector);
+        // Threads that only read leave garbage too: their own records, when they end.
+        brake.advance();
+    }
+    handle
+}
+
+/// One that fences for every guard.
 impl Default for Participant {
     fn default() -> Self {
-        let handle = GRACE.collector.register();
         GRACE.participants.fetch_add(1, Relaxed);
-        if !cfg!(loom)
-            && let Ok(mut brake) = GRACE.brake.try_lock()
-        {
-            *brake = Brake::new(&GRACE.collector);
-            // Threads that only read leave garbage too: their own records, when they end.
-            brake.advance();
-        }
-        Self(handle)
+        Self { handle: register(), standing: None }
     }
 }
 
 impl Drop for Participant {
     fn drop(&mut self) {
+        self.standing.map(Standing::end);
         GRACE.participants.fetch_sub(1, Relaxed);
     }
 }
 
 impl Participant {
+    /// One that uses the calling thread's [standing pin](super::standing).
+    pub fn with_standing_pin() -> Self {
+        let mut participant = Self::default();
+        participant.standing =
+            Some(GRACE.standing.of(ThreadId::current())).filter(|it| it.is_useful());
+        participant
+    }
+
     /// Starts an access to the tables. Drop the guard before any copy, kernel or wait.
-    #[inline]
+    #[inline(always)]
     pub fn pin(&self) -> Guard {
-        Guard(self.0.pin())
+        match self.standing {
+            Some(standing) if standing.borrow(ISSUED.0.load(Relaxed)) => {
+                Guard(Pin::Borrowed(standing))
+            }
+            _ => Guard(Pin::Own(self.pin_with_fence())),
+        }
+    }
+
+    #[inline(never)]
+    fn pin_with_fence(&self) -> crossbeam_epoch::Guard {
+        if let Some(standing) = self.standing {
+            standing.note_miss(ISSUED.0.load(Relaxed), register);
+        }
+        self.handle.pin()
+    }
+}
+
+impl Drop for Guard {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Pin::Borrowed(standing) = self.0 {
+            // SAFETY: the guard stands for one borrow, and cannot be sent to another thread.
+            unsafe { standing.give_back() }
+        }
     }
 }
 
@@ -106,8 +155,14 @@ impl Guard {
     /// # Safety
     /// It is sound to call then.
     pub(crate) unsafe fn defer(&self, dispose: impl FnOnce()) {
-        // SAFETY: the collector calls it only after that grace period, when it is sound.
-        unsafe { self.0.defer_unchecked(dispose) }
+        // SAFETY: the collector calls it only after that grace period, when it is sound. A borrowed
+        // pin is ours for as long as `self`.
+        unsafe {
+            match &self.0 {
+                Pin::Own(guard) => guard.defer_unchecked(dispose),
+                Pin::Borrowed(standing) => standing.guard().defer_unchecked(dispose),
+            }
+        }
     }
 }
 
@@ -152,6 +207,11 @@ fn advance_epoch() {
     let Ok(mut brake) = GRACE.brake.try_lock() else { return };
     let (issued, finished) = (ISSUED.0.load(Acquire), std::sync::Arc::clone(&GRACE.finished));
     GRACE.advanced_for.0.store(issued, Relaxed);
+    // Busy threads drop their standing pins unasked, within an advance or two.
+    if cfg!(loom) || issued > finished.load(Relaxed) + 3 * interval() {
+        let oldest = if cfg!(loom) { issued } else { issued - interval() };
+        GRACE.standing.iter().for_each(|standing| standing.revoke(oldest));
+    }
     // Release pairs with `finished`: it passes on the collector's proof that readers are done.
     brake.0.defer(move || finished.fetch_max(issued, Release));
     brake.advance();

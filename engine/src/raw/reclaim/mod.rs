@@ -8,6 +8,7 @@ mod boxed;
 mod grace;
 #[cfg(not(any(fuzzing, miri)))]
 mod nodes;
+mod standing;
 
 use std::collections::VecDeque;
 use std::ptr::NonNull;

@@ -2,6 +2,9 @@
 //!
 //! A program that maps and unmaps the same few dozen ranges in a loop would otherwise build and
 //! tear down a node in every round. So each thread leaves the last few that it emptied in place.
+//!
+//! Finding out whether a node is empty reads the slots that other threads write. So a thread does
+//! that only when it has moved on to another node.
 
 use super::node::{Inner, Link};
 use super::rebuild::Change;
@@ -16,6 +19,8 @@ const KEPT: usize = if cfg!(loom) { 1 } else { 4 };
 pub(super) struct Spent {
     places: [Option<(usize, usize)>; KEPT],
     oldest: usize,
+    /// For a few tables, the last address whose leaf it emptied. That node has not been examined.
+    latest: [Option<(usize, usize)>; 8],
 }
 
 impl<const W: usize> Table<W> {
@@ -25,13 +30,32 @@ impl<const W: usize> Table<W> {
     }
 
     /// Call after emptying the leaf for `addr`, in `bottom`.
-    #[inline(never)]
+    #[inline]
     pub(super) fn tidy(&self, bottom: &Inner<W>, addr: usize, guard: &Guard, local: &mut Local<W>) {
+        let latest = &mut local.spent.latest;
+        match latest[self.serial % latest.len()].get_or_insert((self.serial, addr)) {
+            // A model has too few steps to move on.
+            (table, earlier) if *table == self.serial && !cfg!(loom) => {
+                if *earlier != addr {
+                    let earlier = std::mem::replace(earlier, addr);
+                    let left = self.descend(earlier, guard, None).bottom;
+                    if !std::ptr::eq(left, bottom) {
+                        self.examine(left, earlier, guard, local);
+                    }
+                }
+            }
+            _ => self.examine(bottom, addr, guard, local),
+        }
+    }
+
+    /// If the node for `addr` is empty, keeps it in place of an older one, and unlinks that.
+    #[inline(never)]
+    fn examine(&self, bottom: &Inner<W>, addr: usize, guard: &Guard, local: &mut Local<W>) {
         let node_at = |addr| self.descend(addr, guard, None).bottom;
         let is_here = |&(table, addr): &(usize, usize)| {
             table == self.serial && std::ptr::eq(node_at(addr), bottom)
         };
-        let Spent { places, oldest } = &mut local.spent;
+        let Spent { places, oldest, .. } = &mut local.spent;
         if !self.is_spent(bottom) || places.iter().flatten().any(is_here) {
             return;
         }
