@@ -211,6 +211,7 @@ fn a_block_is_not_reused_before_the_work_that_was_given_it() {
         let free =
             |world: &World, addr| unsafe { world.queue.device().free_after_queues(addr) }.unwrap();
         let (first, hold) = (allocate(), world.queue.hold());
+        world.submit(&world.queue, 0);
         let (_, second) = race(
             world,
             move |world| free(world, first),

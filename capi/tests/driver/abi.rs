@@ -1,5 +1,7 @@
 //! What built programs rely on. `released.txt` has a line for each export, and for each function,
 //! layout, type and constant of the C headers. None may go or change; `make abi` adds the new ones.
+//!
+//! Names that start with `__davit` are left out. Only the headers and `davit cc` use them.
 
 use std::collections::BTreeSet;
 
@@ -105,6 +107,7 @@ fn headers_of(include: &std::path::Path) -> BTreeSet<String> {
 fn nothing_that_was_released_has_changed() {
     let mut now = headers_of(&prefix().join("include"));
     now.extend(exports());
+    now.retain(|line| !line.contains(" __davit"));
     let path = format!("{TESTS}/released.txt");
     let released = std::fs::read_to_string(&path).unwrap().lines().map(String::from).collect();
     assert_eq!(&released - &now, BTreeSet::new(), "these have gone or changed");
@@ -118,14 +121,14 @@ fn nothing_that_was_released_has_changed() {
 #[test]
 fn a_changed_field_argument_or_number_would_be_seen() {
     let folder = folder("abi");
-    let script = r#"cp -r "$PREFIX"/include/. .; sed -i -e 's/size_t count, to_pitch/size_t to_pitch, count/' \
-        -e 's/set_device(int/set_device(long/' davit/detail/abi.h
-        sed -i 's/define DAVIT_MAP_TO .*/define DAVIT_MAP_TO 64/' davit.h"#;
+    let script = r#"cp -r "$PREFIX"/include/. .; sed -i -e 's/char kind\[16/char kind[32/' \
+        -e 's/device_count(int32_t/device_count(int64_t/' \
+        -e 's/define DAVIT_MAP_TO .*/define DAVIT_MAP_TO 64/' davit.h"#;
     succeed(&mut shell(&folder, script));
     let lost = &headers_of(&prefix().join("include")) - &headers_of(&folder);
     let names: Vec<_> = lost.iter().filter_map(|line| line.split([':', ';']).next()).collect();
     assert_eq!(
         names,
-        ["constant DAVIT_MAP_TO", "function __davit_set_device", "layout struct __davit_repeat"]
+        ["constant DAVIT_MAP_TO", "function davit_device_count", "layout struct davit_properties"]
     );
 }
