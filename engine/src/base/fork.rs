@@ -56,7 +56,7 @@ impl ForkDetector {
     }
 
     /// Notes that it has stopped.
-    #[cfg(not(loom))]
+    #[cfg(not(any(loom, fuzzing, miri)))]
     pub(super) fn release(&self) {
         self.0.store(0, std::sync::atomic::Ordering::SeqCst);
     }

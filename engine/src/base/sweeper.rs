@@ -11,7 +11,7 @@ use super::fork::ForkDetector;
 /// The tasks that have ever been requested: the pools' and the nodes'.
 static TASKS: [OnceLock<fn() -> bool>; 2] = [const { OnceLock::new() }; _];
 /// Claimed while the thread runs.
-#[cfg_attr(loom, allow(dead_code, reason = "a model starts no sweeper"))]
+#[cfg_attr(any(loom, fuzzing, miri), allow(dead_code, reason = "those start no sweeper"))]
 static RUNNING: ForkDetector = ForkDetector::new();
 
 /// One kind of memory to sweep.
