@@ -100,7 +100,7 @@ pub(super) unsafe fn strided(
         let runs = steps(first, planes).flat_map(|plane| steps(plane, rows));
         // SAFETY: both ends of the copy are valid until the stream has done it.
         return runs
-            .flat_map(|run| pieces(run))
+            .flat_map(pieces)
             .try_for_each(|(piece, _)| unsafe { flat(driver, piece, stream) });
     }
     let kind = |host_route| {

@@ -306,10 +306,10 @@ impl Tool for &'static Check {
                 holder
                     .as_ref()
                     .inspect(|it| _ = lock(&it.state).pointees.insert(place.0, pointee.device.0));
-                if holder.is_none_or(|holder| holder.is_global()) {
-                    if let Some(it) = self.records.get(pointee.device.0) {
-                        self.expose(&it);
-                    }
+                if holder.is_none_or(|holder| holder.is_global())
+                    && let Some(it) = self.records.get(pointee.device.0)
+                {
+                    self.expose(&it);
                 }
             }
             _ => {}

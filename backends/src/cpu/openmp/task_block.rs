@@ -132,10 +132,10 @@ impl TaskBlock {
         // SAFETY: the compiled code has filled in the record, and the task has not ended. With that
         // flag the compiled code has stored the routine.
         unsafe {
-            if (*header(self.record())).flags & flags::DESTRUCTORS != 0 {
-                if let Some(routine) = &(*self.record()).destructors {
-                    _ = routine(thread, self.record());
-                }
+            if (*header(self.record())).flags & flags::DESTRUCTORS != 0
+                && let Some(routine) = &(*self.record()).destructors
+            {
+                _ = routine(thread, self.record());
             }
         }
     }

@@ -190,6 +190,9 @@ fn fingerprint(interrupted: &ucontext_t) -> u64 {
     rustc_hash::FxBuildHasher.hash_one((&machine.gregs[..=libc::REG_RIP as usize], vectors))
 }
 
+// Otherwise the linker would export the bounds of the section.
+std::arch::global_asm!(".hidden __start_davit_preemptible", ".hidden __stop_davit_preemptible");
+
 /// Whether the instruction at `addr` is the image's, or in a routine that is marked as being like it.
 fn is_preemptible(context: &Context, addr: usize) -> bool {
     unsafe extern "C" {

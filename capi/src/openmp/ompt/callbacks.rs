@@ -270,8 +270,8 @@ impl OmptTool {
     }
 
     fn unload(&self, device: usize, image: usize) {
-        // SAFETY: see above.
         if let Some(tell) = self.ompt.device_unload() {
+            // SAFETY: the tool registered it for this event, and has not been finalized.
             unsafe { tell(device as i32, image as u64) };
         }
     }
@@ -290,8 +290,8 @@ impl OmptTool {
         for (device, images) in devices {
             images.into_iter().for_each(|image| self.unload(device, image));
             Tracer::numbered(device).stop();
-            // SAFETY: see above.
             if let Some(tell) = self.ompt.device_finalize() {
+                // SAFETY: the tool registered it for this event, and has not been finalized.
                 unsafe { tell(device as i32) };
             }
         }
