@@ -3,8 +3,6 @@
 #define KERNEL __attribute__((nvptx_kernel)) void
 #else
 #define KERNEL void
-// Tells the driver's test double which parameters are floating-point.
-const char mix_types[] = "iififi";
 #endif
 
 long counter = 40;

@@ -1,16 +1,16 @@
 #!/usr/bin/env bash
 # run [--double] [--quick]: tests Davit on this machine's GPU, times it beside LLVM's library, and
 # writes report.txt. The status is 1 if anything failed on Davit.
-#   --double   use the test double of the driver, which runs no GPU code
+#   --double   use the test double of the driver, which executes the PTX on the CPU and needs clang 22
 #   --quick    time only a few cases
 set -uo pipefail
 cd "$(dirname "$0")" || exit
-driver=driver passed=passed failures=0 mib=256
+driver=driver failures=0 mib=256
 cases=(lookup remap churn insert update launch region nowait alloc bulk deep halo)
 for option; do
   case $option in
   --double)
-    driver=fixtures/double passed='ran, kernel results unchecked'
+    driver=fixtures/double
     export DOUBLE_PAGEABLE_BLOCKS=1 DOUBLE_DELAY_US=0
     ;;
   --quick) cases=(region) mib=16 ;;
@@ -37,13 +37,11 @@ on() {
 
 # check LIBRARY TITLE STATUS TEXT COMMAND...: the command must end with the status and print the text.
 check() {
-  local said status verdict=$passed
+  local said status verdict=passed
   said=$(on "$1" "${@:5}")
   status=$?
   if [ $status = 77 ] && [[ $2 == cublas ]]; then
     verdict='skipped: there is no cuBLAS'
-  elif [ $status = 77 ] && [ $driver != driver ]; then
-    verdict='skipped: the double has no warps'
   elif [ $status != "$3" ] || [[ $said != *"$4"* ]]; then
     verdict="FAILED with status $status: ${said:0:600}"
     if [ "$1" = davit ]; then failures=$((failures + 1)); fi
@@ -80,11 +78,11 @@ on_the_gpu() {
   for image in fixtures/kernels.{cubin,fatbin,ptx}; do
     # The double needs an assembler for PTX.
     if [ $driver != driver ] && [[ $image == *ptx ]]; then continue; fi
-    check davit "${image##*/}" 0 'conformance of cuda' DAVIT_DEVICES=cuda,cpu DOUBLE_STAND_INS=fixtures/kernels.so ./suite "$image"
+    check davit "${image##*/}" 0 'conformance of cuda' DAVIT_DEVICES=cuda,cpu ./suite "$image"
   done
+  if [ $driver = driver ]; then check davit 'PTX instructions' 0 '0 of' ./instructions instructions.txt; fi
   printf '\n== Programs\n'
   for program in programs/*; do
-    if [[ $program == *.both ]]; then continue; fi
     for library in davit llvm; do check $library "${program##*/}" 0 '' "$program"; done
   done
   check davit 'a fault' 1 'in faulty' ./life fault

@@ -16,7 +16,6 @@ static void increment(char *bytes, long size) {
 
 static void increment_one(void) { increment((char[]){0}, 1); }
 
-// The test double makes a kernel of this name fault, as a GPU would.
 static void faulty(void) {
   int *volatile nowhere = (int *)8, *pointer = nowhere;
 #pragma omp target is_device_ptr(pointer) nowait

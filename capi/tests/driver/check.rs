@@ -76,7 +76,7 @@ fn a_gpu_gets_the_checks_that_need_no_trap(#[values("write_one_past", "lost_tofr
     let source = format!("mistakes/{name}.c");
     succeed(&mut gpu_cc(&source, &format!("{name}-gpu")));
     let run = || {
-        let mut run = over_double(scratch(&format!("{name}-gpu.both")), true);
+        let mut run = over_double(scratch(&format!("{name}-gpu")), true);
         run.env("DAVIT_CHECK", " Yes ").env("DAVIT_DEVICES", "cuda");
         run
     };

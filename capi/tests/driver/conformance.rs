@@ -17,7 +17,6 @@ static SUITE: LazyLock<PathBuf> = LazyLock::new(|| {
 fn on_the_double(image: &str) -> Command {
     let mut suite = over_double(&*SUITE, true);
     suite.arg(FIXTURES.join(image)).env("DAVIT_DEVICES", "cuda").env("DOUBLE_NO_LEAKS", "1");
-    suite.env("DOUBLE_STAND_INS", FIXTURES.join("kernels.so"));
     suite
 }
 

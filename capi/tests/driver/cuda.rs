@@ -69,6 +69,13 @@ fn a_program_passes(
     assert!(trace(&mut over_double(scratch(&name), true), &name).contains("\nlaunch "));
 }
 
+#[test]
+fn each_ptx_instruction_gives_what_the_manual_says() {
+    let source = format!("{TESTS}/cuda/instructions.c");
+    let mut run = over_double(crate::native::build(source.as_ref(), "instructions", &[]), true);
+    assert!(succeed(run.arg(format!("{TESTS}/cuda/instructions.txt"))).starts_with("0 of 2"));
+}
+
 static LIFE: LazyLock<PathBuf> = LazyLock::new(|| {
     succeed(gpu_cc("cuda/life.c", "life").arg(proof("life")));
     scratch("life")
@@ -109,7 +116,11 @@ fn the_driver_is_first_called_in_main_and_only_for_a_gpu_s_image() {
 #[case("CUDA_VISIBLE_DEVICES=", "4 devices, the first x86_64-0")]
 fn a_gpu_that_can_run_the_program_is_preferred(#[case] setting: &str, #[case] expected: &str) {
     let (name, value) = setting.split_once('=').unwrap();
-    let mut run = over_double(LIFE.with_extension("both"), true);
+    static BOTH: LazyLock<PathBuf> = LazyLock::new(|| {
+        succeed(gpu_cc("cuda/life.c", "life-both").arg("-fopenmp-targets=x86_64-pc-linux-gnu"));
+        scratch("life-both")
+    });
+    let mut run = over_double(&*BOTH, true);
     let warning: &[_] = if expected.contains("GPU") { &[] } else { &["will run on the CPU: "] };
     let said = Outcome::of(run.arg("count").env(name, value)).expect(0, warning);
     assert!(said.starts_with(expected), "{said}");
@@ -156,7 +167,7 @@ fn the_bundle_runs_to_its_end_without_a_gpu() {
     std::fs::create_dir_all(&unpacked).unwrap();
     succeed(command("tar").arg("-xf").arg(archive).arg("-C").arg(&unpacked));
     let said = succeed(command(unpacked.join("bundle/run")).args(["--double", "--quick"]));
-    assert!(said.contains("kernel results unchecked") && said.ends_with("0 failed on Davit\n"));
+    assert!(!said.contains("skipped") && said.ends_with("\n0 failed on Davit\n"), "{said}");
     assert_eq!(std::fs::read_to_string(unpacked.join("bundle/report.txt")).unwrap(), said);
 }
 

@@ -13,12 +13,12 @@ pub static FIXTURES: LazyLock<PathBuf> = LazyLock::new(|| {
     scratch("gpu")
 });
 
-/// Builds an OpenMP program with an image for sm_90. `NAME.both` has an x86-64 one too.
+/// Builds an OpenMP program with an image for sm_90.
 pub fn gpu_cc(source: &str, name: &str) -> Command {
     let mut cc = command(format!("{ROOT}/scripts/gpu-cc"));
     cc.arg(scratch(name));
     // Fixed addresses make traces comparable.
-    cc.args(["-O2", "-g1", "-Wall", "-Werror", "-no-pie", "-fopenmp-version=60", "-I", TESTS]);
+    cc.args(["-O2", "-Wall", "-Werror", "-no-pie", "-fopenmp-version=60", "-I", TESTS]);
     cc.args(["-fopenmp-offload-mandatory", "-fopenmp-extensions"]);
     cc.arg(Path::new(TESTS).join(source));
     cc

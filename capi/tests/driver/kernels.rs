@@ -27,8 +27,10 @@ fn program(name: &str, output: &str, flags: &[&str]) -> Command {
     command(scratch(output))
 }
 
-fn for_gpu() -> [String; 2] {
-    ["--offload-arch=sm_90".into(), format!("--cuda-path={ROOT}/build/cuda/sdk")]
+/// With line information, a cubin keeps its PTX for the double to execute.
+fn for_gpu() -> [String; 4] {
+    let sdk = format!("--cuda-path={ROOT}/build/cuda/sdk");
+    ["--offload-arch=sm_90", &sdk, "-Xcuda-ptxas", "-lineinfo"].map(String::from)
 }
 
 /// The program as a HIP programmer would have written it.
@@ -240,8 +242,6 @@ fn scopes_and_warp_reductions_are_instructions_on_a_gpu() {
 
 #[test]
 fn clang_s_own_route_launches_on_a_gpu() {
-    // The double takes its stand-in from this one.
-    program("via_llvm.cu", "via_llvm.both", &[]);
     let mut cc = cc("via_llvm");
     cc.args(["-foffload-via-llvm", "-Wno-unknown-cuda-version"]).args(for_gpu());
     cc.args(["-Xoffload-linker", &format!("-L{ROOT}/build/cuda/runtime")]);

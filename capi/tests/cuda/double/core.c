@@ -229,5 +229,7 @@ CUresult cuCtxGetLimit(size_t *value, CUlimit limit) {
 
 CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
   ENTER(IN_CONTEXT);
+  if (limit == CU_LIMIT_MALLOC_HEAP_SIZE && current->has_used_heap) return CUDA_ERROR_INVALID_VALUE;
+  if (limit == CU_LIMIT_MALLOC_HEAP_SIZE) current->heap_limit = value;
   return trace("limit %d %zu\n", limit, value), CUDA_SUCCESS;
 }

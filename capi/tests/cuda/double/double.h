@@ -10,17 +10,20 @@
 
 #pragma GCC visibility push(hidden)
 
-enum { MAX_GPUS = 4, SHARED_LIMIT = 227 << 10 };
+enum { MAX_GPUS = 4, MAX_PARAMETERS = 256, SHARED_LIMIT = 227 << 10 };
 
 struct CUctx_st {
   int device, retained;
+  // The bytes that its kernels may allocate, and have.
+  size_t heap_limit, heap_used;
+  bool has_used_heap;
   // The sticky error, once it has one.
   CUresult fault;
   bool reaches[MAX_GPUS];
 };
 
 // Everything that a program can leak is on one list.
-typedef enum { DEVICE, PINNED, MANAGED, REGISTERED, GLOBAL, STREAM, EVENT, MODULE, FUNCTION } Kind;
+typedef enum { DEVICE, PINNED, MANAGED, REGISTERED, HEAP, GLOBAL, STREAM, EVENT, MODULE, FUNCTION } Kind;
 typedef struct Object {
   struct Object *next;
   Kind kind;
@@ -74,6 +77,8 @@ void finish_context(void);
 Object *memory_with(const void *address);
 // The memory that holds all these bytes, or NULL.
 Object *memory_at(const void *address, size_t size);
+void *allocate_in_kernel(CUcontext context, size_t size);
+void free_in_kernel(void *address);
 // Device memory can be touched only between these, which nest.
 void open_device_memory(void);
 void close_device_memory(void);
@@ -82,14 +87,26 @@ struct CUfunc_st {
   Object object;
   CUmodule module;
   char *name;
-  int count, offsets[256], sizes[256], max_threads, max_dynamic_shared;
-  // What runs in its place, and the types of that one's parameters if any is not an integer.
-  void *stand_in;
-  const char *types;
-  // Or else the descriptor of a CUDA kernel for the CPU.
-  const struct Grid *grid;
+  int count, offsets[MAX_PARAMETERS], sizes[MAX_PARAMETERS], max_threads, max_dynamic_shared;
+  // The shared memory that the assembler has given it, and that its translation has.
+  size_t static_shared, shared_size;
+  void (*code)(void *thread, void **parameters);
 };
-void run_grid(CUfunction function, const unsigned shape[6], const char *arguments);
+
+typedef struct {
+  Step step;
+  CUfunction function;
+  // The grid, the block and the bytes of dynamic shared memory.
+  unsigned shape[7];
+  _Alignas(16) char arguments[4096];
+} Launch;
+
+// Executes a kernel on the calling thread, and returns its fault.
+CUresult run_grid(Launch *launch, CUcontext context);
+// Frees what the calling thread has kept for that.
+void free_stacks(void);
+void flush_printf(void);
+bool is_in_module(CUmodule module, const void *address);
 Object *find_global(CUmodule module, const char *name);
 // The name behind a function's device address.
 const char *function_name(CUmodule module, uint64_t address);

@@ -1,12 +1,5 @@
-// Launches: checked, traced in a form that does not depend on addresses, and run as stand-ins.
+// Launches: checked, traced in a form that does not depend on addresses, and run.
 #include "double.h"
-
-typedef struct {
-  Step step;
-  CUfunction function;
-  unsigned shape[7];
-  char arguments[4096];
-} Launch;
 
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
   ENTER(IN_CONTEXT);
@@ -14,15 +7,17 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
   *value = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? function->max_threads
            : attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                ? function->max_dynamic_shared
-               : 0;
+           : attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES ? function->static_shared
+                                                              : 0;
   return CUDA_SUCCESS;
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
   ENTER(IN_CONTEXT);
-  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > SHARED_LIMIT)
+  size_t room = SHARED_LIMIT - ((CUfunction)live(function, FUNCTION))->static_shared;
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || (size_t)value > room)
     return CUDA_ERROR_INVALID_VALUE;
-  return ((CUfunction)live(function, FUNCTION))->max_dynamic_shared = value, CUDA_SUCCESS;
+  return function->max_dynamic_shared = value, CUDA_SUCCESS;
 }
 
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size) {
@@ -52,8 +47,6 @@ static void trace_reduction(const uint64_t *record, const uint32_t *configuratio
   if (!memory_at(record, 16) || !memory_at((void *)record[1], configuration[5] * configuration[6]))
     forbidden("a reduction has no buffer");
   trace(" reduction(%lx)", record[0]);
-  // Nothing says that a kernel leaves them as it found them.
-  *(uint64_t *)record = -1;
 }
 
 static void trace_environment(CUmodule module) {
@@ -98,31 +91,17 @@ static void trace_launch(const Launch *launch) {
   trace("\n");
 }
 
-// Integers and floating-point numbers are passed apart, and a function ignores any extra ones.
-static void call_stand_in(const Launch *launch) {
-  CUfunction function = launch->function;
-  uint64_t w[32] = {0}, *words = w;
-  double r[8] = {0}, *reals = r;
-  if (function->count > 32) forbidden("a stand-in has too many parameters");
-  for (int i = 0; i < function->count; i++) {
-    uint64_t value = word(launch, i);
-    memcpy(function->types && function->types[i] == 'f' ? (void *)reals++ : words++, &value, 8);
-  }
-#define EIGHT(a, i) a[i], a[i + 1], a[i + 2], a[i + 3], a[i + 4], a[i + 5], a[i + 6], a[i + 7]
-  ((void (*)(uint64_t, ...))function->stand_in)(EIGHT(w, 0), EIGHT(w, 8), EIGHT(w, 16),
-                                                EIGHT(w, 24), EIGHT(r, 0));
-}
-
 static void run(Step *step, CUcontext context) {
   Launch *launch = (Launch *)step;
   pthread_mutex_lock(&lock);
-  CUfunction function = live(launch->function, FUNCTION);
+  live(launch->function, FUNCTION);
   trace_launch(launch);
-  bool faults = strstr(function->name, "faulty");
-  if (faults) context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+  flush_printf();
   pthread_mutex_unlock(&lock);
-  if (function->stand_in && !faults) call_stand_in(launch);
-  if (function->grid && !faults) run_grid(function, launch->shape, launch->arguments);
+  CUresult fault = run_grid(launch, context);
+  pthread_mutex_lock(&lock);
+  context->fault = context->fault ?: fault;
+  pthread_mutex_unlock(&lock);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,

@@ -102,6 +102,21 @@ CUresult cuMemFree(CUdeviceptr address) {
   return failure;
 }
 
+void *allocate_in_kernel(CUcontext context, size_t size) {
+  context->has_used_heap = true;
+  if (!size || size > (context->heap_limit ?: 8 << 20) - context->heap_used) return NULL;
+  context->heap_used += size;
+  Object *memory = add(HEAP, dirty(malloc(size), size), size);
+  return memory->context = context, memory->begin;
+}
+
+void free_in_kernel(void *address) {
+  if (!address) return;
+  Object *memory = take(address, HEAP, HEAP);
+  memory->context->heap_used -= memory->size;
+  free(address);
+}
+
 CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags) {
   ENTER(IN_CONTEXT);
   *address = allocate_on_host(PINNED, size);
@@ -119,6 +134,10 @@ CUresult cuMemFreeHost(void *address) {
 CUresult cuMemHostRegister(void *address, size_t size, unsigned flags) {
   ENTER(IN_CONTEXT);
   if (memory_at(address, size)) return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+  // The system refuses to write to a page that is read-only. Otherwise this changes nothing.
+  char *page = (char *)address - (uintptr_t)address % PAGE;
+  if (!(flags & CU_MEMHOSTREGISTER_READ_ONLY) && madvise(page, PAGE, MADV_POPULATE_WRITE))
+    return CUDA_ERROR_INVALID_VALUE;
   return add(REGISTERED, address, size), CUDA_SUCCESS;
 }
 

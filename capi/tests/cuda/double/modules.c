@@ -1,7 +1,6 @@
-// Loading real cubins: their globals, relocations and kernels' parameters. PTX goes through ptxas.
-//
-// Each module also gets a private copy of a shared object, whose functions stand in for the kernels
-// of the same name: DOUBLE_STAND_INS, or else the last x86-64 image in PROGRAM.both or in PROGRAM.
+// Loading modules. A cubin gives the globals and the kernels' parameters, so PTX goes through ptxas.
+// The code comes from the PTX, which a cubin has if it was built with line information. `compile` makes
+// a shared object of that, and each module loads a private copy.
 #include "double.h"
 #include <dlfcn.h>
 #include <elf.h>
@@ -9,9 +8,6 @@
 #include <limits.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-// A function's device address is this plus its symbol's number.
-#define CODE 0xc0de00000000UL
 
 struct CUmod_st {
   Object object;
@@ -22,7 +18,7 @@ struct CUmod_st {
   const char *names;
   // By symbol.
   Object **parts;
-  void *stand_ins;
+  void *code;
 };
 
 static size_t elf_size(const Elf64_Ehdr *elf) {
@@ -45,20 +41,48 @@ static int in_memory(const void *bytes, size_t size, char path[64]) {
   return file;
 }
 
-static void *load_stand_ins(void) {
-  size_t size;
-  const char *named = getenv("DOUBLE_STAND_INS");
-  char path[PATH_MAX + 8], *program = realpath("/proc/self/exe", NULL);
-  snprintf(path, sizeof path, "%s.both", program);
-  char *bytes = map_file(open(named ?: access(path, R_OK) ? program : path, O_RDONLY), &size);
-  Elf64_Ehdr *last = NULL;
-  for (size_t at = named ? 0 : 8; at + sizeof(Elf64_Ehdr) < size; at += 8) {
-    Elf64_Ehdr *elf = (Elf64_Ehdr *)(bytes + at);
-    if (!memcmp(elf, ELFMAG, SELFMAG) && elf->e_machine == EM_X86_64) last = elf;
-  }
-  if (!last) return NULL;
-  in_memory(last, elf_size(last), path);
-  return dlopen(path, RTLD_NOW) ?: (forbidden("%s", dlerror()), NULL);
+static const char *section_name(const Elf64_Ehdr *elf, const Elf64_Shdr *section) {
+  const Elf64_Shdr *sections = (const void *)((const char *)elf + elf->e_shoff);
+  return (const char *)elf + sections[elf->e_shstrndx].sh_offset + section->sh_name;
+}
+
+static const Elf64_Shdr *find_section(const Elf64_Ehdr *elf, const char *name, bool is_prefix) {
+  const Elf64_Shdr *sections = (const void *)((const char *)elf + elf->e_shoff);
+  for (const Elf64_Shdr *it = sections; it < sections + elf->e_shnum; it++)
+    if (!strncmp(section_name(elf, it), name, strlen(name) + !is_prefix)) return it;
+  return NULL;
+}
+
+static void *load_code(const Elf64_Ehdr *elf) {
+  const Elf64_Shdr *section = find_section(elf, ".nv_debug_ptx_txt", true);
+  if (!section) forbidden("the cubin has no PTX for the double to execute; build it with -g1");
+  size_t size = section->sh_size;
+  char *ptx = memcpy(malloc(size), (const char *)elf + section->sh_offset, size);
+  for (size_t i = 0; i < size; i++) ptx[i] = ptx[i] ?: '\n';
+  char source[64], command[PATH_MAX + 128], object[PATH_MAX] = "";
+  int file = in_memory(ptx, size, source);
+  Dl_info self;
+  dladdr(load_code, &self);
+  int folder = strrchr(self.dli_fname, '/') - self.dli_fname;
+  snprintf(command, sizeof command, "'%.*s/compile' %s", folder, self.dli_fname, source);
+  FILE *compiler = popen(command, "r");
+  if (!fgets(object, sizeof object, compiler)) forbidden("the double cannot translate the module");
+  pclose(compiler), close(file), free(ptx);
+  char *bytes = map_file(file = open(object, O_RDONLY), &size);
+  in_memory(bytes, size, object);
+  munmap(bytes, size), close(file);
+  return dlopen(object, RTLD_NOW) ?: (forbidden("%s", dlerror()), NULL);
+}
+
+static void *address_of(CUmodule module, const char *name) {
+  void **address = dlsym(module->code, strcat(strcpy(alloca(strlen(name) + 9), name), ".address"));
+  return address ? *address : NULL;
+}
+
+bool is_in_module(CUmodule module, const void *address) {
+  Dl_info ours, found;
+  dladdr(dlsym(module->code, "ptx.shared_size"), &ours);
+  return dladdr(address, &found) && found.dli_fbase == ours.dli_fbase;
 }
 
 static const char *assemble(const char *ptx) {
@@ -66,8 +90,8 @@ static const char *assemble(const char *ptx) {
   size_t size;
   in_memory(ptx, strlen(ptx), source);
   int file = in_memory("", 0, cubin);
-  sprintf(command, "ptxas -arch=sm_%ld %s -o %s 2>/dev/null", setting("DOUBLE_SM", 90), source,
-          cubin);
+  sprintf(command, "ptxas -lineinfo -arch=sm_%ld %s -o %s 2>/dev/null", setting("DOUBLE_SM", 90),
+          source, cubin);
   return system(command) ? NULL : map_file(file, &size);
 }
 
@@ -88,26 +112,11 @@ static const char *cubin_in(const char *fatbin) {
 
 static void add_global(CUmodule module, size_t index) {
   Elf64_Sym *symbol = &module->symbols[index];
-  Elf64_Shdr *section = &module->sections[symbol->st_shndx];
-  const char *name = module->names + symbol->st_name;
+  void *address = address_of(module, module->names + symbol->st_name);
+  // Shared variables have none, nor have those that the assembler has added.
+  if (!address) return;
   Object *global = module->parts[index] = make(GLOBAL, sizeof *global);
-  global->size = symbol->st_size;
-  // The stand-ins have to see the program's variables. The device runtime's are the cubin's.
-  if (module->stand_ins && strncmp(name, "__", 2) &&
-      (global->begin = dlsym(module->stand_ins, name)))
-    return;
-  global->begin = calloc(1, global->size);
-  if (section->sh_type != SHT_NOBITS)
-    memcpy(global->begin, module->image + section->sh_offset + symbol->st_value, global->size);
-  for (Elf64_Shdr *it = module->sections;
-       it < module->sections + ((Elf64_Ehdr *)module->image)->e_shnum; it++) {
-    if (it->sh_type != SHT_RELA || it->sh_info != symbol->st_shndx) continue;
-    Elf64_Rela *all = (Elf64_Rela *)(module->image + it->sh_offset);
-    for (Elf64_Rela *one = all; one < all + it->sh_size / sizeof *one; one++)
-      if (one->r_offset - symbol->st_value < global->size)
-        *(uint64_t *)(global->begin + one->r_offset - symbol->st_value) =
-            CODE + ELF64_R_SYM(one->r_info);
-  }
+  global->begin = address, global->size = symbol->st_size;
 }
 
 // A kernel's attributes are records of a format, a kind and a size or value.
@@ -129,22 +138,21 @@ static void add_kernel(CUmodule module, size_t index) {
   Elf64_Ehdr *elf = (Elf64_Ehdr *)module->image;
   char *name = function->name = (char *)module->names + module->symbols[index].st_name, other[1024];
   module->parts[index] = &function->object;
-  function->module = module, function->max_threads = 1024, function->max_dynamic_shared = 48 << 10;
+  function->module = module, function->max_threads = 1024;
   snprintf(other, sizeof other, ".nv.info.%s", name);
-  for (Elf64_Shdr *it = module->sections; it < module->sections + elf->e_shnum; it++)
-    if (!strcmp(module->image + module->sections[elf->e_shstrndx].sh_offset + it->sh_name, other))
-      read_attributes(function, (unsigned char *)module->image + it->sh_offset, it->sh_size);
-  if (!module->stand_ins) return;
-  snprintf(other, sizeof other, "%s_types", name);
-  function->stand_in = dlsym(module->stand_ins, name),
-  function->types = dlsym(module->stand_ins, other);
-  snprintf(other, sizeof other, "%s.grid", name);
-  function->grid = dlsym(module->stand_ins, other);
+  const Elf64_Shdr *section = find_section(elf, other, false);
+  read_attributes(function, (unsigned char *)elf + section->sh_offset, section->sh_size);
+  snprintf(other, sizeof other, ".nv.shared.%s", name);
+  // From sm_90 on, the section starts with a KiB that is the system's.
+  if ((section = find_section(elf, other, false)) && section->sh_size > 1024)
+    function->static_shared = section->sh_size - 1024;
+  function->max_dynamic_shared = (48 << 10) - function->static_shared;
+  function->code = address_of(module, name);
+  function->shared_size = *(size_t *)dlsym(module->code, "ptx.shared_size");
 }
 
 CUresult cuModuleLoadDataEx(CUmodule *loaded, const void *image, unsigned count,
                             CUjit_option *options, void **values) {
-  void *stand_ins = load_stand_ins();
   ENTER(IN_CONTEXT);
   if (*(uint32_t *)image == 0xba55ed50)
     image = cubin_in(image);
@@ -156,9 +164,13 @@ CUresult cuModuleLoadDataEx(CUmodule *loaded, const void *image, unsigned count,
   if (!runs(elf->e_flags >> (elf->e_ident[EI_ABIVERSION] >= 8 ? 8 : 0) & 0xff))
     return CUDA_ERROR_NO_BINARY_FOR_GPU;
 
+  // The system's loader has a lock of its own, under which programs call the driver.
+  pthread_mutex_unlock(&lock);
+  void *code = load_code(elf);
+  pthread_mutex_lock(&lock);
   CUmodule module = *loaded = make(MODULE, sizeof *module);
   module->image = memcpy(malloc(elf_size(elf)), elf, elf_size(elf));
-  module->stand_ins = stand_ins;
+  module->code = code;
   Elf64_Shdr *table = module->sections = (Elf64_Shdr *)(module->image + elf->e_shoff);
   while (table->sh_type != SHT_SYMTAB) table++;
   module->symbols = (Elf64_Sym *)(module->image + table->sh_offset);
@@ -195,8 +207,10 @@ static Object *find(CUmodule module, const char *name, Kind kind) {
 Object *find_global(CUmodule module, const char *name) { return find(module, name, GLOBAL); }
 
 const char *function_name(CUmodule module, uint64_t address) {
-  return address - CODE < module->count ? module->names + module->symbols[address - CODE].st_name
-                                        : "?";
+  for (Elf64_Sym *it = module->symbols; it < module->symbols + module->count; it++)
+    if ((uint64_t)address_of(module, module->names + it->st_name) == address)
+      return module->names + it->st_name;
+  return "?";
 }
 
 CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *size, CUmodule module, const char *name) {

@@ -62,6 +62,7 @@ static void *work(void *argument) {
     pthread_cond_broadcast(&changed);
   }
   pthread_mutex_unlock(&lock);
+  free_stacks();
   return NULL;
 }
 
@@ -95,6 +96,7 @@ static bool take_turns(CUstream one, CUstream other) {
 
 static CUresult reach(CUstream stream, long position, bool waits) {
   while (waits && stream->done < position) pthread_cond_wait(&changed, &lock);
+  if (waits) flush_printf();
   return stream->object.context->fault ?: stream->done < position ? CUDA_ERROR_NOT_READY : 0;
 }
 

@@ -1,0 +1,3 @@
+//! Translation of device code for Davit.
+
+pub mod ptx;
