@@ -52,6 +52,13 @@ impl Module {
         load_context: LoadContext<'_>,
     ) -> Result<Arc<Self>> {
         let names = format::choose(&image, gpu.architecture).map_err(Cause::BadImage)?.names();
+        // Its kernels would wait for ever for a server on the host.
+        if names.as_ref().is_some_and(|it| it.globals.iter().any(|it| it == "__llvm_rpc_client")) {
+            let reason = "it calls the host through __llvm_rpc_client, as LLVM's libc for GPUs does, \
+                          and Davit has no server for that. Link without that libc: the driver has \
+                          its own printf and malloc";
+            return Err(Cause::BadImage(reason.into()).into());
+        }
         let (driver, stream) = (gpu.enter()?, CudaStream::new(gpu)?);
         // PTX is a C string.
         image.push(0);

@@ -76,6 +76,12 @@ fn each_ptx_instruction_gives_what_the_manual_says() {
     assert!(succeed(run.arg(format!("{TESTS}/cuda/instructions.txt"))).starts_with("0 of 2"));
 }
 
+#[test]
+fn an_image_that_calls_the_host_is_refused_by_name() {
+    succeed(&mut gpu_cc("cuda/host_call.c", "host-call"));
+    Outcome::of(&mut over_double(scratch("host-call"), true)).expect(1, &["__llvm_rpc_client"]);
+}
+
 static LIFE: LazyLock<PathBuf> = LazyLock::new(|| {
     succeed(gpu_cc("cuda/life.c", "life").arg(proof("life")));
     scratch("life")

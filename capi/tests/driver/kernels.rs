@@ -245,6 +245,7 @@ fn clang_s_own_route_launches_on_a_gpu() {
     let mut cc = cc("via_llvm");
     cc.args(["-foffload-via-llvm", "-Wno-unknown-cuda-version"]).args(for_gpu());
     cc.args(["-Xoffload-linker", &format!("-L{ROOT}/build/cuda/runtime")]);
+    cc.args(["-Xoffload-linker", &format!("--cuda-path={TESTS}/cuda/lineinfo")]);
     succeed(cc.arg(source("via_llvm.cu")));
     assert!(trace(&mut over_double(scratch("via_llvm"), true), "via_llvm").contains("launch "));
 }

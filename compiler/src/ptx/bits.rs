@@ -26,6 +26,8 @@ impl<'b> Current<'_, 'b, '_> {
         let ty = self.modifiers.next_type()?;
         let (a, no) = (self.read(1, ty)?, self.builder.constant(I1, 0));
         let word = |index| self.read(index, Type::U32);
+        // The manual allows a field's place and length up to 255. An H100 wraps them only in 32 bits.
+        let byte = |index| word(index).map(|it| if ty.bits == 32 { it & 0xff } else { at_most(it, 0xff) });
         let result = match self.opcode {
             "and" | "or" | "xor" => a.binary(self.opcode, self.read(2, ty)?),
             "not" => !a,
@@ -55,10 +57,10 @@ impl<'b> Current<'_, 'b, '_> {
                 if self.modifiers.has("shiftamt") { zeros } else { place }.unless(a.is("eq", 0), -1)
             }
             "brev" => a.intrinsic("bitreverse", &[]),
-            "bfe" => extract(a, word(2)? & 0xff, word(3)? & 0xff, ty),
+            "bfe" => extract(a, byte(2)?, byte(3)?, ty),
             "bfi" => {
-                let start = word(3)? & 0xff;
-                let mask = field(a, start, word(4)? & 0xff);
+                let start = byte(3)?;
+                let mask = field(a, start, byte(4)?);
                 shift(a, "shl", start) & mask | self.read(2, ty)? & !mask
             }
             "bmsk" => {

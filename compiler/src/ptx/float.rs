@@ -85,17 +85,18 @@ impl<'b> Current<'_, 'b, '_> {
         result
     }
 
-    /// Applies `.ftz` and `.sat` to a result. In single precision every NaN becomes the same one.
+    /// Applies `.ftz` and `.sat` to a result. Below double precision, every NaN becomes the same one.
     pub fn finish_float(&self, result: Value<'b>, flushes: bool) -> Value<'b> {
         let result = flush(result, flushes);
         if self.modifiers.has("sat") {
             let above = result.unless(result.is("ule", 0), 0);
             return above.unless(above.is("ogt", one(above)), one(above));
         }
-        if result.ty != Type::F32.llvm() || self.opcode == "copysign" {
+        if result.ty.bits() == 64 || self.opcode == "copysign" {
             return result;
         }
-        result.unless(result.is("uno", result), 0x7fff_ffff)
+        // As an integer, because LLVM takes one NaN to be as good as another.
+        result.to_bits().unless(result.is("uno", result), sign_bit(result) - 1)
     }
 
     pub fn test_float(&self) -> Result<()> {

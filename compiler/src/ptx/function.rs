@@ -158,7 +158,7 @@ impl<'a, 'b, 's> Function<'a, 'b, 's> {
             Some(scope.symbols.borrow_mut().entry(name).or_insert(self.allocate(variable)).clone())
         };
         let found = self.scopes.iter().rev().find_map(in_scope);
-        let found = found.or_else(|| self.statics.names.get(name).cloned().map(Symbol::Static));
+        let found = found.or_else(|| self.statics.find(name).map(Symbol::Static));
         found.ok_or_else(|| format!("`{name}` is not declared"))
     }
 

@@ -2,7 +2,7 @@
 //!
 //! # What the IR defines
 //!
-//! - For each kernel, function and global `NAME`, a constant `NAME.address` that points to it.
+//! - For each kernel and global, and each function that a global points to, a constant `NAME.address` that points to it.
 //! - `ptx.shared_size`, the 64-bit offset at which a block's dynamic shared memory starts.
 //!
 //! Every function has the type `void (Thread *, void **)`. The array points to each of its results and
@@ -40,6 +40,7 @@ mod float;
 mod function;
 mod integer;
 mod lexer;
+mod link;
 mod memory;
 mod modifiers;
 mod module;
@@ -60,7 +61,8 @@ pub struct Error {
 /// The error is a message, which gets its line further up.
 type Result<T, E = String> = std::result::Result<T, E>;
 
-/// Translates one module.
+/// Translates a module, or links several that follow each other. A function that no kernel or global
+/// leads to is left out.
 pub fn translate(source: &str) -> Result<String, Error> {
     module::translate(&parser::parse(&lexer::tokens(source)?)?)
 }

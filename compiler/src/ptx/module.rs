@@ -1,13 +1,15 @@
-//! A module's variables and functions.
+//! The variables and functions of the linked modules.
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
 use super::builder::Builder;
 use super::function::Function;
-use super::syntax::{Module, Operand, Space, Variable};
+use super::link::{Definition, Definitions, Item};
+use super::syntax::{Linkage, Module, Operand, Space, Variable};
 use super::{Error, Result};
 
 /// As on a GPU, no shared variable is at offset zero.
@@ -24,32 +26,59 @@ pub enum Static {
     DynamicShared,
 }
 
-/// What a module's functions have in common.
+/// What all the functions have in common.
 pub struct Statics<'s> {
-    pub names: FxHashMap<&'s str, Static>,
+    definitions: &'s Definitions<'s>,
+    /// One for each of those.
+    places: Vec<Static>,
+    /// The module whose names are in scope.
+    module: usize,
+    /// The definitions that have been named, in order and as a set.
+    used: RefCell<(Vec<usize>, FxHashSet<usize>)>,
     shared_size: u64,
-    definitions: String,
+    globals: String,
     count: usize,
 }
 
-fn quoted(name: &str) -> String {
-    format!("@\"ptx.{name}\"")
-}
-
 impl<'s> Statics<'s> {
+    pub fn find(&self, name: &'s str) -> Option<Static> {
+        let index = self.definitions.find(self.module, name)?;
+        self.note_use(index);
+        Some(self.places[index].clone())
+    }
+
+    fn note_use(&self, index: usize) {
+        let (list, set) = &mut *self.used.borrow_mut();
+        list.extend(set.insert(index).then_some(index));
+    }
+
+    fn new_global(&mut self, name: &str) -> String {
+        self.count += 1;
+        format!("@\"{name}.{}\"", self.count)
+    }
+
+    fn place(&mut self, definition: &Definition<'s>) -> Static {
+        match definition.item {
+            Item::Variable(it) if it.space == Space::Shared => self.add_shared(it),
+            Item::Function(it) if it.body.is_none() => {
+                Static::Global(format!("@\"ptx_extern_{}\"", it.name))
+            }
+            _ => Static::Global(self.new_global(definition.name)),
+        }
+    }
+
     /// Makes room for a variable that is declared inside a function.
     pub fn add_inner(&mut self, variable: &Variable<'s>) -> Result<Static> {
         if variable.space == Space::Shared {
             return Ok(self.add_shared(variable));
         }
-        self.count += 1;
-        let global = quoted(&format!("{}.{}", variable.name, self.count));
+        let global = self.new_global(variable.name);
         self.define(&global, variable)?;
         Ok(Static::Global(global))
     }
 
     fn add_shared(&mut self, variable: &Variable<'s>) -> Static {
-        if variable.is_extern {
+        if variable.linkage == Linkage::Extern {
             return Static::DynamicShared;
         }
         let offset = self.shared_size.next_multiple_of(variable.align);
@@ -57,8 +86,8 @@ impl<'s> Statics<'s> {
         Static::Shared(offset)
     }
 
-    fn pointer(&self, name: &str, offset: i64) -> Result<String> {
-        match self.names.get(name) {
+    fn pointer(&self, name: &'s str, offset: i64) -> Result<String> {
+        match self.find(name) {
             Some(Static::Global(it)) => Ok(format!("getelementptr (i8, ptr {it}, i64 {offset})")),
             _ => Err(format!("`{name}` is not a global")),
         }
@@ -93,48 +122,49 @@ impl<'s> Statics<'s> {
         let values: Vec<_> = fields.iter().map(|(ty, value)| format!("{ty} {value}")).collect();
         let (types, values, align) = (types.join(", "), values.join(", "), variable.align);
         let text = format!("internal global <{{ {types} }}> <{{ {values} }}>, align {align}");
-        _ = writeln!(self.definitions, "{global} = {text}");
+        _ = writeln!(self.globals, "{global} = {text}");
         Ok(())
     }
 }
 
-pub fn translate(module: &Module<'_>) -> Result<String, Error> {
-    let (names, definitions) = Default::default();
-    let mut statics = Statics { names, shared_size: FIRST_SHARED, definitions, count: 0 };
-    let (mut imports, mut exports) = (BTreeSet::new(), BTreeSet::new());
-    let defined = module.functions.iter().filter_map(|it| Some((it, it.body.as_ref()?)));
-    let own = defined.clone().map(|(it, _)| (it.name, it.name)).chain(module.aliases.iter().copied());
-    for (name, function) in own {
-        statics.names.insert(name, Static::Global(quoted(function)));
-        exports.insert((name, quoted(function)));
+pub fn translate(modules: &[Module<'_>]) -> Result<String, Error> {
+    let definitions = &Definitions::new(modules);
+    let (places, module, used, globals, count) = Default::default();
+    let mut statics =
+        Statics { definitions, places, module, used, shared_size: FIRST_SHARED, globals, count };
+    statics.places = definitions.all.iter().map(|it| statics.place(it)).collect();
+    for (index, definition) in definitions.all.iter().enumerate() {
+        statics.module = definition.module;
+        match (definition.item, statics.places[index].clone()) {
+            (Item::Variable(it), Static::Global(global)) => {
+                statics.define(&global, it).map_err(|message| Error { line: it.line, message })?;
+            }
+            (Item::Function(it), _) if it.is_kernel => {}
+            _ => continue,
+        }
+        statics.note_use(index);
     }
-    for function in &module.functions {
-        statics.names.entry(function.name).or_insert_with(|| {
-            let global = format!("@\"ptx_extern_{}\"", function.name);
-            imports.insert(format!("declare void {global}(ptr, ptr)"));
-            Static::Global(global)
-        });
-    }
-    for variable in &module.variables {
-        let place = match variable.space {
-            Space::Shared => statics.add_shared(variable),
-            _ => Static::Global(quoted(variable.name)),
-        };
-        statics.names.insert(variable.name, place);
-    }
-    // A declaration may come before its definition, and an initialiser may name any global.
-    for variable in module.variables.iter().filter(|it| it.space != Space::Shared && !it.is_extern) {
-        let global = quoted(variable.name);
-        statics.define(&global, variable).map_err(|message| Error { line: variable.line, message })?;
-        exports.insert((variable.name, global));
-    }
+    let exported = statics.used.get_mut().0.len();
 
-    let mut text = String::new();
-    for (function, body) in defined {
+    let (mut text, mut imports, mut exports) = (String::new(), BTreeSet::new(), BTreeMap::new());
+    // The list grows as functions name others.
+    for position in 0.. {
+        let Some(&index) = statics.used.get_mut().0.get(position) else { break };
+        let Static::Global(global) = statics.places[index].clone() else { continue };
+        let Definition { module, name, item } = definitions.all[index];
+        if position < exported {
+            exports.entry(name).or_insert(global.clone());
+        }
+        let Item::Function(function) = item else { continue };
+        let Some(body) = &function.body else {
+            imports.insert(format!("declare void {global}(ptr, ptr)"));
+            continue;
+        };
         let builder = Builder::default();
+        statics.module = module;
         Function::new(&builder, &mut statics).translate(&function.parameters, body)?;
-        let (name, (body, called)) = (quoted(function.name), builder.finish());
-        _ = writeln!(text, "define internal void {name}(ptr %thread, ptr %arguments) {{\n{body}}}");
+        let (body, called) = builder.finish();
+        _ = writeln!(text, "define internal void {global}(ptr %thread, ptr %arguments) {{\n{body}}}");
         imports.extend(called);
     }
     for (name, global) in exports {
@@ -142,5 +172,5 @@ pub fn translate(module: &Module<'_>) -> Result<String, Error> {
     }
     let shared_size = statics.shared_size.next_multiple_of(DYNAMIC_ALIGN);
     _ = writeln!(text, "@ptx.shared_size = protected constant i64 {shared_size}");
-    Ok(imports.into_iter().map(|it| it + "\n").collect::<String>() + &statics.definitions + &text)
+    Ok(imports.into_iter().map(|it| it + "\n").collect::<String>() + &statics.globals + &text)
 }

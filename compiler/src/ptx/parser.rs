@@ -1,7 +1,7 @@
 //! From tokens to the syntax tree. It knows no opcode: every instruction has the same form.
 
 use super::lexer::Token;
-use super::syntax::{Function, Instruction, Module, Operand, Space, Statement, Type, Variable};
+use super::syntax::{Function, Instruction, Linkage, Module, Operand, Space, Statement, Type, Variable};
 use super::{Error, Result};
 
 /// The most brackets that may be open at once.
@@ -16,9 +16,13 @@ struct Parser<'t, 's> {
     depth: usize,
 }
 
-pub fn parse<'s>(tokens: &[Token<'s>]) -> Result<Module<'s>, Error> {
-    let mut parser = Parser { rest: tokens, line: 1, depth: 0 };
-    parser.module().map_err(|message| Error { line: parser.line, message })
+/// Each `.version` starts a module.
+pub fn parse<'s>(tokens: &[Token<'s>]) -> Result<Vec<Module<'s>>, Error> {
+    let module = |rest| {
+        let mut parser = Parser { rest, line: 1, depth: 0 };
+        parser.module().map_err(|message| Error { line: parser.line, message })
+    };
+    tokens.chunk_by(|_, next| next.text != ".version").map(module).collect()
 }
 
 fn number(text: &str) -> Option<Operand<'static>> {
@@ -117,7 +121,7 @@ impl<'s> Parser<'_, 's> {
     }
 
     fn module(&mut self) -> Result<Module<'s>> {
-        let (mut module, mut is_extern) = (Module::default(), false);
+        let (mut module, mut linkage) = (Module::default(), Linkage::Private);
         while !self.rest.is_empty() {
             match self.peek() {
                 ".version" | ".target" | ".file" => self.skip_line()?,
@@ -125,10 +129,14 @@ impl<'s> Parser<'_, 's> {
                 ".section" => self.skip_past("}")?,
                 ".pragma" => self.skip_past(";")?,
                 ".visible" | ".weak" | ".common" | ".extern" => {
-                    is_extern = self.next()? == ".extern";
+                    linkage = match self.next()? {
+                        ".visible" => Linkage::Visible,
+                        ".extern" => Linkage::Extern,
+                        _ => Linkage::Weak,
+                    };
                     continue;
                 }
-                ".entry" | ".func" => module.functions.push(self.function()?),
+                ".entry" | ".func" => module.functions.push(self.function(linkage)?),
                 ".alias" => {
                     self.next()?;
                     let [alias, function] = self.list(";", Self::name)?[..] else {
@@ -136,27 +144,28 @@ impl<'s> Parser<'_, 's> {
                     };
                     module.aliases.push((alias, function));
                 }
-                _ => module.variables.extend(self.variables(is_extern)?),
+                _ => module.variables.extend(self.variables(linkage)?),
             }
-            is_extern = false;
+            linkage = Linkage::Private;
         }
         Ok(module)
     }
 
-    fn function(&mut self) -> Result<Function<'s>> {
-        self.next()?;
+    fn function(&mut self, linkage: Linkage) -> Result<Function<'s>> {
+        let is_kernel = self.next()? == ".entry";
         let mut parameters = self.parameters()?;
         let name = self.name()?;
         parameters.extend(self.parameters()?);
         // Directives such as `.maxntid` matter only to whoever launches it.
-        loop {
+        let body = loop {
             match self.next()? {
                 ".pragma" => self.skip_past(";")?,
-                ";" => return Ok(Function { name, parameters, body: None }),
-                "{" => return Ok(Function { name, parameters, body: Some(self.block()?) }),
+                ";" => break None,
+                "{" => break Some(self.block()?),
                 _ => {}
             }
-        }
+        };
+        Ok(Function { name, linkage, is_kernel, parameters, body })
     }
 
     fn parameters(&mut self) -> Result<Vec<Variable<'s>>> {
@@ -206,7 +215,7 @@ impl<'s> Parser<'_, 's> {
             size,
             align: align.max(size),
             copies: None,
-            is_extern: false,
+            linkage: Linkage::Private,
             initialiser: Vec::new(),
         })
     }
@@ -229,8 +238,8 @@ impl<'s> Parser<'_, 's> {
         Ok(it)
     }
 
-    fn variables(&mut self, is_extern: bool) -> Result<Vec<Variable<'s>>> {
-        let shape = Variable { is_extern, ..self.shape()? };
+    fn variables(&mut self, linkage: Linkage) -> Result<Vec<Variable<'s>>> {
+        let shape = Variable { linkage, ..self.shape()? };
         let mut all = vec![self.declarator(&shape)?];
         while self.accept(",") {
             all.push(self.declarator(&shape)?);
@@ -250,7 +259,7 @@ impl<'s> Parser<'_, 's> {
                     block.push(Statement::Block(self.nested(Self::block)?));
                 }
                 directive if directive.starts_with('.') => {
-                    block.extend(self.variables(false)?.into_iter().map(Statement::Variable));
+                    block.extend(self.variables(Linkage::Private)?.into_iter().map(Statement::Variable));
                 }
                 _ => block.extend(self.statement()?),
             }

@@ -119,6 +119,15 @@ impl Operand<'_> {
     }
 }
 
+/// Which other modules see a name. Of two definitions, the greater wins.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Linkage {
+    Private,
+    Extern,
+    Weak,
+    Visible,
+}
+
 pub struct Variable<'s> {
     pub line: usize,
     pub name: &'s str,
@@ -129,7 +138,7 @@ pub struct Variable<'s> {
     pub align: u64,
     /// `%r<4>` stands for this many registers, from `%r0`.
     pub copies: Option<u64>,
-    pub is_extern: bool,
+    pub linkage: Linkage,
     /// The first elements.
     pub initialiser: Vec<Operand<'s>>,
 }
@@ -154,6 +163,8 @@ pub enum Statement<'s> {
 
 pub struct Function<'s> {
     pub name: &'s str,
+    pub linkage: Linkage,
+    pub is_kernel: bool,
     /// Its results, and then its parameters.
     pub parameters: Vec<Variable<'s>>,
     pub body: Option<Vec<Statement<'s>>>,

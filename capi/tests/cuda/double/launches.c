@@ -71,8 +71,7 @@ static void trace_launch(const Launch *launch) {
     uint64_t value = word(launch, i);
     if (i == 0 && configuration && configuration[5] && configuration[6])
       trace_reduction((uint64_t *)value, configuration);
-    else if (function->sizes[i] == 8 && value >> 40 && !(value >> 47) &&
-             memory_at((void *)value, 1))
+    else if (function->sizes[i] == 8 && memory_with((void *)value))
       trace(" memory");
     else
       for (int byte = 0; byte < function->sizes[i]; byte++)

@@ -46,18 +46,24 @@ static const char *section_name(const Elf64_Ehdr *elf, const Elf64_Shdr *section
   return (const char *)elf + sections[elf->e_shstrndx].sh_offset + section->sh_name;
 }
 
-static const Elf64_Shdr *find_section(const Elf64_Ehdr *elf, const char *name, bool is_prefix) {
+static const Elf64_Shdr *find_section(const Elf64_Ehdr *elf, const char *name) {
   const Elf64_Shdr *sections = (const void *)((const char *)elf + elf->e_shoff);
   for (const Elf64_Shdr *it = sections; it < sections + elf->e_shnum; it++)
-    if (!strncmp(section_name(elf, it), name, strlen(name) + !is_prefix)) return it;
+    if (!strcmp(section_name(elf, it), name)) return it;
   return NULL;
 }
 
 static void *load_code(const Elf64_Ehdr *elf) {
-  const Elf64_Shdr *section = find_section(elf, ".nv_debug_ptx_txt", true);
-  if (!section) forbidden("the cubin has no PTX for the double to execute; build it with -g1");
-  size_t size = section->sh_size;
-  char *ptx = memcpy(malloc(size), (const char *)elf + section->sh_offset, size);
+  char *ptx;
+  size_t size;
+  FILE *text = open_memstream(&ptx, &size);
+  // There is a section for each object that has been linked, with a zero after each line.
+  const Elf64_Shdr *sections = (const void *)((const char *)elf + elf->e_shoff);
+  for (const Elf64_Shdr *it = sections; it < sections + elf->e_shnum; it++)
+    if (!strncmp(section_name(elf, it), ".nv_debug_ptx_txt", 17))
+      fwrite((const char *)elf + it->sh_offset, 1, it->sh_size, text);
+  fclose(text);
+  if (!size) forbidden("the cubin has no PTX for the double to execute; it needs line information");
   for (size_t i = 0; i < size; i++) ptx[i] = ptx[i] ?: '\n';
   char source[64], command[PATH_MAX + 128], object[PATH_MAX] = "";
   int file = in_memory(ptx, size, source);
@@ -140,11 +146,11 @@ static void add_kernel(CUmodule module, size_t index) {
   module->parts[index] = &function->object;
   function->module = module, function->max_threads = 1024;
   snprintf(other, sizeof other, ".nv.info.%s", name);
-  const Elf64_Shdr *section = find_section(elf, other, false);
+  const Elf64_Shdr *section = find_section(elf, other);
   read_attributes(function, (unsigned char *)elf + section->sh_offset, section->sh_size);
   snprintf(other, sizeof other, ".nv.shared.%s", name);
   // From sm_90 on, the section starts with a KiB that is the system's.
-  if ((section = find_section(elf, other, false)) && section->sh_size > 1024)
+  if ((section = find_section(elf, other)) && section->sh_size > 1024)
     function->static_shared = section->sh_size - 1024;
   function->max_dynamic_shared = (48 << 10) - function->static_shared;
   function->code = address_of(module, name);

@@ -47,7 +47,8 @@ static void *work(void *argument) {
       continue;
     }
     pthread_mutex_unlock(&lock);
-    usleep(setting("DOUBLE_DELAY_US", 20));
+    long delay = setting("DOUBLE_DELAY_US", 20);
+    if (delay) usleep(delay);
     pthread_mutex_lock(&lock);
     if (!context->fault || step->runs_after_a_fault) {
       open_device_memory();
