@@ -104,7 +104,7 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir $(TARGET) -- -D warnings
 	$(LOOM) cargo clippy --locked -p davit-loom-tests --all-targets -- -D warnings
-	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps -p davit-engine -p davit-common -p davit-backends -p davit-tools
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps -p davit-engine -p davit-common -p davit-compiler -p davit-backends -p davit-tools
 	shellcheck .ci/run scripts/* capi/tests/cuda/bundle.sh capi/tests/cuda/double/compile capi/tests/cuda/lineinfo/bin/ptxas
 	build/venv/bin/ruff check benches
 	build/venv/bin/mypy --strict --cache-dir build/mypy benches

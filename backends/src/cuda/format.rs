@@ -123,6 +123,21 @@ pub(super) fn choose(image: &[u8], architecture: u32) -> Result<Code<'_>, String
 }
 
 impl Code<'_> {
+    /// Whether a cubin's code refers to this global. The linker keeps the device runtime's globals even
+    /// where it has dropped every function that uses them.
+    pub fn uses_global(&self, name: &str) -> bool {
+        let search = || {
+            let bytes = self.bytes.filter(|_| !self.is_ptx)?;
+            let sections = FileHeader64::<Le>::parse(bytes).ok()?.sections(Le, bytes).ok()?;
+            let symbols = sections.symbols(Le, bytes, elf::SHT_SYMTAB).ok()?;
+            let is_it = |symbol| symbols.symbol_name(Le, symbol) == Ok(name.as_bytes());
+            let index = symbols.iter().position(is_it)?;
+            let tables = sections.iter().filter_map(|section| section.rela(Le, bytes).ok()?);
+            tables.flat_map(|(all, _)| all).find(|it| it.r_sym(Le, false) as usize == index)
+        };
+        search().is_some()
+    }
+
     /// `None` if they cannot be read. The driver may know only some of the globals.
     pub fn names(&self) -> Option<Names> {
         let (bytes, mut names) = (self.bytes?, Names::default());

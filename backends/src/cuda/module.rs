@@ -51,9 +51,10 @@ impl Module {
         mut image: Vec<u8>,
         load_context: LoadContext<'_>,
     ) -> Result<Arc<Self>> {
-        let names = format::choose(&image, gpu.architecture).map_err(Cause::BadImage)?.names();
-        // Its kernels would wait for ever for a server on the host.
-        if names.as_ref().is_some_and(|it| it.globals.iter().any(|it| it == "__llvm_rpc_client")) {
+        let code = format::choose(&image, gpu.architecture).map_err(Cause::BadImage)?;
+        let names = code.names();
+        // Its kernels would fault at their first call.
+        if code.uses_global("__llvm_rpc_client") {
             let reason = "it calls the host through __llvm_rpc_client, as LLVM's libc for GPUs does, \
                           and Davit has no server for that. Link without that libc: the driver has \
                           its own printf and malloc";

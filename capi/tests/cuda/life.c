@@ -41,6 +41,12 @@ int main(int argc, char **argv) {
     mark("end");
   }
   WHEN("fault") faulty();
+  WHEN("mistake") {
+    char kind = argv[2][0];
+    int *place = kind == 'h' ? &argc : omp_target_alloc(8, 0) + 1;
+#pragma omp target is_device_ptr(place) firstprivate(kind)
+    kind == 't' ? __builtin_trap() : (void)(*place = 1);
+  }
   WHEN("context") {
     void *theirs, *now;
     DRIVER(cuDevicePrimaryCtxRetain, &theirs, 1);

@@ -15,6 +15,10 @@ fn set_mode_6(program: &std::path::Path) {
     let mut bytes = std::fs::read(program).unwrap();
     let at = bytes.windows(12).position(|window| window == configuration).unwrap();
     bytes[at + 2] = 6;
+    // The double reads the first eight bytes from the PTX, where they are one number.
+    let [old, new] = [2u64, 6].map(|mode| format!("{{{},", 1 << 32 | mode << 16).into_bytes());
+    let at = bytes.windows(old.len()).position(|window| window == old).unwrap();
+    bytes[at..][..new.len()].copy_from_slice(&new);
     std::fs::write(program, bytes).unwrap();
 }
 
@@ -58,15 +62,34 @@ fn launches_agree_with_llvm_s(#[case] case: u32, #[case] expected: &str) {
     assert_eq!(ours, theirs);
 }
 
+/// All the OpenMP programs but those that no GPU can run. Their kernels call the C library or x86's
+/// instructions, or use tasks or loops that LLVM's device runtime lacks. Or else they expect the `cpu`
+/// device's interop, a speed that the double does not have, or a driver after its own exit handler.
 #[rstest]
 fn a_program_passes(
     #[files("tests/cuda/programs/*")]
-    #[files("tests/cases/{copy_back*,mapper_array*,nowait*,overaligned*,threads*,to_and*}.c")]
+    #[files("tests/cases/*.c")]
+    #[files("tests/openmp/*.c*")]
+    #[exclude("/(blocking_calls|nowait|target_tasks|thread_state|width)\\.")]
+    #[exclude("/(kernel_tasks|same_bits|worksharing)\\.")]
+    #[exclude("openmp/interop|mapper_many_elements|offload_during_exit")]
     source: PathBuf,
 ) {
-    let name = format!("gpu-{}", source.file_stem().unwrap().display());
-    succeed(gpu_cc(source.to_str().unwrap(), &name).arg(proof(&name)));
-    assert!(trace(&mut over_double(scratch(&name), true), &name).contains("\nlaunch "));
+    let stem = source.file_stem().unwrap().to_str().unwrap();
+    let (name, source) = (format!("gpu-{stem}"), source.to_str().unwrap());
+    if std::fs::read_to_string(source).unwrap().contains("#ifdef LIBRARY") {
+        succeed(gpu_cc(source, &format!("{name}.so")).args([
+            "-DLIBRARY",
+            "-fPIC",
+            "-shared",
+            "-w",
+        ]));
+    }
+    succeed(gpu_cc(source, &name).arg(proof(&name)));
+    let mut run = over_double(scratch(&name), true);
+    run.env("DAVIT_DEVICES", "cuda").env("DOUBLE_GPUS", "4");
+    run.envs(stem.starts_with("unified").then_some(("DOUBLE_REACHES_HOST", "1")));
+    assert!(trace(&mut run, &name).contains("\nlaunch "));
 }
 
 #[test]
@@ -80,6 +103,14 @@ fn each_ptx_instruction_gives_what_the_manual_says() {
 fn an_image_that_calls_the_host_is_refused_by_name() {
     succeed(&mut gpu_cc("cuda/host_call.c", "host-call"));
     Outcome::of(&mut over_double(scratch("host-call"), true)).expect(1, &["__llvm_rpc_client"]);
+}
+
+#[rstest]
+#[case("host", "illegal memory access")]
+#[case("misaligned", "misaligned address")]
+#[case("trap", "launch failure")]
+fn a_kernel_faults_over_the_double_as_on_a_gpu(#[case] mistake: &str, #[case] said: &str) {
+    Outcome::of(&mut life(&format!("mistake {mistake}"))).expect(1, &[said]);
 }
 
 static LIFE: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -166,22 +197,14 @@ fn a_mishap_is_reported(#[case] episode: &str, #[case] status: i32, #[case] said
 
 #[test]
 fn the_bundle_runs_to_its_end_without_a_gpu() {
-    let (bundle, unpacked) = (scratch("bundle"), scratch("un packed"));
+    let (bundle, unpacked) = (scratch("bundle"), folder("un packed"));
     succeed(command(format!("{ROOT}/scripts/gpu-bundle")).arg(prefix()).arg(&bundle));
     let archive = bundle.with_extension("tar.gz");
     assert!(archive.metadata().unwrap().len() < 40_000_000);
-    std::fs::create_dir_all(&unpacked).unwrap();
     succeed(command("tar").arg("-xf").arg(archive).arg("-C").arg(&unpacked));
     let said = succeed(command(unpacked.join("bundle/run")).args(["--double", "--quick"]));
     assert!(!said.contains("skipped") && said.ends_with("\n0 failed on Davit\n"), "{said}");
     assert_eq!(std::fs::read_to_string(unpacked.join("bundle/report.txt")).unwrap(), said);
-}
-
-#[test]
-fn unified_memory_is_used_in_place() {
-    succeed(gpu_cc("cases/unified_memory_presence.c", "gpu-unified").arg(proof("gpu-unified")));
-    let mut run = over_double(scratch("gpu-unified"), true);
-    succeed(run.env("DAVIT_DEVICES", "cuda").env("DOUBLE_REACHES_HOST", "1"));
 }
 
 #[test]

@@ -230,6 +230,13 @@ fn hints_and_rows_reach_the_driver_in_one_call() {
 }
 
 #[test]
+fn a_gpu_s_output_is_flushed_after_polling() {
+    succeed(cc("printing").arg(source("on_gpu/printing.cu")).args(for_gpu()));
+    let said = succeed(&mut over_double(scratch("printing"), true));
+    assert_eq!(said, "kernel   7 2.5 1099511627776%\nhost\n");
+}
+
+#[test]
 fn scopes_and_warp_reductions_are_instructions_on_a_gpu() {
     let flags = ["-c", "--offload-arch=sm_90", "--cuda-path=/none"];
     succeed(cc("scopes.o").arg(source("programs/scopes.cu")).args(flags));
@@ -243,7 +250,7 @@ fn scopes_and_warp_reductions_are_instructions_on_a_gpu() {
 #[test]
 fn clang_s_own_route_launches_on_a_gpu() {
     let mut cc = cc("via_llvm");
-    cc.args(["-foffload-via-llvm", "-Wno-unknown-cuda-version"]).args(for_gpu());
+    cc.args(["-foffload-via-llvm", "-Wno-unknown-cuda-version", "-g1"]).args(&for_gpu()[..2]);
     cc.args(["-Xoffload-linker", &format!("-L{ROOT}/build/cuda/runtime")]);
     cc.args(["-Xoffload-linker", &format!("--cuda-path={TESTS}/cuda/lineinfo")]);
     succeed(cc.arg(source("via_llvm.cu")));

@@ -27,7 +27,8 @@ impl<'b> Current<'_, 'b, '_> {
         let (a, no) = (self.read(1, ty)?, self.builder.constant(I1, 0));
         let word = |index| self.read(index, Type::U32);
         // The manual allows a field's place and length up to 255. An H100 wraps them only in 32 bits.
-        let byte = |index| word(index).map(|it| if ty.bits == 32 { it & 0xff } else { at_most(it, 0xff) });
+        let byte =
+            |index| word(index).map(|it| if ty.bits == 32 { it & 0xff } else { at_most(it, 0xff) });
         let result = match self.opcode {
             "and" | "or" | "xor" => a.binary(self.opcode, self.read(2, ty)?),
             "not" => !a,
@@ -36,7 +37,9 @@ impl<'b> Current<'_, 'b, '_> {
                 let (inputs, table) = ([word(3)?, word(2)?, a], word(4)?);
                 (0..8).fold(0.like(a), |result, row: i128| {
                     let output = (table >> row).resize(1, false).resize(32, true);
-                    let term = |it, bit: usize| if row >> bit & 1 == 1 { it & inputs[bit] } else { it & !inputs[bit] };
+                    let term = |it, bit: usize| {
+                        if row >> bit & 1 == 1 { it & inputs[bit] } else { it & !inputs[bit] }
+                    };
                     result | (0..3).fold(output, |it: Value<'b>, bit| term(it, bit))
                 })
             }

@@ -211,7 +211,8 @@ impl<'b> Value<'b> {
 
     /// `other` if the condition holds, and else itself.
     pub fn unless(self, condition: Self, other: impl Like<'b>) -> Self {
-        self.builder.value(self.ty, format_args!("select {condition}, {}, {self}", other.like(self)))
+        self.builder
+            .value(self.ty, format_args!("select {condition}, {}, {self}", other.like(self)))
     }
 
     /// Calls `llvm.NAME`, which gives a value of its own type.

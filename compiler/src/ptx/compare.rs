@@ -28,7 +28,8 @@ impl<'b> Current<'_, 'b, '_> {
     pub fn compare(&self) -> Result<()> {
         let to = if self.opcode == "set" { self.modifiers.next_type()? } else { Type::PRED };
         let (ty, flushes) = (self.modifiers.next_type()?, self.modifiers.has("ftz"));
-        let predicate = self.modifiers.take(|it| predicate(it, ty)).ok_or("it has no comparison")?;
+        let predicate =
+            self.modifiers.take(|it| predicate(it, ty)).ok_or("it has no comparison")?;
         let [a, b] = [self.read(1, ty)?, self.read(2, ty)?].map(|it| flush(it, flushes));
         let holds = a.is(&predicate, b);
         let mut results = [holds, !holds];

@@ -60,7 +60,8 @@ impl<'b, 's> Current<'_, 'b, 's> {
             };
             array.at(offset).store(address);
         }
-        let callee: Value<'b> = self.function.read(callee.ok_or("it names no function")?, Type::U64)?;
+        let callee: Value<'b> =
+            self.function.read(callee.ok_or("it names no function")?, Type::U64)?;
         let callee = callee.reinterpret(Llvm::Pointer).name();
         self.builder.effect(format_args!("call void {callee}(ptr %thread, {array})"));
         Ok(())

@@ -26,7 +26,8 @@ impl<'b> Current<'_, 'b, '_> {
                 })
             }
             (_, Operand::List(list)) => {
-                let (part, mut whole) = (part_of(list)?, self.builder.constant(Llvm::Int(ty.bits), 0));
+                let (part, mut whole) =
+                    (part_of(list)?, self.builder.constant(Llvm::Int(ty.bits), 0));
                 for (from, shift) in list.iter().zip(shifts(part)) {
                     whole = whole | self.function.read(from, part)?.resize(ty.bits, false) << shift;
                 }
@@ -48,7 +49,8 @@ impl<'b> Current<'_, 'b, '_> {
             (true, false) => {
                 self.modifiers.ignore(&["sat"]);
                 let name = format!("fpto{}i.sat.i{}", to.by_sign('s', 'u'), to.bits);
-                let for_nan = if from.bits == 64 || to.bits == 64 { 1 << (to.bits - 1).min(63) } else { 0 };
+                let for_nan =
+                    if from.bits == 64 || to.bits == 64 { 1 << (to.bits - 1).min(63) } else { 0 };
                 value.intrinsic_to(to.llvm(), &name, &[]).unless(value.is("uno", value), for_nan)
             }
             (is_float, true) => {

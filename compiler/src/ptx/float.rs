@@ -45,22 +45,23 @@ impl<'b> Current<'_, 'b, '_> {
             _ => 1,
         };
         let inputs = (1..=count).map(|index| Ok(flush(self.read(index, ty)?, flushes)));
-        let result = self.rounded(&inputs.collect::<Result<Vec<_>>>()?, |a, rest| match self.opcode {
-            "add" | "sub" | "mul" | "div" => a.binary(&format!("f{}", self.opcode), rest[0]),
-            "fma" | "mad" => a.intrinsic("fma", rest),
-            "rcp" => one(a).binary("fdiv", a),
-            "rsqrt" => one(a).binary("fdiv", a.intrinsic("sqrt", &[])),
-            "abs" => a.intrinsic("fabs", &[]),
-            "neg" => (a.to_bits() ^ sign_bit(a)).reinterpret(a.ty),
-            "min" | "max" => {
-                let suffix = if self.modifiers.has("NaN") { "imum" } else { "imumnum" };
-                a.intrinsic(&format!("{}{suffix}", self.opcode), rest)
-            }
-            "copysign" => rest[0].intrinsic("copysign", &[a]),
-            "lg2" => a.intrinsic("log2", &[]),
-            "ex2" => a.intrinsic("exp2", &[]),
-            same_in_llvm => a.intrinsic(same_in_llvm, &[]),
-        });
+        let result =
+            self.rounded(&inputs.collect::<Result<Vec<_>>>()?, |a, rest| match self.opcode {
+                "add" | "sub" | "mul" | "div" => a.binary(&format!("f{}", self.opcode), rest[0]),
+                "fma" | "mad" => a.intrinsic("fma", rest),
+                "rcp" => one(a).binary("fdiv", a),
+                "rsqrt" => one(a).binary("fdiv", a.intrinsic("sqrt", &[])),
+                "abs" => a.intrinsic("fabs", &[]),
+                "neg" => (a.to_bits() ^ sign_bit(a)).reinterpret(a.ty),
+                "min" | "max" => {
+                    let suffix = if self.modifiers.has("NaN") { "imum" } else { "imumnum" };
+                    a.intrinsic(&format!("{}{suffix}", self.opcode), rest)
+                }
+                "copysign" => rest[0].intrinsic("copysign", &[a]),
+                "lg2" => a.intrinsic("log2", &[]),
+                "ex2" => a.intrinsic("exp2", &[]),
+                same_in_llvm => a.intrinsic(same_in_llvm, &[]),
+            });
         self.write(self.finish_float(result, flushes), ty)
     }
 
@@ -77,7 +78,8 @@ impl<'b> Current<'_, 'b, '_> {
             Some("rz") => 0xc00,
             _ => return compute(inputs[0], &inputs[1..]),
         };
-        let set = |mode: i32| self.builder.call(I32, "fesetround", &[self.builder.constant(I32, mode)]);
+        let set =
+            |mode: i32| self.builder.call(I32, "fesetround", &[self.builder.constant(I32, mode)]);
         set(mode);
         let inputs: Vec<_> = inputs.iter().map(|it| it.pinned()).collect();
         let result = compute(inputs[0], &inputs[1..]).pinned();

@@ -14,8 +14,22 @@ use super::{Error, Result};
 
 /// The special registers that a `Thread` starts with, in order.
 const SPECIAL: [&str; 16] = [
-    "%tid.x", "%tid.y", "%tid.z", "%ntid.x", "%ntid.y", "%ntid.z", "%ctaid.x", "%ctaid.y", "%ctaid.z",
-    "%nctaid.x", "%nctaid.y", "%nctaid.z", "%laneid", "%warpid", "%dynamic_smem_size", "%smid",
+    "%tid.x",
+    "%tid.y",
+    "%tid.z",
+    "%ntid.x",
+    "%ntid.y",
+    "%ntid.z",
+    "%ctaid.x",
+    "%ctaid.y",
+    "%ctaid.z",
+    "%nctaid.x",
+    "%nctaid.y",
+    "%nctaid.z",
+    "%laneid",
+    "%warpid",
+    "%dynamic_smem_size",
+    "%smid",
 ];
 /// The offsets of its other fields.
 const SHARED: u64 = 64;
@@ -23,7 +37,10 @@ const LANES: u64 = 72;
 
 #[derive(Clone)]
 pub enum Symbol<'b, 's> {
-    Register { slot: Value<'b>, bits: u32 },
+    Register {
+        slot: Value<'b>,
+        bits: u32,
+    },
     /// A `.local` or `.param` variable.
     Stack(Value<'b>),
     Static(Static),
@@ -81,10 +98,9 @@ impl<'a, 'b, 's> Function<'a, 'b, 's> {
                     scope.numbered.insert(it.name, it);
                     continue;
                 }
-                Statement::Variable(it) => (
-                    it.name,
-                    self.declare(it).map_err(|message| Error { line: it.line, message })?,
-                ),
+                Statement::Variable(it) => {
+                    (it.name, self.declare(it).map_err(|message| Error { line: it.line, message })?)
+                }
                 Statement::Label(name) => {
                     let label = self.builder.label();
                     labels.push(label);
@@ -139,7 +155,8 @@ impl<'a, 'b, 's> Function<'a, 'b, 's> {
         let it = Current { function: self, builder, opcode, modifiers, operands };
         let Some(guard) = &instruction.guard else { return it.translate() };
         let (body, next) = (builder.label(), builder.label());
-        builder.end_block(format_args!("br {}, {body}, {next}", self.read(guard, Type::PRED)?), body);
+        builder
+            .end_block(format_args!("br {}, {body}, {next}", self.read(guard, Type::PRED)?), body);
         it.translate()?;
         builder.end_block(format_args!("br {next}"), next);
         Ok(())
@@ -245,7 +262,9 @@ impl<'a, 'b, 's> Function<'a, 'b, 's> {
         match *operand {
             Operand::Name("_", 0) => {}
             Operand::Name(name, 0) => match self.look_up(name)? {
-                Symbol::Register { slot, bits } => slot.store(value.to_bits().resize(bits, is_signed)),
+                Symbol::Register { slot, bits } => {
+                    slot.store(value.to_bits().resize(bits, is_signed))
+                }
                 _ => return Err(format!("`{name}` is not a register")),
             },
             _ => return Err("its destination is not a register".into()),
@@ -263,8 +282,8 @@ impl<'b, 's> Current<'_, 'b, 's> {
             }
             "fma" | "rcp" | "sqrt" | "rsqrt" | "sin" | "cos" | "lg2" | "ex2" | "tanh"
             | "copysign" => self.float(),
-            "add" | "sub" | "addc" | "subc" | "mul" | "mad" | "madc" | "mul24" | "mad24" | "div"
-            | "rem" | "abs" | "neg" | "min" | "max" | "sad" | "dp4a" => self.integer(),
+            "add" | "sub" | "addc" | "subc" | "mul" | "mad" | "madc" | "mul24" | "mad24"
+            | "div" | "rem" | "abs" | "neg" | "min" | "max" | "sad" | "dp4a" => self.integer(),
             "and" | "or" | "xor" | "not" | "cnot" | "lop3" | "shl" | "shr" | "shf" | "popc"
             | "clz" | "bfind" | "brev" | "bfe" | "bfi" | "bmsk" | "prmt" => self.bits(),
             "setp" | "set" => self.compare(),

@@ -49,8 +49,11 @@ impl<'s> Definitions<'s> {
             }
             // An alias has a prototype, which gives its linkage.
             for &(alias, function) in &it.aliases {
-                if let (Some(alias), Some(function)) = (this.find(module, alias), this.find(module, function)) {
-                    this.all[alias] = Definition { name: this.all[alias].name, ..this.all[function] };
+                if let (Some(alias), Some(function)) =
+                    (this.find(module, alias), this.find(module, function))
+                {
+                    this.all[alias] =
+                        Definition { name: this.all[alias].name, ..this.all[function] };
                 }
             }
         }

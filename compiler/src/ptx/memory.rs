@@ -52,7 +52,11 @@ impl<'b, 's> Current<'_, 'b, 's> {
         // A generic access that names a shared variable means that variable.
         let space = space.or_else(|| self.function.space_of(address));
         let pointer = self.generic(self.function.read(address, Type::U64)?, space);
-        self.function.runtime(Llvm::Void, "ptx_access", &[pointer, self.builder.constant(I32, size)]);
+        self.function.runtime(
+            Llvm::Void,
+            "ptx_access",
+            &[pointer, self.builder.constant(I32, size)],
+        );
         Ok(pointer)
     }
 
@@ -89,17 +93,22 @@ impl<'b, 's> Current<'_, 'b, 's> {
         self.elements((0, 1), ty)?.try_for_each(|(register, pointer)| {
             let (llvm, size) = (ty.llvm(), ty.bytes());
             let atomic = format_args!("load atomic {llvm}, {pointer} seq_cst, align {size}");
-            let value = if is_strong { self.builder.value(llvm, atomic) } else { pointer.load(llvm) };
+            let value =
+                if is_strong { self.builder.value(llvm, atomic) } else { pointer.load(llvm) };
             self.function.write(register, value, ty.is_signed())
         })
     }
 
     pub fn store(&self) -> Result<()> {
         let (ty, is_strong) = (self.modifiers.next_type()?, self.is_strong());
+        if is_strong {
+            self.poll();
+        }
         for (operand, pointer) in self.elements((1, 0), ty)? {
             let (value, size) = (self.function.read(operand, ty)?, ty.bytes());
             if is_strong {
-                self.builder.effect(format_args!("store atomic {value}, {pointer} seq_cst, align {size}"));
+                self.builder
+                    .effect(format_args!("store atomic {value}, {pointer} seq_cst, align {size}"));
             } else {
                 pointer.store(value);
             }
@@ -129,9 +138,14 @@ impl<'b, 's> Current<'_, 'b, 's> {
                 let new = self.read(first + 2, ty)?;
                 let swap = format_args!("cmpxchg {pointer}, {value}, {new} seq_cst seq_cst");
                 let pair = self.builder.value(ty.llvm(), swap).name();
-                self.builder.value(ty.llvm(), format_args!("extractvalue {{ {}, i1 }} {pair}, 0", ty.llvm()))
+                self.builder.value(
+                    ty.llvm(),
+                    format_args!("extractvalue {{ {}, i1 }} {pair}, 0", ty.llvm()),
+                )
             }
-            name => self.builder.value(ty.llvm(), format_args!("atomicrmw {name} {pointer}, {value} seq_cst")),
+            name => self
+                .builder
+                .value(ty.llvm(), format_args!("atomicrmw {name} {pointer}, {value} seq_cst")),
         };
         if first == 1 { self.write(old, ty) } else { Ok(()) }
     }

@@ -164,7 +164,10 @@ pub fn translate(modules: &[Module<'_>]) -> Result<String, Error> {
         statics.module = module;
         Function::new(&builder, &mut statics).translate(&function.parameters, body)?;
         let (body, called) = builder.finish();
-        _ = writeln!(text, "define internal void {global}(ptr %thread, ptr %arguments) {{\n{body}}}");
+        _ = writeln!(
+            text,
+            "define internal void {global}(ptr %thread, ptr %arguments) {{\n{body}}}"
+        );
         imports.extend(called);
     }
     for (name, global) in exports {

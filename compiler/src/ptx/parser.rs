@@ -1,7 +1,9 @@
 //! From tokens to the syntax tree. It knows no opcode: every instruction has the same form.
 
 use super::lexer::Token;
-use super::syntax::{Function, Instruction, Linkage, Module, Operand, Space, Statement, Type, Variable};
+use super::syntax::{
+    Function, Instruction, Linkage, Module, Operand, Space, Statement, Type, Variable,
+};
 use super::{Error, Result};
 
 /// The most brackets that may be open at once.
@@ -26,7 +28,8 @@ pub fn parse<'s>(tokens: &[Token<'s>]) -> Result<Vec<Module<'s>>, Error> {
 }
 
 fn number(text: &str) -> Option<Operand<'static>> {
-    let integer = |digits: &str, radix| u64::from_str_radix(digits.trim_end_matches('U'), radix).ok();
+    let integer =
+        |digits: &str, radix| u64::from_str_radix(digits.trim_end_matches('U'), radix).ok();
     Some(match text.split_at_checked(2) {
         Some(("0f" | "0F", bits)) => Operand::Single(u32::from_str_radix(bits, 16).ok()?),
         Some(("0d" | "0D", bits)) => Operand::Double(f64::from_bits(integer(bits, 16)?)),
@@ -259,7 +262,9 @@ impl<'s> Parser<'_, 's> {
                     block.push(Statement::Block(self.nested(Self::block)?));
                 }
                 directive if directive.starts_with('.') => {
-                    block.extend(self.variables(Linkage::Private)?.into_iter().map(Statement::Variable));
+                    block.extend(
+                        self.variables(Linkage::Private)?.into_iter().map(Statement::Variable),
+                    );
                 }
                 _ => block.extend(self.statement()?),
             }

@@ -42,7 +42,8 @@ impl<'b> Current<'_, 'b, '_> {
 
     pub fn shuffle(&self) -> Result<()> {
         let ty = self.modifiers.next_type()?;
-        let (own, b, c) = (self.read(1, ty)?, self.read(2, Type::U32)? & 31, self.read(3, Type::U32)?);
+        let (own, b, c) =
+            (self.read(1, ty)?, self.read(2, Type::U32)? & 31, self.read(3, Type::U32)?);
         let lane = self.function.special("%laneid").expect("it is a special register");
         let segment = c >> 8 & 31;
         let (first, limit) = (lane & segment, lane & segment | c & 31 & !segment);

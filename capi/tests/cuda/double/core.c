@@ -110,6 +110,8 @@ CUresult cuDriverGetVersion(int *version) { return *version = CUDA_VERSION, CUDA
 
 CUresult cuGetErrorString(CUresult code, const char **text) {
   *text = code == CUDA_ERROR_ILLEGAL_ADDRESS ? "an illegal memory access was encountered"
+          : code == CUDA_ERROR_MISALIGNED_ADDRESS ? "misaligned address"
+          : code == CUDA_ERROR_LAUNCH_FAILED ? "unspecified launch failure"
                                              : "as the double was told";
   return CUDA_SUCCESS;
 }

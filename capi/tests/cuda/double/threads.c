@@ -4,7 +4,7 @@
 #include <sched.h>
 #include <sys/mman.h>
 
-enum { POLLS_PER_TURN = 8, PATIENCE = 16, MOST_RESIDENT = 256 };
+enum { PATIENCE = 16, MOST_RESIDENT = 256 };
 
 typedef struct {
   // By warp, the lanes that have arrived.
@@ -64,9 +64,8 @@ void fail(Thread *thread, CUresult fault) {
   ptx_exit(thread);
 }
 
-void ptx_poll(Thread *thread) {
-  if (++thread->polls % POLLS_PER_TURN == 0) wait_as(thread, POLLING, 0);
-}
+// That also keeps a warp's volatile accesses in step, as programs expect of lanes that have not diverged.
+void ptx_poll(Thread *thread) { wait_as(thread, POLLING, 0); }
 
 uint32_t ptx_exchange(Thread *thread, uint32_t mask, uint64_t value) {
   if (!(mask >> thread->laneid & 1)) fail(thread, CUDA_ERROR_ILLEGAL_INSTRUCTION);

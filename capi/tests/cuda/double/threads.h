@@ -35,7 +35,7 @@ typedef struct {
   void *resume;
   State state;
   // What it waits at: a barrier's number, a mask or a site.
-  uint32_t key, answer, polls;
+  uint32_t key, answer;
   uint64_t value;
 } Thread;
 
