@@ -9,12 +9,12 @@ pub enum Arg {
     Value(Value),
     /// `base`, translated by the entry of item number `item`; untranslated if it has none.
     Mapped {
-        /// An index into [`Construct::items`].
+        /// An index into the construct's items.
         item: usize,
         /// The address to translate.
         base: HostAddr,
     },
-    /// The base of one of [`Construct::privates`], translated into its buffer.
+    /// The base of one of the construct's private buffers, translated into that buffer.
     Private(usize),
 }
 

@@ -117,9 +117,7 @@ static void append(CUstream stream, Step *step) {
   pthread_cond_broadcast(&changed);
 }
 
-void add_step(CUstream stream, Step *step) {
-  stream = resolve(stream);
-  if (stream->object.context != current) forbidden("the stream is of another context");
+static void add_in_turn(CUstream stream, Step *step) {
   for (CUstream other = newest; other; other = other->older) {
     if (other->done == other->added || !take_turns(stream, other)) continue;
     Record *record = malloc(sizeof *record);
@@ -127,6 +125,12 @@ void add_step(CUstream stream, Step *step) {
     append(stream, copy_of((Errand){.step.run = await, record}));
   }
   append(stream, step);
+}
+
+void add_step(CUstream stream, Step *step) {
+  stream = resolve(stream);
+  if (stream->object.context != current) forbidden("the stream is of another context");
+  add_in_turn(stream, step);
 }
 
 // The legacy stream's work includes that of the blocking streams.
@@ -257,6 +261,7 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   ENTER(stream ? INITIALIZED : IN_CONTEXT);
   Record *record = ((CUevent)live(event, EVENT))->latest;
-  if (record) add_errand(stream, (Errand){.step.run = await, record});
+  // The stream's context need not be current.
+  if (record) add_in_turn(resolve(stream), copy_of((Errand){.step.run = await, record}));
   return CUDA_SUCCESS;
 }
