@@ -1,7 +1,7 @@
 // The image has __llvm_rpc_client, as any image does that uses LLVM's libc for GPUs.
 #include <stdio.h>
 unsigned long long __llvm_omp_host_call(void *, void *, size_t);
-#pragma omp declare target to(__llvm_omp_host_call)
+#pragma omp declare target enter(__llvm_omp_host_call)
 #pragma omp begin declare variant match(device = {kind(cpu)})
 unsigned long long __llvm_omp_host_call(void *f, void *d, size_t n) { return 7; }
 #pragma omp end declare variant

@@ -89,7 +89,9 @@ fn a_program_passes(
     let mut run = over_double(scratch(&name), true);
     run.env("DAVIT_DEVICES", "cuda").env("DOUBLE_GPUS", "4");
     run.envs(stem.starts_with("unified").then_some(("DOUBLE_REACHES_HOST", "1")));
-    assert!(trace(&mut run, &name).contains("\nlaunch "));
+    // That one has no kernel.
+    let proof = if stem == "reach" { "\ncuMemAlloc" } else { "\nlaunch " };
+    assert!(trace(&mut run, &name).contains(proof));
 }
 
 #[test]
@@ -185,7 +187,7 @@ fn davit_devices_explains() {
 }
 
 #[rstest]
-#[case("fault", 1, &["life.c:22", "line 22 in faulty", "illegal memory access", "device is lost"])]
+#[case("fault", 1, &["life.c:21", "line 21 in faulty", "illegal memory access", "device is lost"])]
 #[case("late", 0, &[])]
 #[case("last_used", 0, &[])]
 #[case("fork", 0, &["forked after CUDA had started"])]

@@ -153,7 +153,7 @@ static void add_kernel(CUmodule module, size_t index) {
   if ((section = find_section(elf, other)) && section->sh_size > 1024)
     function->static_shared = section->sh_size - 1024;
   function->max_dynamic_shared = (48 << 10) - function->static_shared;
-  function->code = address_of(module, name);
+  if (!(function->code = address_of(module, name))) forbidden("the cubin has no PTX for %s", name);
   function->shared_size = *(size_t *)dlsym(module->code, "ptx.shared_size");
 }
 
