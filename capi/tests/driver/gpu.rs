@@ -24,6 +24,12 @@ pub fn gpu_cc(source: &str, name: &str) -> Command {
     cc
 }
 
+/// The flags of `davit cc` for sm_90. With line information, a cubin keeps its PTX for the double to execute.
+pub fn for_gpu() -> [String; 4] {
+    let sdk = format!("--cuda-path={ROOT}/build/cuda/sdk");
+    ["--offload-arch=sm_90", &sdk, "-Xcuda-ptxas", "-lineinfo"].map(String::from)
+}
+
 /// Runs `program` over the double, on Davit or else on the library that it was linked with.
 pub fn over_double(program: impl AsRef<OsStr>, on_davit: bool) -> Command {
     let davit = on_davit.then(|| prefix().join("lib/davit"));

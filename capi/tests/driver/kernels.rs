@@ -27,12 +27,6 @@ fn program(name: &str, output: &str, flags: &[&str]) -> Command {
     command(scratch(output))
 }
 
-/// With line information, a cubin keeps its PTX for the double to execute.
-fn for_gpu() -> [String; 4] {
-    let sdk = format!("--cuda-path={ROOT}/build/cuda/sdk");
-    ["--offload-arch=sm_90", &sdk, "-Xcuda-ptxas", "-lineinfo"].map(String::from)
-}
-
 /// The program as a HIP programmer would have written it.
 fn as_hip(cuda: &Path, name: &str) -> PathBuf {
     let common = std::fs::read_to_string(source("common.h")).unwrap().replace("#pragma once", "");

@@ -174,14 +174,7 @@ fn a_trace_is_valid_after_a_kill_or_with_nothing_in_it() {
 fn cuda_s_streams_are_tracks(#[values("cpu", "cuda")] kind: &str) {
     static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
         let mut cc = davit("cc");
-        cc.args([
-            "-O1",
-            "-I",
-            TESTS,
-            "--offload-arch=sm_90",
-            &format!("--cuda-path={ROOT}/build/cuda/sdk"),
-            "-o",
-        ]);
+        cc.args(for_gpu()).args(["-O1", "-I", TESTS, "-o"]);
         succeed(
             cc.arg(scratch("traced-pipeline")).arg(format!("{TESTS}/kernels/programs/pipeline.cu")),
         );

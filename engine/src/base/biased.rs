@@ -148,8 +148,12 @@ mod tests {
                     .count();
                 is_over.store(true, Relaxed);
             });
-            // SAFETY: only this thread is the owner.
-            let tries = std::iter::repeat_with(|| unsafe { lock.try_own(|it| add(&mut it.0)) });
+            let tries = (0..).map(|turn: u64| {
+                // Some cores merge a release with the next acquisition, and no visitor would get in.
+                (0..turn % 4).for_each(|_| std::hint::spin_loop());
+                // SAFETY: only this thread is the owner.
+                unsafe { lock.try_own(|it| add(&mut it.0)) }
+            });
             tries.take_while(|_| !is_over.load(Relaxed)).flatten().count()
         });
         let (all, visits) = lock.value.into_inner();
