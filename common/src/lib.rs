@@ -1,6 +1,7 @@
-//! What Davit's crates share that has nothing to do with devices: the environment variables,
+//! What Davit's crates share: the environment variables, the interface of kernels for the CPU,
 //! messages, and finding the names and lines behind addresses.
 
+pub mod grid;
 mod lines;
 mod names;
 mod rank;

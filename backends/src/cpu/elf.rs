@@ -1,11 +1,9 @@
 //! Reading an image's dynamic symbols, and editing them before the system loader sees them.
 
+use davit_common::grid::LEVEL_SECTION;
 use object::elf::{self, FileHeader64, Sym64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{LittleEndian as Le, U16, U64};
-
-/// A section that names the level of x86-64 that an image needs, such as `x86-64-v3`.
-pub const LEVEL_SECTION: &str = ".davit.level";
 
 fn check_level(image: &[u8]) -> Result<(), String> {
     macro_rules! has {

@@ -138,7 +138,7 @@ impl Image {
         for definition in linkage.definitions {
             let name = definition.symbol.name;
             let Some(addr) = find(&library, &name) else { continue };
-            match (definition.size, name.strip_suffix(grid::DESCRIPTOR_SUFFIX)) {
+            match (definition.size, name.strip_suffix(davit_common::grid::DESCRIPTOR_SUFFIX)) {
                 (None, _) => {
                     let environment =
                         || find(&library, &format!("{name}{}", flang::ENVIRONMENT_SUFFIX));

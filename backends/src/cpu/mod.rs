@@ -4,7 +4,7 @@ mod call;
 mod elf;
 mod files;
 mod floats;
-pub mod grid;
+mod grid;
 mod host_runtime;
 mod image;
 mod kernel;
@@ -26,7 +26,6 @@ use davit_engine::backend::{
 use davit_engine::{Backend, DeviceAddr, HostRange, KernelId, MemoryKind, Properties, Result};
 use rustix::thread::CpuSet;
 
-pub use self::elf::LEVEL_SECTION;
 pub(crate) use self::files::store;
 pub use self::files::{Keeping, is_image};
 #[doc(hidden)]

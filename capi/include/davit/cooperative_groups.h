@@ -19,7 +19,7 @@ public:
   __device__ unsigned size() const { return lanes ? lanes : blockDim.x * blockDim.y * blockDim.z; }
   __device__ unsigned num_threads() const { return size(); }
   __device__ unsigned thread_rank() const { return __davit_thread() & (lanes - 1); }
-  __device__ void sync(DAVIT_LINE) const { lanes ? __syncwarp(mask()) : __davit_syncthreads(line); }
+  __device__ void sync() const { lanes ? __syncwarp(mask()) : __syncthreads(); }
 };
 
 struct thread_block : thread_group {
@@ -88,7 +88,7 @@ template <unsigned N, class Parent>
 DAVIT_DEVICE thread_block_tile<N, Parent> tiled_partition(const Parent &parent) {
   return thread_block_tile<N, Parent>(parent);
 }
-template <class Group> DAVIT_DEVICE void sync(const Group &group, DAVIT_LINE) { group.sync(line); }
+template <class Group> DAVIT_DEVICE void sync(const Group &group) { group.sync(); }
 
 } // namespace cooperative_groups
 #endif

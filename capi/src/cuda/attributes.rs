@@ -2,8 +2,8 @@
 
 use std::any::Any;
 
-use davit_backends::cpu::grid::{DYNAMIC_SHARED_BYTES, MAX_THREADS};
 use davit_backends::cuda::Cuda;
+use davit_common::grid::{DYNAMIC_SHARED_BYTES, MAX_THREADS};
 use davit_engine::Device;
 
 use super::error::{Code, Outcome};
@@ -49,8 +49,10 @@ pub fn attribute(device: &Device, which: u32) -> Outcome<i32> {
         75 => 7,
         // Shared memory on a multiprocessor, and for a kernel that asks.
         81 | 97 => DYNAMIC_SHARED_BYTES,
-        // Overlap, concurrent kernels, unified addresses, and blocks on a multiprocessor.
-        15 | 31 | 41 | 106 => 1,
+        // Blocks on a multiprocessor. A core starts another whenever all that it holds are waiting.
+        106 => 32,
+        // Overlap, concurrent kernels, and unified addresses.
+        15 | 31 | 41 => 1,
         // Mapped, managed and registered memory.
         19 | 83 | 89 | 99 => 1,
         // Pageable memory, and the host's own address for registered memory.

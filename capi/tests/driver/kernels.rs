@@ -54,6 +54,17 @@ fn passes(
 #[rstest]
 #[case::deep_waits("deep_waits.cu", &[])]
 #[case::frames("frames.cu", &[])]
+#[case::arithmetic("arithmetic.cu", &[])]
+#[case::arithmetic_by_thread("arithmetic.cu", &["--kernel-cpu=x86-64"])]
+#[case::active_masks("active_masks.cu", &[])]
+#[case::active_masks_with_avx2("active_masks.cu", &["--kernel-cpu=x86-64-v3"])]
+#[case::active_masks_by_thread("active_masks.cu", &["--kernel-cpu=x86-64"])]
+#[case::active_masks_on_fibres("active_masks.cu", &["-G"])]
+#[case::spins("spins.cu", &[])]
+#[case::spins_by_thread("spins.cu", &["--kernel-cpu=x86-64"])]
+#[case::spins_on_fibres("spins.cu", &["-G"])]
+#[case::errors_in_mathematics("error_bounds.cu", &[])]
+#[case::errors_with_avx2("error_bounds.cu", &["--kernel-cpu=x86-64-v3"])]
 #[case::interop("interop.cu", &[])]
 #[case::a_target_region_beside_kernels("interop.cu", &["-DWITH_A_REGION"])]
 #[case::unoptimised("programs/warp_functions.cu", &["-G"])]
@@ -75,6 +86,41 @@ fn a_fault_names_its_kernel_once(#[values("-O1", "-G")] flag: &str) {
         assert_eq!(outcome.stderr.matches("davit: error").count(), 1, "{outcome:?}");
         outcome.expect(0, &fragments);
     }
+}
+
+#[rstest]
+#[case(
+    "deep_waits.cu",
+    "-O1",
+    "on a fibre for each thread, because it may wait for other threads in "
+)]
+#[case(
+    "frames.cu",
+    "-O1",
+    "arrays(int*, int): vectorised across threads, and cut at its 2 barriers"
+)]
+#[case("frames.cu", "-G", "because -G is given")]
+#[case("spins.cu", "-O1", "a block goes on thread by thread if it spins")]
+#[case("programs/saxpy.cu", "-O1", "its grid-stride loop walks memory in order")]
+fn an_option_says_how_each_kernel_was_compiled(
+    #[case] name: &str,
+    #[case] flag: &str,
+    #[case] said: &str,
+) {
+    let mut cc = cc(&format!("explained{flag}{}.o", name.replace('/', "-")));
+    Outcome::of(cc.args(["-c", "--explain-kernels", flag]).arg(source(name))).expect(0, &[said]);
+}
+
+#[test]
+fn an_image_from_another_release_asks_to_be_rebuilt() {
+    let mut add = program("programs/vector_add.cu", "outdated", &[]);
+    let mut bytes = std::fs::read(scratch("outdated")).unwrap();
+    // A descriptor starts with its version, the most threads, and its static shared memory.
+    let start = [2u32, 1024, 0].map(u32::to_le_bytes).concat();
+    let places: Vec<_> = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(&start)).collect();
+    places.into_iter().for_each(|at| bytes[at] = 1);
+    std::fs::write(scratch("outdated"), bytes).unwrap();
+    Outcome::of(&mut add).expect(99, &["compiled by another release of Davit; rebuild it"]);
 }
 
 #[rstest]
@@ -172,7 +218,7 @@ fn hip_s_own_registration_works() {
 }
 
 #[rstest]
-#[case::ptx(r#"__global__ void k(int *p) { asm("mov.u32 %0, %%laneid;" : "=r"(*p)); }"#, &[], "in k(int*): inline PTX is not supported")]
+#[case::ptx(r#"__global__ void k(int *p) { asm("tex.1d.s32 %0;" : "=r"(*p)); }"#, &[], "in k(int*): inline PTX at line 1: `tex.1d.s32`")]
 #[case::nvvm("__global__ void k(int *p) { *p = __nvvm_read_ptx_sreg_smid(); }", &[], "builtin read.ptx.sreg.smid is not")]
 #[case::texture("__global__ void k(cudaTextureObject_t) {}", &[], "does not support textures")]
 #[case::managed("__managed__ int x;", &[], "use cudaMallocManaged")]

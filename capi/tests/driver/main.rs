@@ -9,6 +9,7 @@ mod conformance;
 mod cuda;
 mod fortran;
 mod generated;
+mod generated_kernels;
 mod gpu;
 mod harness;
 mod header;

@@ -9,14 +9,10 @@ macro_rules! pattern {
     }};
 }
 
-mod choose;
-mod coroutine;
-mod entry;
+mod cpu_images;
 mod fortran;
-mod masks;
 mod options;
 mod request;
-mod retarget;
 mod sanitizers;
 mod source;
 
@@ -45,6 +41,23 @@ impl fmt::Display for Refused {
 }
 
 impl std::error::Error for Refused {}
+
+/// An image's name, and its bytes.
+type Image = (String, Vec<u8>);
+
+/// Runs `job` for each item at once.
+fn each<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| job(item))).collect();
+        threads.into_iter().map(|thread| thread.join().expect("it has said why")).collect()
+    })
+}
+
+/// What a command that fails has to say.
+fn complaint(command: &mut Command) -> Result<Option<String>> {
+    let output = command.output()?;
+    Ok((!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into()))
+}
 
 fn wait_for(command: &mut Command) -> Result<()> {
     check(command.status().with_context(|| format!("{:?}", command.get_program()))?)

@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use davit_compiler::cpu::Level;
 
 use super::request::{Kind, Request};
 use crate::tree::Tree;
@@ -24,7 +25,12 @@ pub struct Options {
     pub common: Vec<OsString>,
     pub include: PathBuf,
     pub gpus: Vec<Gpu>,
+    /// The instruction sets that the CPU gets images for.
+    pub levels: Vec<Level>,
     pub debugs_kernels: bool,
+    pub explains: bool,
+    /// What the names start with of the files that get the CPU's final IR.
+    pub keeps_ir: Option<String>,
 }
 
 impl Gpu {
@@ -41,6 +47,19 @@ impl Gpu {
     }
 }
 
+/// Those that some lists name, or else all.
+fn levels(lists: &[String]) -> Result<Vec<Level>> {
+    let find = |name: &str| {
+        let found = Level::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(name.trim()));
+        found.with_context(|| {
+            format!("--kernel-cpu takes {}, not {name:?}", Level::ALL.map(Level::name).join(", "))
+        })
+    };
+    let named: Vec<_> =
+        lists.iter().flat_map(|it| it.split(',')).map(find).collect::<Result<_>>()?;
+    Ok(Level::ALL.into_iter().filter(|it| named.is_empty() || named.contains(it)).collect())
+}
+
 impl Options {
     /// Takes those that are about kernels alone out of `request`.
     pub fn new(compiler: PathBuf, tree: &Tree, request: &mut Request<'_>) -> Result<Self> {
@@ -51,7 +70,10 @@ impl Options {
         let lists = request.take(&["--offload-arch", "--cuda-gpu-arch", "-arch"]);
         let gpus =
             lists.iter().flat_map(|list| list.split(',')).map(Gpu::named).collect::<Result<_>>()?;
-        let debugs_kernels = request.0.extract_if(.., |it| it.words[0] == "-G").count() > 0;
+        let [debugs_kernels, explains] = ["-G", "--explain-kernels"]
+            .map(|flag| request.0.extract_if(.., |it| it.words[0] == flag).count() > 0);
+        let (keeps_ir, levels) =
+            (request.take(&["--keep-kernel-ir"]).pop(), levels(&request.take(&["--kernel-cpu"]))?);
 
         let fixed = "--driver-mode=g++ -Qunused-arguments -Wno-unknown-cuda-version \
                      --no-cuda-version-check -nogpuinc -D__CUDACC__";
@@ -71,6 +93,6 @@ impl Options {
             tree.include.clone().into(),
         ]);
         common.extend(request.words_of(Kind::Option).cloned());
-        Ok(Self { compiler, common, include, gpus, debugs_kernels })
+        Ok(Self { compiler, common, include, gpus, levels, debugs_kernels, explains, keeps_ir })
     }
 }

@@ -1,7 +1,7 @@
 //! Compiling a `.cu` or `.hip` file: its images first, and then the host's object around them.
 //!
 //! Both are compiled as CUDA. The CPU's images start as code for an NVIDIA GPU too, so that the
-//! front end makes the same choices for every device; see [`retarget`](super::retarget).
+//! front end makes the same choices for every device.
 
 use std::ffi::OsString;
 use std::fs;
@@ -13,19 +13,9 @@ use anyhow::{Context, Result, bail, ensure};
 use davit_backends::container;
 use tempfile::TempDir;
 
-use super::choose::{choose_entries, with_level};
-use super::masks::bypass_full_masks;
 use super::options::{Gpu, Options};
 use super::request::{Dialect, Kind, Request};
-use super::retarget::retarget;
-use super::{OPENMP_TARGET, coroutine, wait_for};
-
-/// The instruction sets that the CPU gets an image for. A device takes the first that it can run.
-const LEVELS: [&str; 3] = ["x86-64-v4", AVX2, "x86-64"];
-const AVX2: &str = "x86-64-v3";
-
-/// An image's name, and its bytes.
-type Image = (String, Vec<u8>);
+use super::{Image, OPENMP_TARGET, complaint, cpu_images, each, wait_for};
 
 pub struct Source<'a> {
     options: &'a Options,
@@ -35,20 +25,6 @@ pub struct Source<'a> {
     shuns_wide_vectors: bool,
     /// Every command runs where the user's would, and writes here.
     folder: TempDir,
-}
-
-/// Runs `job` for each item at once.
-fn each<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| job(item))).collect();
-        threads.into_iter().map(|thread| thread.join().expect("it has said why")).collect()
-    })
-}
-
-/// What a command that fails has to say.
-fn complaint(command: &mut Command) -> Result<Option<String>> {
-    let output = command.output()?;
-    Ok((!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into()))
 }
 
 impl<'a> Source<'a> {
@@ -102,19 +78,19 @@ impl<'a> Source<'a> {
         command
     }
 
-    /// The kernels, as LLVM IR for the CPU.
-    fn cpu_code(&mut self) -> Result<String> {
-        let (gpu, code) = (Gpu::named("sm_70")?, self.file("device.ll"));
+    /// The kernels, as unoptimised LLVM IR for the CPU's compiler.
+    fn cpu_code(&mut self) -> Result<PathBuf> {
+        let (gpu, code) = (Gpu::named("sm_70")?, self.file("device.bc"));
         let front = |source: &Self| {
             let mut command = source.device_pass(&gpu);
-            command.args(["-nogpulib", "-D__DAVIT_CPU__", "-fno-builtin-printf"]);
+            command.args(["-nogpulib", "-D__DAVIT_CPU__", "-fno-builtin-printf", "-fwrapv"]);
             // Lines are for the report of a fault.
             command.args(["-gline-tables-only", "--cuda-noopt-device-debug"]);
             if source.options.debugs_kernels {
                 command.args(["-O0", "-g"]);
             }
             command.args(["-fdiscard-value-names", "-Xclang", "-disable-llvm-passes"]);
-            command.args(["-S", "-emit-llvm", "-o"]).arg(&code);
+            command.args(["-c", "-emit-llvm", "-o"]).arg(&code);
             command
         };
         if let Some(said) = complaint(&mut front(self))? {
@@ -122,60 +98,7 @@ impl<'a> Source<'a> {
                 said.contains("redefinition") && said.contains("detail/vectors.h");
             wait_for(&mut front(self))?;
         }
-        let module = retarget(&fs::read_to_string(&code)?)?;
-        if self.options.debugs_kernels {
-            return choose_entries(&module, false);
-        }
-        // As eagerly as for a GPU.
-        let inlined = self.transform(&module, &["-O1", "-mllvm", "-inline-threshold=3000"])?;
-        let module = choose_entries(&inlined, true)?;
-        if !coroutine::has_any(&module) {
-            return Ok(module);
-        }
-        Ok(coroutine::tidy(&self.transform(&module, &["-O0", "-fno-discard-value-names"])?))
-    }
-
-    /// Takes LLVM IR through the passes that `options` call for.
-    fn transform(&self, module: &str, options: &[&str]) -> Result<String> {
-        let (before, after) = (self.file("before.ll"), self.file("after.ll"));
-        fs::write(&before, module)?;
-        let mut command = Command::new(&self.options.compiler);
-        command.args(options).args(["-w", "-fPIC", "-S", "-emit-llvm", "-o"]);
-        wait_for(command.arg(&after).arg(before))?;
-        Ok(fs::read_to_string(after)?)
-    }
-
-    fn cpu_images(&self, code: &str) -> Result<Vec<Image>> {
-        let (levels, effort) = match self.options.debugs_kernels {
-            true => (&LEVELS[LEVELS.len() - 1..], "-O0"),
-            false => (&LEVELS[..], "-O3"),
-        };
-        each(levels, |level| {
-            let (text, image) = (self.file(&format!("{level}.ll")), self.file(level));
-            let (machine, mut code) = (format!("-march={level}"), with_level(code, level));
-            let mut back = Command::new(&self.options.compiler);
-            if *level == AVX2 {
-                code = self.transform(&code, &[effort, &machine])?;
-                // It is optimised now, so only what is added needs any more than the code generator.
-                if let Some(changed) = bypass_full_masks(&code) {
-                    code = changed;
-                    back.args(["-fno-vectorize", "-fno-slp-vectorize", "-fno-unroll-loops"]);
-                } else {
-                    back.args(["-Xclang", "-disable-llvm-passes"]);
-                }
-            }
-            fs::write(&text, code)?;
-            back.args([effort, &machine, "-w", "-fPIC", "-fno-plt", "-shared"]);
-            back.arg(text).args(["-Wl,-Bsymbolic,-z,defs,--as-needed", "-lm", "-o"]).arg(&image);
-            match complaint(&mut back)? {
-                None => Ok((level.to_string(), fs::read(image)?)),
-                Some(said) if said.contains("undefined") => bail!(
-                    "device code can use only the functions and variables that its own file \
-                     defines, or includes:\n{said}"
-                ),
-                Some(said) => bail!("cannot build its kernels for the CPU:\n{said}"),
-            }
-        })
+        Ok(code)
     }
 
     /// Machine code if NVIDIA's tools are there, and in any case PTX, which the driver compiles.
@@ -228,7 +151,7 @@ impl<'a> Source<'a> {
         let mut images = each(&self.options.gpus, |gpu| self.gpu_images(gpu))?.concat();
         // Machine code for any of the GPUs is better than PTX.
         images.sort_by_key(|(name, _)| name.ends_with("ptx"));
-        images.extend(self.cpu_images(&code)?);
+        images.extend(cpu_images::build(self.options, &code)?);
         fs::write(self.file("images"), container::pack(&images))?;
 
         let mut host = self.host_pass(request);

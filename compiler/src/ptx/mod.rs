@@ -26,6 +26,7 @@
 //! | `uint32_t ptx_space(void *)` | Gives 0 for global memory, 1 for shared and 2 for local |
 //! | `uint32_t ptx_barrier(uint32_t id, uint32_t threads, uint32_t waits, uint32_t vote)` | Arrives at a barrier, of the whole block if `threads` is 0. Gives the number of true votes, and above bit 16 that of all |
 //! | `uint32_t ptx_exchange(uint32_t mask, uint64_t value)` | Waits for the lanes in `mask`, and puts their values in `lanes`. Gives the mask of those that had not exited |
+//! | `uint32_t ptx_shuffle(uint32_t mask, uint32_t value, uint32_t lane)`, `uint32_t ptx_ballot(uint32_t mask, uint32_t vote)` | Wait in the same way, and give one lane's value or the lanes with a true vote |
 //! | `uint32_t ptx_active_mask(uint32_t site)` | Gives the lanes that are at this instruction once the warp is at rest |
 //! | `void ptx_poll()` | Comes before each volatile or atomic access, where the thread may be waiting for another |
 //! | `uint64_t ptx_clock()` | Gives the time in nanoseconds |

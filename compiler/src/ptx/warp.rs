@@ -1,22 +1,22 @@
 //! Barriers, and the operations in which a warp's lanes exchange values.
 
 use super::Result;
-use super::builder::{I32, I64, Like, Llvm, Value};
+use super::builder::{I32, Like, Llvm, Value};
 use super::function::Current;
 use super::syntax::Type;
 
 impl<'b> Current<'_, 'b, '_> {
-    /// Waits for the lanes in the last operand, and gives them `value`. Returns those that took part.
-    fn exchange(&self, value: Value<'b>) -> Result<Value<'b>> {
-        self.modifiers.required(&["sync"])?;
+    /// Calls a function of the runtime's that waits for the lanes in the last operand.
+    fn together(&self, name: &str, arguments: &[Value<'b>]) -> Result<Value<'b>> {
         let mask = self.read(self.operands.len().max(1) - 1, Type::U32)?;
-        Ok(self.function.runtime(I32, "ptx_exchange", &[mask, value.to_bits().resize(64, false)]))
+        Ok(self.function.runtime(I32, name, &[&[mask], arguments].concat()))
     }
 
     pub fn barrier(&self) -> Result<()> {
         let constant = |value: bool| self.builder.constant(I32, value);
         if self.modifiers.has("warp") {
-            return self.exchange(constant(false)).map(drop);
+            self.modifiers.required(&["sync"])?;
+            return self.together("ptx_ballot", &[constant(false)]).map(drop);
         }
         self.modifiers.ignore(&["cta", "aligned"]);
         let kind = self.modifiers.required(&["sync", "arrive", "red"])?;
@@ -54,9 +54,22 @@ impl<'b> Current<'_, 'b, '_> {
             _ => (first | b & !segment, "sle"),
         };
         let is_in_range = source.is(test, limit);
-        self.exchange(own)?;
-        let offset = (lane.unless(is_in_range, source) << 3).resize(64, false);
-        self.write_pair(self.function.lanes().offset(offset).load(I32), is_in_range)
+        self.modifiers.required(&["sync"])?;
+        let value =
+            self.together("ptx_shuffle", &[own.to_bits(), lane.unless(is_in_range, source)])?;
+        self.write_pair(value, is_in_range)
+    }
+
+    fn vote(&self) -> Result<Value<'b>> {
+        let own = self.read(1, Type::PRED)?;
+        let ballot = |vote: Value<'b>| self.together("ptx_ballot", &[vote.resize(32, false)]);
+        let none = |vote| ballot(vote).map(|it| it.is("eq", 0));
+        match self.modifiers.required(&["all", "any", "uni", "ballot"])? {
+            "all" => none(!own),
+            "any" => Ok(!none(own)?),
+            "uni" => Ok(none(own)? | none(!own)?),
+            _ => ballot(own),
+        }
     }
 
     pub fn collective(&self) -> Result<()> {
@@ -65,24 +78,20 @@ impl<'b> Current<'_, 'b, '_> {
             let site = self.builder.constant(I32, self.builder.fresh());
             return self.write(self.function.runtime(I32, "ptx_active_mask", &[site]), ty);
         }
-        let own = self.read(1, if self.opcode == "vote" { Type::PRED } else { ty })?;
-        let members = self.exchange(own)?;
+        self.modifiers.required(&["sync"])?;
+        if self.opcode == "vote" {
+            return self.write(self.vote()?, Type::U32);
+        }
+        let own = self.read(1, ty)?;
+        let members = self.together("ptx_exchange", &[own.to_bits().resize(64, false)])?;
         let lanes = self.function.lanes().load(Llvm::Lanes(64));
         let equal_to = |value: Value<'b>| {
             lanes.is("eq", value.to_bits().resize(64, false).splat()).to_bits() & members
         };
-        let ballot = || equal_to(self.builder.constant(I64, 1));
-        let all_agree = || equal_to(own).is("eq", members);
         let result = match self.opcode {
-            "vote" => match self.modifiers.required(&["all", "any", "uni", "ballot"])? {
-                "all" => ballot().is("eq", members),
-                "any" => ballot().is("ne", 0),
-                "uni" => all_agree(),
-                _ => ballot(),
-            },
             "match" if self.modifiers.required(&["any", "all"])? == "any" => equal_to(own),
             "match" => {
-                let all_agree = all_agree();
+                let all_agree = equal_to(own).is("eq", members);
                 return self.write_pair(members.unless(!all_agree, 0), all_agree);
             }
             _ => {

@@ -1,181 +1,238 @@
-//! The threads of one block taking turns on one core.
-//!
-//! One fibre runs thread after thread, and block after block, until a thread has to wait. That
-//! thread keeps the fibre, and a new one goes on with the next. So a kernel that never waits is a
-//! plain loop. The rest of a block that has waited goes in *rounds*: each thread that can run does,
-//! once, and then the waits that are complete are answered.
+//! Running blocks on one core: with a vector entry for as long as that can, and else thread by thread.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use davit_engine::Result;
+use davit_common::grid::{ALIGNMENT, Context, Layout, Spill, flag, service};
+use davit_engine::{Error, Result};
 
-use super::abi::question::BARRIER;
-use super::abi::{Request, Start};
-use super::fibre::Fibre;
-use super::waits::{Failure, Waits, place};
-use super::warp::{LANES, Warp};
-use crate::cpu::scheduler::Context;
+use super::Launch;
+use super::threads::{Suspender, Threads};
+use super::units::{Units, WARPS};
+use super::waits::Failure;
+use crate::cpu::scheduler;
 
-/// Rounds of nothing but yields, after which a block is taken to be waiting for another core.
-const PATIENCE: u32 = 256;
+/// The threads that take a grid-stride loop's turns together. More would not keep their frames in the cache.
+const BATCH_THREADS: u32 = 4096;
+/// A core keeps no larger workspace between launches.
+const KEPT_BYTES: usize = 4 << 20;
+/// On both sides of shared memory, so that a small overrun harms nothing else.
+const MARGIN: usize = 4096;
 
-/// What a core keeps from one block to the next.
-pub(super) struct Block<F: Fibre> {
-    rooms: Vec<F::Room>,
-    rooms_made: usize,
-    /// By thread.
-    fibres: Vec<Option<F>>,
-    /// The threads of the round that is going on.
-    running: Vec<u16>,
-    waits: Waits,
-}
+#[repr(C, align(256))]
+pub struct Aligned(MaybeUninit<[u8; ALIGNMENT]>);
 
-impl<F: Fibre> Default for Block<F> {
-    fn default() -> Self {
-        let (rooms, rooms_made, fibres, running, waits) = Default::default();
-        Self { rooms, rooms_made, fibres, running, waits }
-    }
-}
-
-impl<F: Fibre> Block<F> {
-    /// Runs the blocks from `start` to the end of its row. `title` is for messages.
-    ///
-    /// # Safety
-    /// The code is sound to run from there.
-    pub unsafe fn run_row(&mut self, code: F::Code, mut start: Start, title: &str) -> Result<()> {
-        let request = Cell::default();
-        start.request = request.as_ptr();
-        while start.block[0] < start.end_x {
-            // SAFETY: the kernel's code is sound to run for this thread of this block.
-            let Some(fibre) = (unsafe { self.begin(code, &start) })? else { break };
-            start.block[0] = request.get().block_x;
-            let rest = Start { end_x: start.block[0] + 1, ..start };
-            // SAFETY: the kernel's code is sound to run for this thread of this block.
-            if let Err(failure) = unsafe { self.finish(code, rest, fibre, &request) } {
-                self.rooms.extend(self.fibres.drain(..).flatten().map(F::into_room));
-                return Err(std::mem::take(&mut self.waits).explain(failure, &start, title));
-            }
-            start.block[0] += 1;
-        }
-        Ok(())
-    }
-
-    /// Runs a new fibre until a thread asks for something, if any does.
-    ///
-    /// # Safety
-    /// As for [`Self::run_row`].
-    #[inline]
-    unsafe fn begin(&mut self, code: F::Code, start: &Start) -> Result<Option<F>> {
-        let room = match self.rooms.pop() {
-            Some(room) => room,
-            None => F::room(self.rooms_made).inspect(|_| self.rooms_made += 1)?,
+impl Aligned {
+    pub fn new(bytes: &[u64]) -> Self {
+        let mut chunk = MaybeUninit::<[u8; ALIGNMENT]>::uninit();
+        // SAFETY: it copies no more than either has.
+        unsafe {
+            chunk
+                .as_mut_ptr()
+                .cast::<u64>()
+                .copy_from(bytes.as_ptr(), bytes.len().min(ALIGNMENT / 8))
         };
-        // SAFETY: the kernel's code is sound to run for this thread of this block; no fibre
-        // outlives `run_row`.
-        Ok(unsafe { F::begin(room, code, start) }.map_err(|room| self.rooms.push(room)).ok())
+        Self(chunk)
+    }
+}
+
+/// What a block needs while it runs. A core has one for each that it holds at once.
+#[derive(Default)]
+struct Workspace {
+    /// Its spare capacity has the shared memory, and then the frames.
+    memory: Vec<Aligned>,
+    units: Units,
+    threads: Threads,
+}
+
+/// What a kernel's calls of the runtime find through [`Context::runtime`].
+pub struct Services<'a> {
+    launch: &'a Launch<'a>,
+    core: &'static scheduler::Context,
+    failure: Cell<Option<Failure>>,
+    /// That of the running thread, if it has a stack of its own.
+    pub suspender: Cell<*const Suspender>,
+}
+
+impl Services<'_> {
+    /// Lets other blocks run, and start. Returns whether the launch goes on.
+    pub fn pause(&self) -> bool {
+        self.core.spin();
+        !self.launch.run.has_failed()
     }
 
-    /// Runs the rest of a block, whose first thread to ask for anything is on `fibre`.
-    ///
-    /// # Safety
-    /// As for [`Self::run_row`].
-    unsafe fn finish(
-        &mut self,
-        code: F::Code,
-        mut start: Start,
-        fibre: F,
-        request: &Cell<Request>,
-    ) -> Result<(), Failure> {
-        let count = start.block_size.iter().product::<u32>() as usize;
-        self.fibres.resize_with(count, || None);
-        self.waits.answers.resize(count, 0);
-        self.waits.warps.resize_with(count.div_ceil(LANES), Warp::default);
-        let (mut next, mut expected) = (Some(fibre), 0);
-        while let Some(fibre) = next.take() {
-            let thread = usize::from(request.get().thread);
-            self.fibres[thread] = Some(fibre);
-            self.waits.warps[thread / LANES].live |= 1 << (thread % LANES);
-            self.waits.file(thread as u16, request)?;
-            if thread + 1 < count {
-                start.thread = match start.thread {
-                    [x, y, z] if thread == expected && x + 1 < start.block_size[0] => [x + 1, y, z],
-                    _ => place(thread as u32 + 1, start.block_size),
-                };
-                expected = thread + 1;
-                // SAFETY: the kernel's code is sound to run for this thread of this block.
-                next = unsafe { self.begin(code, &start) }.map_err(Failure::System)?;
+    fn meet_other_blocks(&self) -> bool {
+        let Launch { arrivals, blocks, .. } = self.launch;
+        let all = (arrivals.fetch_add(1, AcqRel) / blocks + 1) * blocks;
+        while arrivals.load(Acquire) < all {
+            if !self.pause() {
+                return false;
             }
         }
-        let mut idle = 0;
-        loop {
-            if self.waits.release()? {
-                idle = 0;
-            } else if self.waits.ready.is_empty() {
-                return Ok(());
-            } else {
-                idle += 1;
-                if idle % PATIENCE == 0 {
-                    Context::get().poll();
-                    std::thread::yield_now();
+        true
+    }
+}
+
+unsafe extern "C" fn serve(context: *mut Context, which: u32, detail: u32) {
+    // SAFETY: a kernel passes the context that it was given, whose services outlive it.
+    let (services, thread) =
+        unsafe { (&*(*context).runtime.cast::<Services<'_>>(), (*context).thread[3]) };
+    let goes_on = match which {
+        service::PAUSE => services.pause(),
+        service::GRID_BARRIER => services.meet_other_blocks(),
+        service::SUSPEND | service::EXIT => {
+            // SAFETY: only a thread with a stack asks for these, and it has set its own.
+            let own = unsafe { &*services.suspender.get() };
+            own.suspend(which == service::SUSPEND);
+            services.suspender.set(own);
+            true
+        }
+        _ => {
+            let line = (which == service::ASSERTION).then_some(detail);
+            services.failure.set(Some(Failure::Ended { thread, line }));
+            false
+        }
+    };
+    if !goes_on {
+        // SAFETY: the frames in between are the kernel's, and ones that only borrow the workspace.
+        unsafe { services.core.abandon() };
+    }
+}
+
+/// Gives each lane that has stopped its own values, and returns the lanes of each unit that have.
+///
+/// # Safety
+/// The list is from a vector entry with this layout, which has just left the context's frames.
+unsafe fn spill(mut list: *const Spill, context: &Context, layout: Layout) -> Vec<u32> {
+    let (mut live, group) = (vec![0; context.unit_count as usize], usize::from(layout.group));
+    // SAFETY: the list is terminated, and its offsets are within a frame.
+    unsafe {
+        while let Spill { mask, from, to, size: size @ 1.., stride } = *list {
+            for (unit, live) in live.iter_mut().enumerate() {
+                let frame = context.frame.add(unit * context.frame_stride);
+                let lanes =
+                    frame.add(mask as usize).cast::<u32>().read() & u32::MAX >> (32 - layout.lanes);
+                *live |= lanes;
+                for lane in super::warp::lanes(lanes) {
+                    let base = || frame.add(from as usize).cast::<i64>().add(lane / group).read();
+                    let value = if from == 0 {
+                        stride
+                    } else {
+                        base().wrapping_add(stride.wrapping_mul((lane % group) as i64))
+                    };
+                    frame
+                        .add(to as usize + lane * size as usize)
+                        .copy_from(value.to_le_bytes().as_ptr(), size as usize);
                 }
             }
-            self.round(request)?;
+            list = list.add(1);
+        }
+    }
+    live
+}
+
+impl Launch<'_> {
+    /// Runs blocks by their number, unless one has failed.
+    ///
+    /// # Safety
+    /// The kernel is sound to run in this shape with these arguments.
+    pub unsafe fn run(&self, blocks: Range<u64>, core: &'static scheduler::Context) {
+        thread_local!(static SPARE: RefCell<Vec<Box<Workspace>>> = const { RefCell::new(Vec::new()) });
+        let mut workspace =
+            SPARE.try_with(|it| it.borrow_mut().pop()).ok().flatten().unwrap_or_default();
+        // SAFETY: the kernel is sound to run in this shape with these arguments.
+        match unsafe { self.run_in(&mut workspace, blocks, core) } {
+            Err(error) => self.run.fail(error),
+            Ok(())
+                if self.run.has_failed()
+                    || workspace.memory.capacity() * ALIGNMENT > KEPT_BYTES => {}
+            Ok(()) => _ = SPARE.try_with(|it| it.borrow_mut().push(workspace)),
         }
     }
 
-    fn round(&mut self, request: &Cell<Request>) -> Result<(), Failure> {
-        let Self { rooms, fibres, running, waits, .. } = self;
-        running.clear();
-        std::mem::swap(running, &mut waits.ready);
-        let (mut common_answer, mut done) = (waits.common_answer.take(), 0);
-        // Whether the next thread has run already, and still lives.
-        let mut ran = None;
-        if let Some(answer) = &mut common_answer {
-            let (line, lives);
-            (done, line, lives) = march(fibres, running, answer, request);
-            waits.hold_at_barrier(&running[..done], line);
-            ran = Some(lives);
-        }
-        for &thread in &running[done..] {
-            let index = usize::from(thread);
-            let answer = common_answer.unwrap_or_else(|| waits.answers[index]);
-            if ran.take().unwrap_or_else(|| resume(&mut fibres[index], answer)) {
-                waits.file(thread, request)?;
-            } else {
-                rooms.extend(fibres[index].take().map(F::into_room));
-                waits.warps[index / LANES].live &= !(1 << (index % LANES));
-            }
-        }
-        Ok(())
-    }
-}
+    /// # Safety
+    /// As for [`Self::run`].
+    unsafe fn run_in(
+        &self,
+        workspace: &mut Workspace,
+        mut blocks: Range<u64>,
+        core: &'static scheduler::Context,
+    ) -> Result<()> {
+        let (Workspace { memory, units, threads }, descriptor) =
+            (workspace, self.kernel.descriptor);
+        let layout = self.vector.map_or(WARPS, |it| it.1);
+        let batches = self.vector.is_some() && descriptor.flags & flag::BATCHES != 0;
+        let batch = if batches {
+            (BATCH_THREADS / self.threads.next_multiple_of(32)).min(self.grid_size[0])
+        } else {
+            1
+        };
+        units.divide(self.block_size, layout, batch);
+        // An odd number of cache lines spreads the frames over the cache, but for what needs more alignment.
+        let frame_bytes = (descriptor.frame_bytes as usize).next_multiple_of(ALIGNMENT) | ALIGNMENT;
+        let frame_stride = if descriptor.flags & flag::WAITS != 0 { frame_bytes } else { 0 };
+        let shared = (MARGIN + descriptor.shared_bytes as usize).next_multiple_of(ALIGNMENT);
+        let frame = (shared + self.shared_bytes as usize + MARGIN).next_multiple_of(ALIGNMENT);
+        let bytes = frame + frame_bytes + frame_stride * (units.all.len() - 1);
+        memory
+            .try_reserve_exact(bytes / ALIGNMENT)
+            .map_err(|error| Error::system("allocate a block's memory", error))?;
+        let memory = memory.as_mut_ptr().cast::<u8>();
 
-#[inline]
-fn resume(fibre: &mut Option<impl Fibre>, answer: u64) -> bool {
-    // SAFETY: one that ends is taken out before it could run again.
-    fibre.as_mut().is_some_and(|fibre| unsafe { fibre.resume(answer) })
-}
-
-/// Runs all the `threads` that are left from one plain barrier to the next, with nothing to file,
-/// until one does something else. Returns how many came before that one in its round, the line that
-/// those wait at, and whether it still lives. `answer` becomes the one for the rest of the round.
-#[inline(never)]
-fn march(
-    fibres: &mut [Option<impl Fibre>],
-    threads: &[u16],
-    answer: &mut u64,
-    request: &Cell<Request>,
-) -> (usize, u32, bool) {
-    loop {
-        let (mut line, told) = (0, *answer);
-        for (done, &thread) in threads.iter().enumerate() {
-            let lives = resume(&mut fibres[usize::from(thread)], told);
-            let Request { question, detail, value, .. } = request.get();
-            line = if done == 0 { detail } else { line };
-            if !lives || question != BARRIER || value != 0 || detail != line {
-                return (done, line, lives);
+        let services = Services {
+            launch: self,
+            core,
+            failure: None.into(),
+            suspender: Cell::new(std::ptr::null()),
+        };
+        let mut context = Context {
+            thread: [0; 4],
+            block: [0; 3],
+            block_size: self.block_size,
+            grid_size: self.grid_size,
+            dynamic_shared_bytes: self.shared_bytes,
+            end_x: 0,
+            batch,
+            unit_count: u32::from(units.places[units.places.len() - 1].0) + 1,
+            lane: 0,
+            frame: memory.wrapping_add(frame),
+            frame_stride,
+            arguments: self.arguments.as_ptr().cast(),
+            shared: memory.wrapping_add(shared),
+            units: units.all.as_ptr(),
+            coordinates: units.coordinates.as_ptr(),
+            service: serve,
+            runtime: (&raw const services).cast(),
+        };
+        let [width, height, _] = self.grid_size.map(u64::from);
+        core.call_closure(|| {
+            while !blocks.is_empty() && !self.run.has_failed() {
+                let (x, row) = if blocks.start < width {
+                    (blocks.start, 0)
+                } else {
+                    (blocks.start % width, blocks.start / width)
+                };
+                context.block = [x, row % height, row / height].map(|it| it as u32);
+                context.end_x = width.min(x + (blocks.end - blocks.start)) as u32;
+                // SAFETY: the context is as the kernel's descriptor asks, and its memory outlives the calls.
+                let result = unsafe {
+                    let live = match self.vector.map(|(entry, _)| entry(&raw mut context)) {
+                        Some(spills) if spills.is_null() => {
+                            blocks.start += u64::from(context.end_x) - x;
+                            continue;
+                        }
+                        spills => spills.map(|it| spill(it, &context, layout)),
+                    };
+                    threads.run(descriptor, &raw mut context, &services, units, live.as_deref())
+                };
+                if let Err(failure) = result {
+                    return services.failure.set(Some(failure));
+                }
+                blocks.start += u64::from(context.block[0]) + 1 - x;
             }
-        }
-        *answer = 0;
+        });
+        services.failure.take().map_or(Ok(()), |it| Err(it.explain(&context, &self.kernel.title)))
     }
 }

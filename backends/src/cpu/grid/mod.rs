@@ -1,50 +1,28 @@
 //! Kernels in CUDA's style, as `davit cc` builds them for the CPU: a grid of blocks, which are
 //! spread over the cores.
 
-mod abi;
 mod block;
-mod fibre;
+mod threads;
+mod units;
 mod waits;
 mod warp;
 
-use std::cell::Cell;
-use std::ops::Range;
-use std::thread::LocalKey;
+use std::sync::atomic::AtomicU64;
 
+use davit_common::grid::{
+    ALIGNMENT, DYNAMIC_SHARED_BYTES, Descriptor, Layout, MAX_THREADS, VERSION, Vector, VectorEntry,
+    flag,
+};
 use davit_engine::backend::Signature;
 use davit_engine::{Cause, Error, Geometry, HostAddr, Result, Value};
 use smallvec::SmallVec;
 
-use self::abi::{Coroutine, Descriptor, Entry, Frame, Start};
-use self::block::Block;
-use self::fibre::{Fibre, Stackful, Stackless};
+use self::block::Aligned;
 use super::scheduler::{self, Context, Group, History, Members};
 
-/// What follows a kernel's name in that of its descriptor.
-pub const DESCRIPTOR_SUFFIX: &str = ".grid";
-/// The layout of descriptors that this release writes.
-pub const DESCRIPTOR_VERSION: u32 = abi::VERSION;
-/// Where an entry finds the address of its arguments, in what it is given.
-pub const ARGUMENTS_OFFSET: usize = std::mem::offset_of!(Start, arguments);
-/// The room that a coroutine is given.
-pub const FRAME_BYTES: usize = size_of::<Frame>();
-/// The alignment of that.
-pub const FRAME_ALIGNMENT: usize = align_of::<Frame>();
-/// The size of the buffer behind an image's `extern __shared__` arrays.
-pub const DYNAMIC_SHARED_BYTES: u32 = 96 << 10;
-/// The most threads in a block.
-pub const MAX_THREADS: u32 = 1024;
-
-enum Code {
-    Entry(Entry),
-    Coroutine(Coroutine),
-}
-
-/// What a core keeps for a kind of fibre.
-type Spare<F> = Cell<Option<Box<Block<F>>>>;
-
 pub(super) struct Kernel {
-    code: Code,
+    /// It lasts as long as the image.
+    descriptor: &'static Descriptor,
     title: String,
     pub signature: Signature,
 }
@@ -52,9 +30,18 @@ pub(super) struct Kernel {
 /// One launch.
 struct Launch<'a> {
     kernel: &'a Kernel,
+    /// The entry that suits its blocks, if any does.
+    vector: Option<(VectorEntry, Layout)>,
     grid_size: [u32; 3],
     block_size: [u32; 3],
-    arguments: &'a [u64],
+    blocks: u64,
+    /// In a block.
+    threads: u32,
+    /// Of dynamic shared memory.
+    shared_bytes: u32,
+    arguments: &'a [Aligned],
+    /// Counts the blocks that have come to the grid's barriers.
+    arrivals: AtomicU64,
     run: &'a scheduler::Launch<'a>,
 }
 
@@ -68,9 +55,9 @@ impl Kernel {
         let (head, parameters) = unsafe {
             let Some(rest) = size
                 .checked_sub(size_of::<Descriptor>())
-                .filter(|&rest| (*head).version == abi::VERSION && (*head).parameters == rest / 16)
+                .filter(|&rest| (*head).version == VERSION && (*head).parameters == rest / 16)
             else {
-                return Err(Cause::BadImage(format!("{title} needs a newer Davit")).into());
+                return Err(Cause::BadImage(format!("{title} was compiled by another release of Davit; rebuild it with this one's `davit cc`")).into());
             };
             (&*head, std::slice::from_raw_parts(head.add(1).cast::<[usize; 2]>(), rest / 16))
         };
@@ -79,12 +66,7 @@ impl Kernel {
             max_threads: head.max_threads.min(MAX_THREADS),
             max_shared_bytes: DYNAMIC_SHARED_BYTES,
         };
-        let code = head.entry.map(Code::Entry).or(head.coroutine.map(Code::Coroutine));
-        Ok(Self {
-            code: code.ok_or_else(|| Cause::BadImage(format!("{title} has no code")))?,
-            title,
-            signature,
-        })
+        Ok(Self { descriptor: head, title, signature })
     }
 
     fn refuse(&self, problem: std::fmt::Arguments<'_>) -> Error {
@@ -137,70 +119,33 @@ impl Kernel {
                 geometry.shared_bytes
             )));
         };
-        let launch =
-            Launch { kernel: self, grid_size, block_size, arguments: &self.pack(args)?, run };
+        let (has, threads) =
+            (|flag| self.descriptor.flags & flag != 0, block_size.iter().product());
+        let suits = |it: &Vector| {
+            let entry = it.entry.filter(|_| {
+                units::suits(it.layout, block_size, has(flag::SEES_WARPS), has(flag::WAITS))
+            });
+            entry.zip(Some(it.layout))
+        };
+        let arguments: SmallVec<[_; 2]> =
+            self.pack(args)?.chunks(ALIGNMENT / 8).map(Aligned::new).collect();
+        let launch = Launch {
+            kernel: self,
+            vector: self.descriptor.vectors.iter().find_map(suits),
+            grid_size,
+            block_size,
+            blocks,
+            threads,
+            shared_bytes: geometry.shared_bytes,
+            arguments: &arguments,
+            arrivals: AtomicU64::new(0),
+            run,
+        };
         // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
-        let body = &|blocks, _| unsafe { launch.run(blocks) };
-        let (cores, size) =
-            (run.scheduler.workers.cores(), blocks.saturating_mul(count(block_size).unwrap_or(1)));
-        run.run(
-            &Group { members: Members::Blocks, count: blocks, cores, history, size, body },
-            context,
-        );
+        let body = &|blocks, core| unsafe { launch.run(blocks, core) };
+        let (cores, size) = (run.scheduler.workers.cores(), blocks.saturating_mul(threads.into()));
+        let members = if has(flag::SPINS) { Members::WaitingBlocks } else { Members::Blocks };
+        run.run(&Group { members, count: blocks, cores, history, size, body }, context);
         Ok(())
-    }
-}
-
-impl Launch<'_> {
-    /// Runs blocks by their number, unless one has failed.
-    ///
-    /// # Safety
-    /// As for [`Kernel::run`].
-    unsafe fn run(&self, blocks: Range<u64>) {
-        thread_local! {
-            static STACKFUL: Spare<Stackful> = const { Cell::new(None) };
-            static STACKLESS: Spare<Stackless> = const { Cell::new(None) };
-        }
-        // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
-        unsafe {
-            match self.kernel.code {
-                Code::Entry(entry) => self.run_as(entry, &STACKFUL, blocks),
-                Code::Coroutine(coroutine) => self.run_as(coroutine, &STACKLESS, blocks),
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for [`Kernel::run`].
-    unsafe fn run_as<F: Fibre>(
-        &self,
-        code: F::Code,
-        spare: &'static LocalKey<Spare<F>>,
-        mut blocks: Range<u64>,
-    ) {
-        let mut block = spare.try_with(Cell::take).ok().flatten().unwrap_or_default();
-        let [width, height, _] = self.grid_size.map(u64::from);
-        while !blocks.is_empty() && !self.run.has_failed() {
-            let (x, row) = (blocks.start % width, blocks.start / width);
-            let len = (width - x).min(blocks.end - blocks.start);
-            let start = Start {
-                thread: [0; 3],
-                block: [x, row % height, row / height].map(|n| n as u32),
-                block_size: self.block_size,
-                grid_size: self.grid_size,
-                end_x: (x + len) as u32,
-                arguments: self.arguments.as_ptr(),
-                runtime: std::ptr::null(),
-                request: std::ptr::null_mut(),
-                wait: None,
-            };
-            // SAFETY: the kernel's code is sound to run for this thread of this block.
-            let result = unsafe { block.run_row(code, start, &self.kernel.title) };
-            if let Err(error) = result {
-                self.run.fail(error);
-            }
-            blocks.start += len;
-        }
-        let _ = spare.try_with(|spare| spare.set(Some(block)));
     }
 }

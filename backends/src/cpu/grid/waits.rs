@@ -1,87 +1,116 @@
 //! What a block's threads are waiting for, and when that is over.
 
-use std::cell::Cell;
-
+use davit_common::grid::question::{BARRIER, YIELD};
+use davit_common::grid::{Context, LANES, Requests};
 use davit_engine::{Cause, Error, Fault};
 
-use super::abi::question::{ACTIVE, ASSERTION, BALLOT, BARRIER, MATCH, SHUFFLE, TRAP, YIELD};
-use super::abi::{Request, Start};
-use super::warp::{LANES, Warp};
+use super::units::place;
+use super::warp::Warp;
 
-#[derive(Default)]
-pub(super) struct Waits {
-    pub warps: Vec<Warp>,
-    in_warps: bool,
-    barrier: Barrier,
-    /// The threads that run in the next round.
-    pub ready: Vec<u16>,
-    /// What they are told: all the same after a barrier, and otherwise each its own.
-    pub common_answer: Option<u64>,
-    pub answers: Vec<u64>,
+/// One thread's part of [`Requests`].
+#[derive(Clone, Copy, Default)]
+pub struct Request {
+    pub thread: u16,
+    pub question: u32,
+    pub detail: u32,
+    pub value: u32,
+    pub source: u32,
 }
 
 #[derive(Default)]
-struct Barrier {
-    threads: Vec<u16>,
-    line: u32,
-    votes: u32,
+pub struct Waits {
+    warps: Vec<Warp>,
+    in_warps: bool,
+    /// The threads at the barrier, and its line.
+    barrier: (Vec<u16>, u32),
+    /// The threads that run in the next round.
+    pub ready: Vec<u16>,
 }
 
 /// Why a block has failed.
-pub(super) enum Failure {
-    Asked(Request),
-    TwoBarriers(Request),
+pub enum Failure {
+    /// With the line of an assertion, or else by a trap.
+    Ended {
+        thread: u32,
+        line: Option<u32>,
+    },
+    /// A thread and a line for each.
+    TwoBarriers([(u16, u32); 2]),
     Stuck(Request),
     System(Error),
 }
 
-pub fn place(index: u32, [x, y, _]: [u32; 3]) -> [u32; 3] {
-    [index % x, index / x % y, index / x / y]
+impl Request {
+    /// # Safety
+    /// The thread has made one, in that lane of that frame.
+    #[inline]
+    pub unsafe fn read(thread: u16, (frame, lane): (*mut Requests, usize)) -> Self {
+        // SAFETY: the frame is valid. Fields that a question does not use may be unset, and are only copied.
+        let field =
+            |all: *const [u32; LANES]| unsafe { all.cast::<u32>().add(lane).read_volatile() };
+        // SAFETY: the places are within the frame.
+        let [question, detail, value, source] = unsafe {
+            [
+                &raw const (*frame).question,
+                &raw const (*frame).detail,
+                &raw const (*frame).value,
+                &raw const (*frame).source,
+            ]
+        }
+        .map(field);
+        Self { thread, question, detail, value, source }
+    }
 }
 
 impl Waits {
+    pub fn begin(&mut self, threads: usize) {
+        self.warps.resize_with(threads.div_ceil(LANES), Warp::default);
+        for (warp, first) in self.warps.iter_mut().zip((0..threads).step_by(LANES)) {
+            warp.live = u32::MAX >> (LANES - LANES.min(threads - first));
+        }
+    }
+
+    pub fn start(&mut self, thread: u16) {
+        self.ready.push(thread);
+    }
+
     #[inline]
-    pub fn file(&mut self, thread: u16, request: &Cell<Request>) -> Result<(), Failure> {
-        let request = Request { thread, ..request.get() };
+    pub fn end(&mut self, thread: u16) {
+        self.warps[usize::from(thread) / LANES].live &= !(1 << (usize::from(thread) % LANES));
+    }
+
+    #[inline]
+    pub fn file(&mut self, request: Request) -> Result<(), Failure> {
+        let (Request { thread, detail, .. }, (threads, line)) = (request, &mut self.barrier);
+        let warp = &mut self.warps[usize::from(thread) / LANES];
         match request.question {
             BARRIER => {
-                let barrier = &mut self.barrier;
-                if barrier.line != request.detail {
-                    if !barrier.threads.is_empty() {
-                        return Err(Failure::TwoBarriers(request));
-                    }
-                    barrier.line = request.detail;
+                if let Some(&first) = threads.first().filter(|_| *line != detail) {
+                    return Err(Failure::TwoBarriers([(first, *line), (thread, detail)]));
                 }
-                if request.value != 0 {
-                    barrier.votes += 1;
-                }
-                barrier.threads.push(thread);
+                *line = detail;
+                threads.push(thread);
             }
-            SHUFFLE | BALLOT | MATCH | ACTIVE => {
+            YIELD => {
+                (self.in_warps, warp.has_yielded) = (true, true);
+                self.ready.push(thread);
+            }
+            _ => {
                 self.in_warps = true;
-                self.warps[usize::from(thread) / LANES].wait(&request);
+                warp.wait(request);
             }
-            YIELD => self.ready.push(thread),
-            _ => return Err(Failure::Asked(request)),
         }
         Ok(())
     }
 
-    /// Files threads that have cast no vote, at a barrier that had none.
-    pub fn hold_at_barrier(&mut self, threads: &[u16], line: u32) {
-        self.barrier.threads.extend(threads);
-        self.barrier.line = line;
-    }
-
-    /// Answers the waits that are complete, and says whether there were any. A thread that has
-    /// ended counts as having come to the barrier, as it does on NVIDIA's GPUs.
-    pub fn release(&mut self) -> Result<bool, Failure> {
-        let yielded = self.ready.len();
+    /// Answers the waits that are complete, and says whether the block has got anywhere. A thread that
+    /// has ended counts as having come to the barrier, as it does on NVIDIA's GPUs.
+    pub fn release(&mut self, mut answer: impl FnMut(u16, u32)) -> Result<bool, Failure> {
         if self.in_warps {
             for warp in &mut self.warps {
-                warp.release(|thread, answer| {
+                warp.release(|thread, value| {
                     self.ready.push(thread);
-                    self.answers[usize::from(thread)] = answer;
+                    answer(thread, value);
                 });
             }
             match self.warps.iter().find_map(Warp::first_waiting) {
@@ -89,53 +118,47 @@ impl Waits {
                 waiting => self.in_warps = waiting.is_some(),
             }
         }
-        if self.ready.is_empty() {
-            let Barrier { threads, votes, .. } = &mut self.barrier;
-            self.common_answer = (!threads.is_empty()).then_some(std::mem::take(votes).into());
+        let is_at_barrier = self.ready.is_empty();
+        if is_at_barrier {
             // A warp's lanes have to be in step again, whatever order they came in.
-            if !threads.is_sorted() {
-                threads.sort_unstable();
-            }
-            std::mem::swap(&mut self.ready, threads);
+            self.barrier.0.sort_unstable();
+            std::mem::swap(&mut self.ready, &mut self.barrier.0);
         }
-        Ok(self.ready.len() > yielded)
+        Ok(is_at_barrier)
     }
+}
 
+impl Failure {
     #[cold]
-    pub fn explain(&self, failure: Failure, start: &Start, title: &str) -> Error {
-        let thread = |index: u16| format!("thread {:?}", place(index.into(), start.block_size));
-        let (fault, problem) = match failure {
-            Failure::System(error) => return error,
-            Failure::Asked(it) => match it.question {
-                ASSERTION => (
-                    Fault::Assertion,
-                    format!("{} failed the assertion at line {}", thread(it.thread), it.detail),
-                ),
-                TRAP => (Fault::Other, format!("{} trapped", thread(it.thread))),
-                other => (Fault::Other, format!("it made the unknown request {other}")),
-            },
-            Failure::TwoBarriers(it) => (
+    pub fn explain(self, context: &Context, title: &str) -> Error {
+        let name = |thread: u32| format!("thread {:?}", place(thread, context.block_size));
+        let (fault, problem) = match self {
+            Self::System(error) => return error,
+            Self::Ended { thread, line: Some(line) } => {
+                (Fault::Assertion, format!("{} failed the assertion at line {line}", name(thread)))
+            }
+            Self::Ended { thread, .. } => (Fault::Other, format!("{} trapped", name(thread))),
+            Self::TwoBarriers([(first, line), (second, other_line)]) => (
                 Fault::Other,
                 format!(
-                    "a barrier can never complete: {} waits at line {}, and {} at line {}. All \
-                     the threads of a block must come to the same one",
-                    thread(self.barrier.threads[0]),
-                    self.barrier.line,
-                    thread(it.thread),
-                    it.detail
+                    "a barrier can never complete: {} waits at line {line}, and {} at line \
+                     {other_line}. All the threads of a block must come to the same one",
+                    name(first.into()),
+                    name(second.into()),
                 ),
             ),
-            Failure::Stuck(it) => (
+            Self::Stuck(it) => (
                 Fault::Other,
                 format!(
                     "a warp's barrier, shuffle or vote can never complete: {} waits for the lanes \
                      {:#010x}, and some of them wait elsewhere. The mask must name only lanes that \
                      make the same call",
-                    thread(it.thread),
+                    name(it.thread.into()),
                     it.detail
                 ),
             ),
         };
-        Cause::Fault(fault, format!("{title} failed in block {:?}: {problem}", start.block)).into()
+        Cause::Fault(fault, format!("{title} failed in block {:?}: {problem}", context.block))
+            .into()
     }
 }

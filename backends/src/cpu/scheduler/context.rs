@@ -235,6 +235,13 @@ impl Context {
         self.pause(self.suspect_spin_after(LONGEST_POLLING));
     }
 
+    /// Lets the others run and start, for a member that is waiting for one of them.
+    pub fn spin(&self) {
+        // SAFETY: the present member makes this call.
+        unsafe { self.runner() }.into_iter().for_each(Runner::seek_help);
+        self.pause(Status::Spinning);
+    }
+
     /// The status of a member that shows no sign of waiting. Whenever the thread has started no other
     /// for `limit`, it is taken to be spinning all the same.
     pub(super) fn suspect_spin_after(&self, limit: Duration) -> Status {

@@ -122,9 +122,9 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// Whether a member can give the thread to another.
+    /// Whether a member can be made to give the thread to another.
     pub fn interleaves(&self) -> bool {
-        self.group.members != Members::Blocks
+        !matches!(self.group.members, Members::Blocks | Members::WaitingBlocks)
     }
 
     /// Lets the other members run, for the one that is running. Returns how the thread as a whole

@@ -70,6 +70,8 @@ pub struct Launch<'a> {
 pub enum Members {
     /// Never. The body is given many at a time.
     Blocks,
+    /// When one says that it [spins](Context::spin). They are handed out singly and in order.
+    WaitingBlocks,
     /// When one spins, or is [`Status::Queued`].
     Teams,
     /// The same. They are handed out in about their order, since they take turns in that.
@@ -87,7 +89,7 @@ pub struct Group<'a> {
     pub history: &'a History,
     /// A measure of its work, by which the history of other runs is scaled.
     pub size: u64,
-    /// Runs some members. Unless they are blocks, that is exactly one.
+    /// Runs some members. Unless they are [`Members::Blocks`], that is exactly one.
     pub body: &'a (dyn Fn(Range<u64>, &'static Context) + Sync),
 }
 

@@ -179,10 +179,14 @@ impl<'a> Supply<'a> {
         if threads < 2 {
             return;
         }
-        let (left, is_ordered) = (count - first, members == Members::OrderedTeams);
-        let parts = threads * PARTS_PER_CORE.min(worthwhile / threads);
-        let part_len = left.div_ceil(parts).min(if is_ordered { ORDERED_PART } else { u64::MAX });
-        let is_one_range = is_ordered && left > threads * ORDERED_PART;
+        let longest = match members {
+            Members::OrderedTeams => ORDERED_PART,
+            Members::WaitingBlocks => 1,
+            _ => u64::MAX,
+        };
+        let (left, parts) = (count - first, threads * PARTS_PER_CORE.min(worthwhile / threads));
+        let part_len = left.div_ceil(parts).min(longest);
+        let is_one_range = left > threads.saturating_mul(longest);
         let patience = if members == Members::Threads { PATIENCE.min(expected / 2) } else { 0 };
         let shared = owner.slot.get_or_init(|| Shared {
             parts: Parts::new(

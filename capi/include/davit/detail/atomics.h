@@ -1,5 +1,4 @@
-// Atomic functions. One that changes nothing may be a turn of a spin, so on a CPU it lets the
-// block's other threads run.
+// Atomic functions.
 #pragma once
 
 #define DAVIT_ATOMIC_IN(name, T, parameters, ...)                                                  \
@@ -19,55 +18,37 @@
   DAVIT_ATOMIC_IN(atomic##name##_block, __VA_ARGS__)                                               \
   DAVIT_ATOMIC_ON_SYSTEM(name, __VA_ARGS__)
 
-#define DAVIT_FETCH(name, T, operation, is_a_poll)                                                 \
-  DAVIT_ATOMIC(name, T, (T * at, T value),                                                         \
-               old = __atomic_fetch_##operation(at, value, DAVIT_ATOMIC_ORDER);                    \
-               if (is_a_poll) __davit_yield())
-// Only a constant, as in atomicAdd(flag, 0): a sum may have many terms that happen to be zero.
-#define DAVIT_ADDS_NOTHING (__builtin_constant_p(value) && value == 0)
-
-#define DAVIT_EXCHANGE(T)                                                                          \
-  DAVIT_ATOMIC(Exch, T, (T * at, T value),                                                         \
-               __atomic_exchange(at, &value, &old, DAVIT_ATOMIC_ORDER);                            \
-               if (old == value) __davit_yield())
-#define DAVIT_COMPARE_AND_SWAP(T)                                                                  \
-  DAVIT_ATOMIC(CAS, T, (T * at, T expected, T value), old = expected;                              \
-               if (!__atomic_compare_exchange_n(at, &old, value, false, DAVIT_ATOMIC_ORDER,        \
-                                                DAVIT_ATOMIC_ORDER) ||                             \
-                   old == value) __davit_yield())
-#ifdef DAVIT_ON_GPU
-#define DAVIT_STEP(name, instruction, next)                                                        \
-  DAVIT_ATOMIC(name, unsigned, (unsigned *at, unsigned limit),                                     \
-               old = __nvvm_atom_##instruction##_gen_ui(at, limit))
-#else
-#define DAVIT_STEP(name, instruction, next)                                                        \
-  DAVIT_ATOMIC(name, unsigned, (unsigned *at, unsigned limit),                                     \
-               old = __atomic_load_n(at, __ATOMIC_RELAXED);                                        \
-               while (!__atomic_compare_exchange_n(at, &old, next, true, DAVIT_ATOMIC_ORDER,       \
-                                                   __ATOMIC_RELAXED)){})
-#endif
+#define DAVIT_FETCH(name, T, operation) \
+  DAVIT_ATOMIC(name, T, (T * at, T value), old = __atomic_fetch_##operation(at, value, DAVIT_ATOMIC_ORDER))
+#define DAVIT_EXCHANGE(T) \
+  DAVIT_ATOMIC(Exch, T, (T * at, T value), __atomic_exchange(at, &value, &old, DAVIT_ATOMIC_ORDER))
+#define DAVIT_COMPARE_AND_SWAP(T) \
+  DAVIT_ATOMIC(CAS, T, (T * at, T expected, T value), old = expected; \
+               __atomic_compare_exchange_n(at, &old, value, false, DAVIT_ATOMIC_ORDER, DAVIT_ATOMIC_ORDER))
+#define DAVIT_STEP(name, instruction) \
+  DAVIT_ATOMIC(name, unsigned, (unsigned *at, unsigned limit), old = __nvvm_atom_##instruction##_gen_ui(at, limit))
 
 #define DAVIT_INTEGER_ATOMICS(T)                                                                   \
-  DAVIT_FETCH(Add, T, add, DAVIT_ADDS_NOTHING)                                                     \
-  DAVIT_FETCH(Sub, T, sub, false)                                                                  \
+  DAVIT_FETCH(Add, T, add)                                                     \
+  DAVIT_FETCH(Sub, T, sub)                                                                  \
   DAVIT_EXCHANGE(T)                                                                                \
-  DAVIT_FETCH(Min, T, min, false)                                                                  \
-  DAVIT_FETCH(Max, T, max, DAVIT_ADDS_NOTHING)                                                     \
-  DAVIT_FETCH(And, T, and, false)                                                                  \
-  DAVIT_FETCH(Or, T, or, DAVIT_ADDS_NOTHING)                                                       \
-  DAVIT_FETCH(Xor, T, xor, false) DAVIT_COMPARE_AND_SWAP(T)
+  DAVIT_FETCH(Min, T, min)                                                                  \
+  DAVIT_FETCH(Max, T, max)                                                     \
+  DAVIT_FETCH(And, T, and)                                                                  \
+  DAVIT_FETCH(Or, T, or)                                                       \
+  DAVIT_FETCH(Xor, T, xor) DAVIT_COMPARE_AND_SWAP(T)
 
 DAVIT_INTEGER_ATOMICS(int)
 DAVIT_INTEGER_ATOMICS(unsigned)
 DAVIT_INTEGER_ATOMICS(unsigned long long)
-DAVIT_FETCH(Min, long long, min, false)
-DAVIT_FETCH(Max, long long, max, false)
-DAVIT_FETCH(Add, float, add, DAVIT_ADDS_NOTHING)
-DAVIT_FETCH(Add, double, add, DAVIT_ADDS_NOTHING)
+DAVIT_FETCH(Min, long long, min)
+DAVIT_FETCH(Max, long long, max)
+DAVIT_FETCH(Add, float, add)
+DAVIT_FETCH(Add, double, add)
 DAVIT_EXCHANGE(float)
 DAVIT_COMPARE_AND_SWAP(unsigned short)
-DAVIT_STEP(Inc, inc, old >= limit ? 0 : old + 1)
-DAVIT_STEP(Dec, dec, old == 0 || old > limit ? limit : old - 1)
+DAVIT_STEP(Inc, inc)
+DAVIT_STEP(Dec, dec)
 
 #ifdef DAVIT_ON_GPU
 // The compiler's atomics reach no further than the device. `letter` names T's kind of register.

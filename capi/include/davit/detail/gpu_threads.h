@@ -5,17 +5,13 @@
 DAVIT_DEVICE unsigned __davit_thread() {
   return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
 }
-DAVIT_DEVICE void __davit_yield() {}
+DAVIT_DEVICE unsigned __lane_id() { return __nvvm_read_ptx_sreg_laneid(); }
 
-// Only a CPU has a use for it.
-#define DAVIT_LINE unsigned line __attribute__((unused)) = 0
-
-DAVIT_DEVICE void __davit_syncthreads(DAVIT_LINE) { __syncthreads(); }
 DAVIT_DEVICE int __syncthreads_count(int vote) { return __nvvm_bar0_popc(vote); }
 DAVIT_DEVICE int __syncthreads_or(int vote) { return __nvvm_bar0_or(vote); }
 DAVIT_DEVICE int __syncthreads_and(int vote) { return __nvvm_bar0_and(vote); }
 
-DAVIT_DEVICE unsigned __activemask(DAVIT_LINE) { return __nvvm_activemask(); }
+DAVIT_DEVICE unsigned __activemask() { return __nvvm_activemask(); }
 DAVIT_DEVICE unsigned __ballot_sync(unsigned mask, int vote) {
   return __nvvm_vote_ballot_sync(mask, vote);
 }
@@ -23,10 +19,8 @@ DAVIT_DEVICE void __syncwarp(unsigned mask = ~0u) { __nvvm_bar_warp_sync(mask); 
 DAVIT_DEVICE unsigned __davit_match(unsigned mask, uint64_t bits) {
   return __nvvm_match_any_sync_i64(mask, bits);
 }
-DAVIT_DEVICE uint64_t __davit_shuffle(unsigned mask, uint64_t bits, size_t size, unsigned lane) {
-  uint64_t low = (unsigned)__nvvm_shfl_sync_idx_i32(mask, bits, lane, 31);
-  return size <= 4 ? low
-                   : low | (uint64_t)__nvvm_shfl_sync_idx_i32(mask, bits >> 32, lane, 31) << 32;
+DAVIT_DEVICE unsigned __davit_shuffle(unsigned mask, unsigned word, unsigned lane) {
+  return __nvvm_shfl_sync_idx_i32(mask, word, lane, 31);
 }
 
 DAVIT_DEVICE void __threadfence_block() { __nvvm_membar_cta(); }

@@ -8,11 +8,13 @@
   extern "C" __device__ T __nv_##library_name parameters;                                          \
   DAVIT_DEVICE T name parameters { return __nv_##library_name arguments; }
 #else
+#include "cpu_mathematics.h"
 #define DAVIT_LIBRARY(T, name, library_name, parameters, arguments, formula)                       \
   DAVIT_DEVICE T name parameters { return formula; }
 #endif
 #define DAVIT_STANDARD(T, name, parameters, arguments)                                             \
   DAVIT_LIBRARY(T, name, name, parameters, arguments, __builtin_##name arguments)
+#define DAVIT_OWN(T, name, own) DAVIT_LIBRARY(T, name, name, (T x), (x), __davit_##own(x))
 // A GPU has an instruction for it.
 #define DAVIT_BUILTIN(T, name, parameters, arguments)                                              \
   DAVIT_DEVICE T name parameters { return __builtin_##name arguments; }
@@ -52,8 +54,10 @@ DAVIT_PAIR(DAVIT_STANDARD, DAVIT_UNARY, asin)
 DAVIT_PAIR(DAVIT_STANDARD, DAVIT_UNARY, atan)
 DAVIT_PAIR(DAVIT_STANDARD, DAVIT_UNARY, cos)
 DAVIT_PAIR(DAVIT_STANDARD, DAVIT_UNARY, cosh)
-DAVIT_PAIR(DAVIT_STANDARD, DAVIT_UNARY, exp)
-DAVIT_PAIR(DAVIT_STANDARD, DAVIT_UNARY, log)
+DAVIT_OWN(double, exp, exp)
+DAVIT_OWN(float, expf, exp)
+DAVIT_OWN(double, log, log)
+DAVIT_OWN(float, logf, log)
 DAVIT_PAIR(DAVIT_STANDARD, DAVIT_UNARY, log10)
 DAVIT_PAIR(DAVIT_STANDARD, DAVIT_UNARY, sin)
 DAVIT_PAIR(DAVIT_STANDARD, DAVIT_UNARY, sinh)
@@ -119,7 +123,7 @@ DAVIT_ADDITION(cospi, __davit_sinpi(0.5 - fabs(remainder((double)x, 2.0))))
 DAVIT_ADDITION(rcbrt, 1 / cbrt(x))
 DAVIT_ADDITION(normcdf, erfc(-x * M_SQRT1_2) / 2)
 DAVIT_LIBRARY(double, rsqrt, rsqrt, (double x), (x), 1 / sqrt(x))
-DAVIT_LIBRARY(float, rsqrtf, rsqrtf, (float x), (x), 1 / sqrtf(x))
+DAVIT_OWN(float, rsqrtf, rsqrtf)
 DAVIT_OVERLOAD(float, rsqrt, (float x), (x))
 static inline __host__ double rsqrt(double x) noexcept { return 1 / sqrt(x); }
 static inline __host__ float rsqrtf(float x) noexcept { return 1 / sqrtf(x); }

@@ -1,12 +1,11 @@
 // What the 32 lanes of a warp do together.
 #pragma once
 
-DAVIT_DEVICE unsigned __lane_id() { return __davit_thread() % 32; }
-
 template <class T> DAVIT_DEVICE T __davit_fetch(unsigned mask, T value, unsigned lane) {
-  uint64_t words[(sizeof value + 7) / 8] = {};
+  unsigned words[(sizeof value + 3) / 4] = {};
   __builtin_memcpy(words, &value, sizeof value);
-  for (uint64_t &word : words) word = __davit_shuffle(mask, word, sizeof value, lane);
+#pragma unroll
+  for (unsigned &word : words) word = __davit_shuffle(mask, word, lane);
   __builtin_memcpy(&value, words, sizeof value);
   return value;
 }
@@ -18,8 +17,8 @@ template <class T> DAVIT_DEVICE T __davit_fetch(unsigned mask, T value, unsigned
     unsigned own = __lane_id(), first = own & -width, from = (source);                             \
     return __davit_fetch(mask, value, is_inside ? from : own);                                     \
   }                                                                                                \
-  template <class T> DAVIT_DEVICE T name(T value, Step step, int width = 32, DAVIT_LINE) {         \
-    return name##_sync(__activemask(line), value, step, width);                                    \
+  template <class T> DAVIT_DEVICE T name(T value, Step step, int width = 32) {         \
+    return name##_sync(__activemask(), value, step, width);                                    \
   }
 DAVIT_SHUFFLE(__shfl, int, first | (step & (width - 1)), true)
 DAVIT_SHUFFLE(__shfl_up, unsigned, own - step % 32, own - first >= step % 32)
@@ -31,11 +30,11 @@ DAVIT_DEVICE int __all_sync(unsigned mask, int vote) { return !__any_sync(mask, 
 DAVIT_DEVICE int __uni_sync(unsigned mask, int vote) {
   return __all_sync(mask, vote) | __all_sync(mask, !vote);
 }
-DAVIT_DEVICE unsigned __ballot(int vote, DAVIT_LINE) {
-  return __ballot_sync(__activemask(line), vote);
+DAVIT_DEVICE unsigned __ballot(int vote) {
+  return __ballot_sync(__activemask(), vote);
 }
-DAVIT_DEVICE int __any(int vote, DAVIT_LINE) { return __any_sync(__activemask(line), vote); }
-DAVIT_DEVICE int __all(int vote, DAVIT_LINE) { return __all_sync(__activemask(line), vote); }
+DAVIT_DEVICE int __any(int vote) { return __any_sync(__activemask(), vote); }
+DAVIT_DEVICE int __all(int vote) { return __all_sync(__activemask(), vote); }
 
 template <class T> DAVIT_DEVICE unsigned __match_any_sync(unsigned mask, T value) {
   static_assert(sizeof value <= 8, "lanes compare at most 8 bytes");

@@ -73,6 +73,17 @@ uint32_t ptx_exchange(Thread *thread, uint32_t mask, uint64_t value) {
   return wait_as(thread, AT_EXCHANGE, mask);
 }
 
+uint32_t ptx_shuffle(Thread *thread, uint32_t mask, uint32_t value, uint32_t lane) {
+  ptx_exchange(thread, mask, value);
+  return thread->lanes[lane];
+}
+
+uint32_t ptx_ballot(Thread *thread, uint32_t mask, uint32_t vote) {
+  uint32_t members = ptx_exchange(thread, mask, vote), votes = 0;
+  for (int lane = 0; lane < WARP; lane++) votes |= (uint32_t)(thread->lanes[lane] != 0) << lane;
+  return votes & members;
+}
+
 uint32_t ptx_active_mask(Thread *thread, uint32_t site) {
   return wait_as(thread, AT_ACTIVE_MASK, site);
 }

@@ -1,0 +1,103 @@
+//! Shared memory. Its variables are globals while the code is optimised, so that LLVM can tell them
+//! apart. Then they become offsets from the block's own memory.
+
+use davit_common::grid::ALIGNMENT;
+use rustc_hash::FxHashMap;
+
+use super::kernel::Kernel;
+use super::primitives::{Primitive, Register};
+use crate::llvm::{Builder, Linkage, Module, Op, Value};
+
+const SECTION: &str = "shared";
+/// Every `extern __shared__` array starts here.
+const DYNAMIC: &str = "__davit_dynamic_shared";
+
+/// Moves a `__shared__` variable to the generic address space.
+pub fn mark(module: &Module, variable: Value) {
+    if variable.is_declaration() {
+        let declare =
+            || module.add_variable(DYNAMIC, module.int(8).array(0), None).in_section(SECTION);
+        module.replace_variable(variable, module.variable(DYNAMIC).unwrap_or_else(declare));
+    } else {
+        // If it were internal, the optimiser would see no other thread, and keep it in a register.
+        module.make_generic(variable).linked(Linkage::Weak).in_section(SECTION);
+    }
+}
+
+/// Static variables are placed downwards from the start of the dynamic ones.
+#[derive(Clone)]
+struct Placement<'m> {
+    module: &'m Module,
+    /// How far below that each is, once it has a place.
+    depths: FxHashMap<Value, Option<u64>>,
+    bytes: u64,
+}
+
+impl Placement<'_> {
+    fn depth(&mut self, variable: Value) -> Option<u64> {
+        let size = self
+            .depths
+            .contains_key(&variable)
+            .then(|| self.module.size_of(variable.value_type()))?;
+        let vector = if size >= 64 { 64 } else { 1 };
+        let alignment = u64::from(variable.alignment()).clamp(vector, ALIGNMENT as u64);
+        let place = || {
+            self.bytes = (self.bytes + size).next_multiple_of(alignment);
+            self.bytes
+        };
+        Some(*self.depths.get_mut(&variable)?.get_or_insert_with(place))
+    }
+
+    /// Computes a constant with instructions, if it mentions a shared variable.
+    fn compute(&mut self, ir: &Builder, constant: Value) -> Option<Value> {
+        if let Some(depth) = self.depth(constant) {
+            let base = Primitive::Read(Register::Shared).call(ir, self.module.ptr(), &[]);
+            return Some(ir.offset(base, self.module.i64(-(depth as i64))));
+        }
+        let operands = constant.is_expression().then(|| constant.operands())?;
+        let computed: Vec<_> =
+            operands.iter().map(|&it| self.compute(ir, it).unwrap_or(it)).collect();
+        (computed != operands).then(|| ir.redo(constant, &computed))
+    }
+
+    fn apply(&mut self, function: Value) {
+        let ir = Builder::new(self.module);
+        for instruction in function.instructions() {
+            let sources =
+                if instruction.op() == Op::Phi { instruction.incoming() } else { Vec::new() };
+            // A phi has to have one value for a block, however often it names that.
+            let mut by_source = FxHashMap::default();
+            for (index, operand) in instruction.operands().into_iter().enumerate() {
+                let place = sources.get(index).map_or(instruction, |it| it.1.terminator());
+                if operand.is_constant()
+                    && let Some(value) = self.compute(ir.before(place), operand)
+                {
+                    instruction
+                        .set_operand(index, *by_source.entry((place, operand)).or_insert(value));
+                }
+            }
+        }
+    }
+}
+
+/// Places the variables. Those of functions that were not inlined have one place for all kernels.
+pub fn run(module: &Module, kernels: &mut [Kernel]) {
+    let variables: Vec<_> =
+        module.variables().into_iter().filter(|it| it.section() == SECTION).collect();
+    let depths = variables.iter().map(|&it| (it, it.is_declaration().then_some(0))).collect();
+    let bodies: Vec<_> = kernels.iter().filter_map(|it| module.function(&it.body_name())).collect();
+    let mut common = Placement { module, depths, bytes: 0 };
+    module
+        .definitions()
+        .into_iter()
+        .filter(|it| !bodies.contains(it))
+        .for_each(|it| common.apply(it));
+    for (kernel, body) in kernels.iter_mut().zip(bodies) {
+        let mut own = common.clone();
+        own.apply(body);
+        kernel.shared_bytes = own.bytes;
+    }
+    for variable in variables {
+        module.replace_variable(variable, module.ptr().poison());
+    }
+}
