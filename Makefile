@@ -62,7 +62,7 @@ test-fuzz:
 soak: stage
 	@scripts/setup cuda
 	DAVIT_SOAK=1 DAVIT_PREFIX="$(STAGE)" cargo test --locked --profile checked --workspace -- \
-	  --nocapture --test-threads 1 life:: a_mixed_run generated:: an_end_in every_history a_suspended_thread
+	  --nocapture --test-threads 1 life:: a_mixed_run generated:: generated_kernels:: an_end_in every_history a_suspended_thread
 	@$(MAKE) --no-print-directory test-fuzz test-races FUZZ_SECONDS=600 RACES=contention
 
 test-release: dist stage

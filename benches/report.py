@@ -14,6 +14,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
+import rivals
 from compare import Row, read_rows
 from runs import (
     BUILD,
@@ -174,6 +175,15 @@ class Report:
             times = (duration(statistics.median(side)) for side in zip(*runs))
             ratio = statistics.median(kernel / loop for loop, kernel in runs)
             yield [f"`{name}`", f"{size:,}", *times, f"{ratio:.2f}"]
+
+    def rivals(self) -> Table:
+        yield ["Kernel", "Davit", "Intel", "PoCL", "Speed-up over the faster"]
+        for header in ["kernels.h", "more.h"]:
+            found = rivals.compare(Path(self.davit["LD_LIBRARY_PATH"]), header, self.rounds // 3 | 1)
+            for name, (*times, speed_up) in found.items():
+                yield [f"`{name}`", *(duration(time) for time in times), f"{speed_up:.2f}"]
+            mean = statistics.geometric_mean(row[-1] for row in found.values())
+            yield [f"**Geometric mean of `{header}`**", "", "", "", f"**{mean:.2f}**"]
 
     def launches(self) -> Table:
         yield ["An empty `<<<1, 1>>>`, for its caller", "With `cudaStreamSynchronize`"]

@@ -103,13 +103,20 @@ fn exec(command: &mut Command) -> anyhow::Error {
 }
 
 fn main() -> ExitCode {
-    let result = match Cli::parse() {
+    let (name, args) =
+        (std::env::args_os().next().unwrap_or_default(), std::env::args_os().skip(1));
+    let (cli, driver) = match std::path::Path::new(&name).file_name().and_then(|it| it.to_str()) {
+        Some("nvcc") => (Cli::Cc { args: args.collect() }, cc::Driver::Nvcc),
+        Some("hipcc") => (Cli::Cc { args: args.collect() }, cc::Driver::Hipcc),
+        Some("davit-link") => (Cli::Cc { args: args.collect() }, cc::Driver::Linker),
+        _ => (Cli::parse(), cc::Driver::Davit),
+    };
+    let result = match cli {
         Cli::Run { choice, tools, command } => {
             choice.apply().and_then(|_| Err(exec(&mut run::command(&command, &tools)?)))
         }
-        Cli::Cc { args } => {
-            cc::build(&args).and_then(|rest| rest.map_or(Ok(()), |mut rest| Err(exec(&mut rest))))
-        }
+        Cli::Cc { args } => cc::build(&args, driver)
+            .and_then(|rest| rest.map_or(Ok(()), |mut rest| Err(exec(&mut rest)))),
         Cli::Devices { choice, json } => choice.apply().and_then(|it| devices::list(&it, json)),
         Cli::Merge { output, files } => merge::run(&files, output.as_deref()),
         Cli::Manual { share } => manual::write(Cli::command(), &share),

@@ -39,6 +39,11 @@ impl Tree {
         self.include.join("davit")
     }
 
+    /// The folder that has the shape of NVIDIA's toolkit.
+    pub fn toolkit(&self) -> PathBuf {
+        self.aliases.join("cuda")
+    }
+
     pub fn library(&self) -> PathBuf {
         self.lib.join("libdavit.so")
     }

@@ -10,6 +10,8 @@ use std::ffi::c_void;
 pub const VERSION: u32 = 2;
 /// What follows a kernel's name in that of its [`Descriptor`].
 pub const DESCRIPTOR_SUFFIX: &str = ".grid";
+/// What follows the name of a `__managed__` variable in that of the pointer to it.
+pub const MANAGED_SUFFIX: &str = ".managed";
 /// The section that names the instruction set which an image needs.
 pub const LEVEL_SECTION: &str = ".davit.level";
 /// The most threads in a block.

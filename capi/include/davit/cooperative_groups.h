@@ -65,6 +65,28 @@ public:
   using thread_block_tile<N>::thread_block_tile;
 };
 
+// The lanes that were active where it was made.
+class coalesced_group {
+  unsigned lanes = __activemask();
+
+public:
+  __device__ unsigned size() const { return __popc(lanes); }
+  __device__ unsigned num_threads() const { return size(); }
+  __device__ unsigned thread_rank() const { return __popc(lanes & ((1u << __lane_id()) - 1)); }
+  __device__ void sync() const { __syncwarp(lanes); }
+  template <class T> __device__ T shfl(T value, unsigned rank) const {
+    return __shfl_sync(lanes, value, __fns(lanes, 0, rank % size() + 1));
+  }
+  template <class T> __device__ T shfl_up(T value, unsigned by) const {
+    return shfl(value, thread_rank() >= by ? thread_rank() - by : thread_rank());
+  }
+  template <class T> __device__ T shfl_down(T value, unsigned by) const {
+    return shfl(value, thread_rank() + by < size() ? thread_rank() + by : thread_rank());
+  }
+  __device__ int any(int vote) const { return __any_sync(lanes, vote); }
+  __device__ int all(int vote) const { return __all_sync(lanes, vote); }
+};
+
 struct grid_group {
   static __device__ uint64_t num_blocks() { return (uint64_t)gridDim.x * gridDim.y * gridDim.z; }
   static __device__ uint64_t block_rank() {
@@ -75,11 +97,21 @@ struct grid_group {
   static __device__ uint64_t thread_rank() {
     return block_rank() * thread_block().size() + __davit_thread();
   }
+  static __device__ bool is_valid() { return true; }
+#ifdef DAVIT_ON_GPU
   static __device__ void sync()
-      __attribute__((unavailable("Davit does not support cooperative launches; use two kernels")));
+      __attribute__((unavailable("Davit has a grid's barrier only for the CPU; use two kernels")));
+#else
+  static __device__ void sync() {
+    __syncthreads();
+    if (__davit_thread() == 0) __davit_cpu_service(__davit_grid_barrier, 0);
+    __syncthreads();
+  }
+#endif
 };
 
 DAVIT_DEVICE thread_block this_thread_block() { return {}; }
+DAVIT_DEVICE coalesced_group coalesced_threads() { return {}; }
 DAVIT_DEVICE grid_group this_grid() { return {}; }
 DAVIT_DEVICE thread_group tiled_partition(const thread_group &, unsigned lanes) {
   return thread_group(lanes);

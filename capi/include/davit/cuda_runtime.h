@@ -6,6 +6,7 @@
 #include "detail/common.h"
 
 #define CUDART_VERSION 12000
+#define CUDA_VERSION CUDART_VERSION
 #define CUDART_CB
 #define CUDARTAPI
 // Programs test NVIDIA's include guards to learn what is declared.

@@ -40,8 +40,8 @@ pub fn attribute(device: &Device, which: u32) -> Outcome<i32> {
         11 => i32::MAX as u32,
         // The kilohertz of `clock`, which counts nanoseconds.
         13 => 1_000_000,
-        // The alignment of an allocation.
-        14 => 256,
+        // The alignment of an allocation, and of a pitch.
+        14 | 51 => 256,
         16 => device.properties().compute_units as u32,
         // Copies that can run beside a kernel.
         40 => 2,
@@ -51,10 +51,10 @@ pub fn attribute(device: &Device, which: u32) -> Outcome<i32> {
         81 | 97 => DYNAMIC_SHARED_BYTES,
         // Blocks on a multiprocessor. A core starts another whenever all that it holds are waiting.
         106 => 32,
-        // Overlap, concurrent kernels, and unified addresses.
-        15 | 31 | 41 => 1,
-        // Mapped, managed and registered memory.
-        19 | 83 | 89 | 99 => 1,
+        // Overlap, concurrent kernels, unified addresses, and cooperative launches.
+        15 | 31 | 41 | 95 => 1,
+        // Mapped, managed, registered and pooled memory.
+        19 | 83 | 89 | 99 | 115 => 1,
         // Pageable memory, and the host's own address for registered memory.
         88 | 91 => device.properties().reaches_host_memory.into(),
         _ if (1..=LAST).contains(&which) => 0,

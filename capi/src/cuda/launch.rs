@@ -9,9 +9,9 @@ use davit_engine::{Cause, Geometry, HostAddr, KernelId, Value};
 
 use super::attributes::{MAX_BLOCK, MAX_GRID, USUAL_SHARED_BYTES};
 use super::error::{Code, Outcome};
-use super::registration;
 use super::state::Primary;
 use super::streams::{Raw, Stream};
+use super::{managed, registration};
 use crate::convert::{array, out};
 use crate::process::lock;
 
@@ -121,6 +121,7 @@ impl Configuration {
             return Code::InvalidResourceHandle.because("the stream is not the current device's");
         }
         let (kernel, signature) = find(key, stream.primary)?;
+        managed::prepare(stream.primary)?;
         let (geometry, words) = (self.geometry(key, signature, stream.primary)?, pack(signature)?);
         // SAFETY: the program vouches for its kernel and arguments. Unloading the kernel waits for
         // the device.

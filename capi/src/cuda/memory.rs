@@ -164,7 +164,9 @@ calls! {
     fn __davit_symbol(address: *mut usize, size: *mut usize, symbol: *const c_void) {
         let (device, symbol) = (Primary::current()?.device, HostAddr::of(symbol));
         registration::finish_file_of(symbol);
-        let Some((begin, len)) = device.global(symbol)? else {
+        super::managed::prepare(Primary::current()?)?;
+        let managed = super::managed::find(symbol).map(|it| (DeviceAddr(symbol.0), it.len()));
+        let Some((begin, len)) = device.global(symbol)?.or(managed) else {
             if let Some(program) = registration::program_of(symbol) {
                 device.check_program(&program)?;
             }

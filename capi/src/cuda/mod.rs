@@ -23,6 +23,7 @@ mod events;
 pub mod handles;
 mod launch;
 mod legacy;
+mod managed;
 mod memory;
 mod registration;
 mod state;

@@ -8,6 +8,7 @@ use davit_backends::container;
 use davit_engine::backend::{Image, Program, Role, Symbol, fork};
 use davit_engine::{HostAddr, HostRange};
 
+use super::managed;
 use super::state::Primary;
 use crate::objects::object_at;
 use crate::process;
@@ -101,17 +102,24 @@ unsafe extern "C" fn __davit_register_file(wrapper: &Wrapper) -> *const Wrapper 
 /// The name is terminated.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __davit_register_symbol(
-    file: usize,
+    handle: usize,
     host: *const c_void,
     name: *const c_char,
     size: usize,
 ) {
     // SAFETY: the name is terminated.
     let (host, name) =
-        (HostAddr::of(host), unsafe { CStr::from_ptr(name) }.to_string_lossy().into());
+        (HostAddr::of(host), unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned());
     let role =
         HostRange::new(host, size).filter(|_| size > 0).map_or(Role::Kernel(host), Role::Global);
-    lock(&FILES).entry(file).and_modify(|file| file.symbols.push(Symbol { name, role }));
+    lock(&FILES).entry(handle).and_modify(|file| {
+        let pointer = match role {
+            // SAFETY: the program's constructors are registering it.
+            Role::Global(range) => unsafe { managed::register(handle, &file.images, &name, range) },
+            _ => None,
+        };
+        file.symbols.push(pointer.unwrap_or(Symbol { name: name.into(), role }));
+    });
 }
 
 #[unsafe(no_mangle)]
@@ -120,13 +128,14 @@ extern "C" fn __davit_finish_file(file: usize) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn __davit_unregister_file(file: usize) {
+extern "C" fn __davit_unregister_file(handle: usize) {
     if fork::is_stranded() || crate::objects::is_exiting() {
         return;
     }
-    let Some(file) = lock(&FILES).remove(&file) else { return };
+    let Some(file) = lock(&FILES).remove(&handle) else { return };
     // A failure stays with its stream.
     Primary::started().iter().for_each(|primary| _ = primary.device.synchronize());
+    managed::unregister(handle);
     // SAFETY: the object is being unloaded, and the work that it submitted is done.
     unsafe { process::unregister(&file.program) };
 }

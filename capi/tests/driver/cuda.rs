@@ -179,6 +179,12 @@ fn a_program_that_cannot_have_a_gpu_is_told_why(#[case] setting: &str, #[case] w
 }
 
 #[test]
+fn a_gpu_that_another_process_holds_is_named() {
+    let outcome = Outcome::of(life("print").env("DOUBLE_EXCLUSIVE", "1"));
+    outcome.expect(1, &["device 0", "46"]);
+}
+
+#[test]
 fn davit_devices_explains() {
     let list = || over_double(prefix().join("bin/davit"), true);
     assert!(succeed(list().arg("devices")).contains("device 1: cuda (test double 1, sm_90)"));

@@ -72,7 +72,7 @@ impl Writer {
         match self.random.u32(..12) {
             0 => format!("in[{} % 4096]", self.index(2)),
             1 => format!(
-                "(({} *)in)[(int)({} & 1023) + 9]",
+                "(unsigned)(({} *)in)[(int)({} & 1023) + 9]",
                 self.pick(&["char", "short", "int"]),
                 self.index(1)
             ),

@@ -31,7 +31,7 @@ fn program(name: &str, output: &str, flags: &[&str]) -> Command {
 fn as_hip(cuda: &Path, name: &str) -> PathBuf {
     let common = std::fs::read_to_string(source("common.h")).unwrap().replace("#pragma once", "");
     let text = std::fs::read_to_string(cuda).unwrap().replace("#include \"../common.h\"", &common);
-    let text = text.replace("<cuda_runtime.h>", "<hip/hip_runtime.h>").replace("cuda", "hip");
+    let text = text.replace("<cuda_", "<hip/hip_").replace("cuda", "hip");
     std::fs::write(scratch(name), text).unwrap();
     scratch(name)
 }
@@ -65,6 +65,8 @@ fn passes(
 #[case::spins_on_fibres("spins.cu", &["-G"])]
 #[case::errors_in_mathematics("error_bounds.cu", &[])]
 #[case::errors_with_avx2("error_bounds.cu", &["--kernel-cpu=x86-64-v3"])]
+#[case::random_numbers("random_numbers.cu", &[])]
+#[case::cooperative("cooperative.cu", &[])]
 #[case::interop("interop.cu", &[])]
 #[case::a_target_region_beside_kernels("interop.cu", &["-DWITH_A_REGION"])]
 #[case::unoptimised("programs/warp_functions.cu", &["-G"])]
@@ -109,6 +111,14 @@ fn an_option_says_how_each_kernel_was_compiled(
 ) {
     let mut cc = cc(&format!("explained{flag}{}.o", name.replace('/', "-")));
     Outcome::of(cc.args(["-c", "--explain-kernels", flag]).arg(source(name))).expect(0, &[said]);
+}
+
+#[rstest]
+fn the_host_and_kernels_share_a_managed_variable(#[values("cpu:2", "isolated:2")] devices: &str) {
+    succeed(
+        program("managed.cu", &format!("managed-{}", &devices[..3]), &[])
+            .env("DAVIT_DEVICES", devices),
+    );
 }
 
 #[test]
@@ -220,11 +230,10 @@ fn hip_s_own_registration_works() {
 #[rstest]
 #[case::ptx(r#"__global__ void k(int *p) { asm("tex.1d.s32 %0;" : "=r"(*p)); }"#, &[], "in k(int*): inline PTX at line 1: `tex.1d.s32`")]
 #[case::nvvm("__global__ void k(int *p) { *p = __nvvm_read_ptx_sreg_smid(); }", &[], "builtin read.ptx.sreg.smid is not")]
-#[case::texture("__global__ void k(cudaTextureObject_t) {}", &[], "does not support textures")]
-#[case::managed("__managed__ int x;", &[], "use cudaMallocManaged")]
+#[case::surface("__global__ void k(cudaSurfaceObject_t) {}", &[], "does not support surfaces")]
+#[case::managed("__managed__ int x;", &["-arch=sm_90"], "use cudaMallocManaged")]
 #[case::elsewhere("__device__ int f(int); __global__ void k() { f(1); }", &[], "that its own file defines")]
 #[case::syntax("__global__ void k() { nonsense; }", &[], "undeclared identifier 'nonsense'")]
-#[case::relocatable("", &["-fgpu-rdc"], "relocatable device code is not supported")]
 #[case::old_gpu("", &["--offload-arch=sm_52"], "from sm_70 up")]
 #[case::mode("", &["--default-stream=own"], "legacy or per-thread")]
 #[case::no_sdk("__global__ void k(float *p) { *p = sinf(*p); }", &["-arch=sm_90", "--cuda-path=/none"], "sinf comes from NVIDIA's SDK")]

@@ -25,4 +25,5 @@ mod programs;
 mod sanitizers;
 mod structure;
 mod teams;
+mod toolkit;
 mod tools;

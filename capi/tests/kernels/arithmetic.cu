@@ -10,9 +10,20 @@ struct Inputs {
 
 __global__ void compute(long long *out, const Inputs *all, int step) {
   const Inputs in = all[threadIdx.x * step];
-  long long results[] = {(int)in.big, (int)-in.big, (int)in.nan, (unsigned)in.negative, (unsigned)in.big,
-                         (long long)in.big, (int)(double)in.negative, 1u << in.wide, ~0u >> in.wide, in.least >> in.wide,
-                         7 / in.zero, 7u % in.zero, in.least / in.minus_one, in.least - 1 > in.least};
+  long long results[] = {(int)in.big,
+                         (int)-in.big,
+                         (int)in.nan,
+                         (unsigned)in.negative,
+                         (unsigned)in.big,
+                         (long long)in.big,
+                         (int)(double)in.negative,
+                         1u << in.wide,
+                         ~0u >> in.wide,
+                         in.least >> in.wide,
+                         7 / in.zero,
+                         7u % in.zero,
+                         in.least / in.minus_one,
+                         in.least - 1 > in.least};
   for (long long result : results) out[threadIdx.x] = result, out += 32;
 }
 
@@ -24,7 +35,8 @@ __global__ void wraps(int *out, const int *in, unsigned first, int signed_first)
 }
 
 int main() {
-  const long long wanted[] = {INT_MAX, INT_MIN, 0, 0, UINT_MAX, LLONG_MAX, -3, 0, 0, -1, -1, UINT_MAX, INT_MIN, 1};
+  const long long wanted[] = {INT_MAX, INT_MIN, 0,  0,  UINT_MAX, LLONG_MAX, -3,
+                              0,       0,       -1, -1, UINT_MAX, INT_MIN,   1};
   Inputs *in = to_device(std::vector<Inputs>(32, {1e20f, -3.5f, NAN, 32, 0, INT_MIN, -1}));
   for (int threads : {1, 32}) {
     long long *out = zeros<long long>(14 * 32);

@@ -1,5 +1,5 @@
-// error_bounds [COUNT]: each function that has a version for vectors is within the bound that CUDA's
-// manual gives, in units in the last place, and one thread gets what many do.
+// error_bounds [COUNT]: each function that has a version for vectors is within the bound that
+// CUDA's manual gives, in units in the last place, and one thread gets what many do.
 #include <cuda_runtime.h>
 
 #include <limits>
@@ -9,7 +9,8 @@
 
 size_t count = 20000;
 
-template <class T, class Function> __global__ void apply(T *x, const T *y, size_t n, Function function) {
+template <class T, class Function>
+__global__ void apply(T *x, const T *y, size_t n, Function function) {
   size_t i = blockIdx.x * (size_t)blockDim.x + threadIdx.x;
   if (i < n) x[i] = function(x[i], y[i]);
 }
@@ -17,17 +18,29 @@ template <class T, class Function> __global__ void apply(T *x, const T *y, size_
 template <class T> std::vector<T> arguments() {
   using Limits = std::numeric_limits<T>;
   static std::mt19937_64 random;
-  std::vector<T> all = {0, -(T)0, 1, -1, INFINITY, -INFINITY, NAN, Limits::max(), Limits::min(), Limits::denorm_min()};
+  std::vector<T> all = {0,
+                        -(T)0,
+                        1,
+                        -1,
+                        INFINITY,
+                        -INFINITY,
+                        NAN,
+                        Limits::max(),
+                        Limits::min(),
+                        Limits::denorm_min()};
   while (all.size() < count) {
     double fraction = std::generate_canonical<double, 53>(random), scales[] = {2, 2, 12, 110, 800};
-    int exponent = random() % (Limits::max_exponent * 2 + 20) - Limits::max_exponent - 20, kind = random() % 7;
-    double size = kind < 5 ? fraction * scales[kind] : ldexp(1 + fraction, kind == 5 ? exponent : exponent % 20);
+    int exponent = random() % (Limits::max_exponent * 2 + 20) - Limits::max_exponent - 20,
+        kind = random() % 7;
+    double size = kind < 5 ? fraction * scales[kind]
+                           : ldexp(1 + fraction, kind == 5 ? exponent : exponent % 20);
     all.push_back(random() % 3 ? size : -size);
   }
   return all;
 }
 
-template <class T, class Function, class Exact> void check(const char *name, int bound, Function function, Exact exact) {
+template <class T, class Function, class Exact>
+void check(const char *name, int bound, Function function, Exact exact) {
   auto x = arguments<T>(), y = arguments<T>();
   T *many = to_device(x), *one = to_device(x), *second = to_device(y);
   apply<<<blocks_for(count, 256), 256>>>(many, second, count, function);
@@ -44,8 +57,10 @@ template <class T, class Function, class Exact> void check(const char *name, int
   OK(cudaFree(second));
 }
 
-#define CHECK_AS(T, bound, call, exact) \
-  check<T>(#call, bound, [] __device__(T x, T y) { return call; }, [](long double x, long double y) { return exact; })
+#define CHECK_AS(T, bound, call, exact)                                                            \
+  check<T>(                                                                                        \
+      #call, bound, [] __device__(T x, T y) { return call; },                                      \
+      [](long double x, long double y) { return exact; })
 #define ONE(name, T, bound) CHECK_AS(T, bound, name(x), name##l(x))
 #define TWO(name, T, bound) CHECK_AS(T, bound, name(x, y), name##l(x, y))
 

@@ -20,6 +20,13 @@ __global__ void some_wait(int *out) {
   out[block * 30 + threadIdx.x + 5 * threadIdx.y + 15 * threadIdx.z] += count + 100 * t;
 }
 
+// Some lanes read a cell, and then write it.
+__global__ void reads_first(int *out, const int *in) {
+  int own[6] = {}, old = 7;
+  if (in[threadIdx.x % 5]) old = own[in[5]], own[threadIdx.x % 6] += 9;
+  out[threadIdx.x] = old + own[in[6]] / 10;
+}
+
 // Its grid has more threads than 32 bits can count, so the index wraps, as on a GPU.
 __global__ void wraps(unsigned *hits) {
   if (blockIdx.x * blockDim.x + threadIdx.x == 5) atomicAdd(hits, 1);
@@ -36,6 +43,10 @@ int main() {
   got = to_host(out, 24 * 30);
   for (int i = 0; i < 24 * 30; i++)
     CHECK(got[i] == (i / 30 % 3 && i % 30 % 7 > 2 ? 16 : -1) + i % 30 * 100);
+
+  reads_first<<<1, 32>>>(out, to_device<int>({0, 1, 0, 1, 0, 3, 3}));
+  got = to_host(out, 32);
+  for (int t = 0; t < 32; t++) CHECK(got[t] == (t % 5 % 2 ? 0 : 7));
 
   unsigned *hits = zeros<unsigned>(1);
   wraps<<<(1 << 22) + 1, 1024>>>(hits);

@@ -3,7 +3,7 @@
 
 #include "common.h"
 
-#define NUMBER threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)
+#define NUMBER threadIdx.x + blockDim.x *(threadIdx.y + blockDim.y * threadIdx.z)
 #define KERNEL(name, number, lanes)                                                                \
   __global__ void name(const unsigned *in, unsigned *out, unsigned u) {                            \
     __shared__ unsigned s[96], sums[8];                                                            \

@@ -34,11 +34,11 @@ fn load_llvm_of(compiler: &Path) -> Result<()> {
     })
 }
 
-/// `code` is the front end's IR. A device takes the first image that it can run.
-pub fn build(options: &Options, code: &Path) -> Result<Vec<Image>> {
+/// `modules` are the front end's IR, and `folder` is for temporary files.
+/// A device takes the first image that it can run.
+pub fn build(options: &Options, modules: &[Vec<u8>], folder: &Path) -> Result<Vec<Image>> {
     load_llvm_of(&options.compiler)?;
-    let program =
-        Program::new(&fs::read(code)?, !options.debugs_kernels).map_err(|it| anyhow!(it))?;
+    let program = Program::new(modules, !options.debugs_kernels).map_err(|it| anyhow!(it))?;
     if options.explains {
         program
             .explain()
@@ -48,7 +48,7 @@ pub fn build(options: &Options, code: &Path) -> Result<Vec<Image>> {
     let levels = if options.debugs_kernels { &[Level::Baseline][..] } else { &options.levels };
     each(levels, |&level| {
         let (image, object) =
-            (code.with_file_name(level.name()), code.with_file_name(format!("{}.o", level.name())));
+            (folder.join(level.name()), folder.join(format!("{}.o", level.name())));
         if let Some(stem) = &options.keeps_ir {
             let path = format!("{stem}.{}.ll", level.name());
             fs::write(&path, program.text(level).map_err(|it| anyhow!(it))?)
@@ -63,7 +63,7 @@ pub fn build(options: &Options, code: &Path) -> Result<Vec<Image>> {
         match complaint(&mut link)? {
             None => Ok((level.name().into(), fs::read(image)?)),
             Some(said) if said.contains("undefined") => bail!(
-                "device code can use only the functions and variables that its own file defines, or includes:\n{said}"
+                "device code can use only the functions and variables that its own file defines, unless all are compiled with -rdc=true:\n{said}"
             ),
             Some(said) => bail!("cannot build its kernels for the CPU:\n{said}"),
         }

@@ -9,12 +9,16 @@ macro_rules! pattern {
     }};
 }
 
+mod chevrons;
 mod cpu_images;
+mod device_link;
 mod fortran;
+mod nvcc;
 mod options;
 mod request;
 mod sanitizers;
 mod source;
+mod toolkit;
 
 use std::ffi::OsString;
 use std::fmt;
@@ -22,6 +26,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+pub use self::nvcc::Driver;
 use self::options::Options;
 use self::request::{Kind, Request};
 use self::source::Source;
@@ -80,7 +85,13 @@ fn default_target(request: &Request<'_>) -> Option<String> {
 }
 
 /// The command that links, and that compiles C and C++. `args` stand for the request's own.
-fn command(tree: &Tree, request: &Request<'_>, args: &[OsString]) -> Result<Command> {
+fn command(
+    tree: &Tree,
+    request: &Request<'_>,
+    args: &[OsString],
+    has_openmp: bool,
+    driver: Driver,
+) -> Result<Command> {
     let mut command = Command::new(CLANG.find()?);
     let has_cxx = request.has(Kind::Cxx);
     if has_cxx {
@@ -88,9 +99,14 @@ fn command(tree: &Tree, request: &Request<'_>, args: &[OsString]) -> Result<Comm
     }
     // Ours come first, so that the user's -g and -O win. Without -g1 clang drops the variable
     // names and lines that messages use.
-    command.args(["--start-no-unused-arguments", "-fopenmp", "-g1"]);
-    command.args(default_target(request));
-    if request.links() && default_target(request).is_some() {
+    command.args(["--start-no-unused-arguments", "-g1"]);
+    command.args(
+        has_openmp
+            .then(|| ["-fopenmp".into()].into_iter().chain(default_target(request)))
+            .into_iter()
+            .flatten(),
+    );
+    if has_openmp && request.links() && default_target(request).is_some() {
         // Or clang 19 and 20 would link the GPUs' runtime, which not all their packages have.
         command.arg("-nogpulib");
         command.args(sanitizers::link_options(&CLANG.find()?, request)?);
@@ -98,7 +114,11 @@ fn command(tree: &Tree, request: &Request<'_>, args: &[OsString]) -> Result<Comm
     command.arg("-isystem").arg(&tree.include);
     // Among OpenMP files alone, a vendor's own header of the same name wins.
     command
-        .arg(if request.has_kernels() { "-isystem" } else { "-idirafter" })
+        .arg(if request.has_kernels() || driver != Driver::Davit {
+            "-isystem"
+        } else {
+            "-idirafter"
+        })
         .arg(tree.kernel_include());
     if request.links() {
         // clang adds -lomptarget, which this folder answers. -Wl would split a path at commas.
@@ -106,6 +126,13 @@ fn command(tree: &Tree, request: &Request<'_>, args: &[OsString]) -> Result<Comm
         command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(&tree.lib);
     }
     command.arg("--end-no-unused-arguments").args(args);
+    if request.links() && (driver != Driver::Davit || request.has_kernels()) {
+        // After the user's folders, which may have a vendor's libraries.
+        command
+            .arg("-L")
+            .arg(tree.toolkit().join("lib64"))
+            .args((driver != Driver::Davit).then_some("-lcudart_static"));
+    }
     if (request.has(Kind::Object) || request.has_kernels()) && !has_cxx && request.links() {
         // An object's name does not say which language it was written in.
         command.args(["-Wl,--push-state,--as-needed", "-lstdc++", "-lm", "-Wl,--pop-state"]);
@@ -117,35 +144,48 @@ fn command(tree: &Tree, request: &Request<'_>, args: &[OsString]) -> Result<Comm
 }
 
 /// Builds what `args` ask for. Where one command does that, it is returned instead.
-pub fn build(args: &[OsString]) -> Result<Option<Command>> {
-    let (tree, mut request) = (Tree::find()?, Request::read(args));
+pub fn build(args: &[OsString], driver: Driver) -> Result<Option<Command>> {
+    let tree = Tree::find()?;
+    if toolkit::answer(&tree, args, driver) {
+        return Ok(None);
+    }
+    let args = nvcc::translate(args, driver)?;
+    let mut request = Request::read(&args);
     request.check_output()?;
-    let has_kernels =
-        request.has_kernels() && !request.has_option(|option| option == "-foffload-via-llvm");
-    let options =
-        has_kernels.then(|| Options::new(CLANG.find()?, &tree, &mut request)).transpose()?;
+    if request.has_option(|option| option == "-foffload-via-llvm") {
+        return command(&tree, &request, &args, true, driver).map(Some);
+    }
+    let only_links_kernels = request.take_flag("--device-link");
+    // Fortran alone needs no clang until it is linked.
+    let options = Options::new(
+        CLANG
+            .find()
+            .or_else(|it| if request.has(Kind::Fortran) { Ok("clang".into()) } else { Err(it) })?,
+        &tree,
+        &mut request,
+    )?;
     // Objects last as long as these do.
     let (mut sources, mut objects) = (Vec::new(), Vec::new());
     let (mut rest, mut language, mut has_inputs) = (Vec::new(), &[][..], false);
     for argument in &request.0 {
         let path = std::path::Path::new(&argument.words[0]);
-        match (argument.kind, &options) {
-            (Kind::Kernels(dialect), Some(options)) => {
-                let mut source = Source::new(options, path, dialect)?;
+        match argument.kind {
+            Kind::Kernels(dialect) => {
+                let mut source = Source::new(&options, path, dialect)?;
                 source.compile(&request).with_context(|| format!("{path:?}"))?;
                 if request.links() {
                     rest.extend(["-xnone".into(), source.object().into()]);
                     sources.push(source);
                 }
             }
-            (Kind::Fortran, _) => {
+            Kind::Fortran => {
                 let object = fortran::compile(&FLANG.find()?, &request, language, path)?;
                 rest.extend(object.iter().flat_map(|it| ["-xnone".into(), it.into()]));
                 objects.extend(object);
             }
             // Said again before each input, since objects have come between.
-            (Kind::Language, _) => language = argument.words,
-            (Kind::Option, _) if fortran::is_its_own(&argument.words[0]) => {}
+            Kind::Language => language = argument.words,
+            Kind::Option if fortran::is_its_own(&argument.words[0]) => {}
             _ if argument.is_input() => {
                 has_inputs = true;
                 rest.extend([language, argument.words].concat());
@@ -153,13 +193,29 @@ pub fn build(args: &[OsString]) -> Result<Option<Command>> {
             _ => rest.extend_from_slice(argument.words),
         }
     }
-    if !has_kernels && !request.has(Kind::Fortran) {
-        let is_fortran_s = |word: &OsString| fortran::is_its_own(word);
-        let args = if args.iter().any(is_fortran_s) { &rest } else { args };
-        return command(&tree, &request, args).map(Some);
+    let inputs = rest
+        .iter()
+        .map(std::path::PathBuf::from)
+        .filter(|it| it.extension().is_some_and(|it| it == "o" || it == "a"));
+    let modules = if request.links() { device_link::pending(inputs) } else { Vec::new() };
+    if only_links_kernels {
+        return device_link::link(&options, &modules, &request.output_for("a_dlink".as_ref()))
+            .map(|()| None);
+    }
+    if !modules.is_empty() {
+        let object = tempfile::NamedTempFile::with_suffix(".o")?.into_temp_path();
+        device_link::link(&options, &modules, &object)?;
+        rest.extend(["-xnone".into(), (&object).into()]);
+        objects.push(object);
+    }
+    let mut command = command(&tree, &request, &rest, options.has_openmp, driver)?;
+    let has_compiled = request.has_kernels() || request.has(Kind::Fortran) || !objects.is_empty();
+    command.args((has_compiled || driver != Driver::Davit).then_some("-Qunused-arguments"));
+    if !has_compiled {
+        return Ok(Some(command));
     }
     if request.links() || has_inputs {
-        wait_for(command(&tree, &request, &rest)?.arg("-Qunused-arguments"))?;
+        wait_for(&mut command)?;
     }
     Ok(None)
 }

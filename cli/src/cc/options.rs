@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use davit_compiler::cpu::Level;
 
 use super::request::{Kind, Request};
@@ -11,10 +11,12 @@ use crate::tree::Tree;
 
 /// The first architecture whose lanes are scheduled independently, as on the CPU.
 const OLDEST_GPU: u32 = 70;
-const RELOCATABLE: [&str; 4] = ["-fgpu-rdc", "-fcuda-rdc", "-rdc=true", "-dc"];
 
 pub struct Gpu {
     pub name: String,
+    pub number: u32,
+    /// Whether it gets no image without NVIDIA's tools.
+    pub needs_tools: bool,
     /// The option for the version of PTX that it needs.
     pub ptx: &'static str,
 }
@@ -23,7 +25,13 @@ pub struct Options {
     pub compiler: PathBuf,
     /// For every pass over a source file, ending with the user's.
     pub common: Vec<OsString>,
+    /// For the passes over device code.
+    pub for_devices: Vec<String>,
     pub include: PathBuf,
+    pub cuda_path: Option<PathBuf>,
+    pub is_relocatable: bool,
+    /// Whether the host's code has OpenMP.
+    pub has_openmp: bool,
     pub gpus: Vec<Gpu>,
     /// The instruction sets that the CPU gets images for.
     pub levels: Vec<Level>,
@@ -38,8 +46,12 @@ impl Gpu {
         let name = name.trim().to_ascii_lowercase();
         let number = name.strip_prefix("sm_").map(|rest| rest.trim_end_matches(['a', 'f']).parse());
         match number {
-            Some(Ok(OLDEST_GPU..=90)) => Ok(Self { name, ptx: "--cuda-feature=+ptx80" }),
-            Some(Ok(91..)) => Ok(Self { name, ptx: "--cuda-feature=+ptx88" }),
+            Some(Ok(number @ OLDEST_GPU..=90)) => {
+                Ok(Self { name, number, needs_tools: false, ptx: "--cuda-feature=+ptx80" })
+            }
+            Some(Ok(number @ 91..)) => {
+                Ok(Self { name, number, needs_tools: false, ptx: "--cuda-feature=+ptx88" })
+            }
             _ => bail!(
                 "cannot build kernels for {name:?}; name an NVIDIA GPU, from sm_{OLDEST_GPU} up"
             ),
@@ -63,15 +75,37 @@ fn levels(lists: &[String]) -> Result<Vec<Level>> {
 impl Options {
     /// Takes those that are about kernels alone out of `request`.
     pub fn new(compiler: PathBuf, tree: &Tree, request: &mut Request<'_>) -> Result<Self> {
-        ensure!(
-            !request.has_option(|option| RELOCATABLE.contains(&option)),
-            "relocatable device code is not supported; define what a kernel uses in a header"
-        );
-        let lists = request.take(&["--offload-arch", "--cuda-gpu-arch", "-arch"]);
-        let gpus =
-            lists.iter().flat_map(|list| list.split(',')).map(Gpu::named).collect::<Result<_>>()?;
-        let [debugs_kernels, explains] = ["-G", "--explain-kernels"]
-            .map(|flag| request.0.extract_if(.., |it| it.words[0] == flag).count() > 0);
+        let names = ["--kernel-gpu", "--offload-arch", "--cuda-gpu-arch"];
+        let [sure, optional] =
+            [&names[..if request.has_kernels() { 3 } else { 1 }], &["--kernel-gpu-if-tools"]]
+                .map(|it| request.take(it));
+        let mut gpus = Vec::<Gpu>::new();
+        for (list, needs_tools) in
+            sure.iter().map(|it| (it, false)).chain(optional.iter().map(|it| (it, true)))
+        {
+            for gpu in list.split(',').map(Gpu::named).collect::<Result<Vec<_>>>()? {
+                gpus.extend(
+                    gpus.iter().all(|it| it.name != gpu.name).then_some(Gpu { needs_tools, ..gpu }),
+                );
+            }
+        }
+        let flags = [
+            "-G",
+            "--explain-kernels",
+            "-fgpu-rdc",
+            "-fcuda-rdc",
+            "--openmp-on-request",
+            "--hip-by-default",
+        ];
+        let [debugs_kernels, explains, rdc, old_rdc, on_request, _] =
+            flags.map(|it| request.take_flag(it));
+        let has_openmp = !on_request || request.has_option(|it| it.starts_with("-fopenmp"));
+        let for_devices = request.take(&["--kernel-option"]);
+        let cuda_path = request
+            .words_of(Kind::Option)
+            .filter_map(|it| it.to_str()?.strip_prefix("--cuda-path="))
+            .last()
+            .map(Into::into);
         let (keeps_ir, levels) =
             (request.take(&["--keep-kernel-ir"]).pop(), levels(&request.take(&["--kernel-cpu"]))?);
 
@@ -92,7 +126,21 @@ impl Options {
             "-isystem".into(),
             tree.include.clone().into(),
         ]);
+        common.extend((rdc || old_rdc).then(|| "-D__CUDACC_RDC__".into()));
         common.extend(request.words_of(Kind::Option).cloned());
-        Ok(Self { compiler, common, include, gpus, levels, debugs_kernels, explains, keeps_ir })
+        Ok(Self {
+            compiler,
+            common,
+            for_devices,
+            cuda_path,
+            has_openmp,
+            is_relocatable: rdc || old_rdc,
+            include,
+            gpus,
+            levels,
+            debugs_kernels,
+            explains,
+            keeps_ir,
+        })
     }
 }

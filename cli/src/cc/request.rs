@@ -9,11 +9,11 @@ const FORTRAN_EXTENSIONS: [&str; 9] = ["f", "for", "ftn", "fpp", "f77", "f90", "
 const STOP_BEFORE_CODE: [&str; 4] = ["-E", "-M", "-MM", "-fsyntax-only"];
 /// Options whose value is the next argument.
 #[rustfmt::skip]
-const TAKE_A_VALUE: [&str; 39] = [
+const TAKE_A_VALUE: [&str; 38] = [
     "-o", "-x", "-B", "-D", "-I", "-L", "-T", "-U", "-e", "-l", "-u", "-z", "-MF", "-MJ", "-MQ",
     "-MT", "-include", "-include-pch", "-imacros", "-idirafter", "-iquote", "-isystem", "-isysroot",
     "--sysroot", "-target", "-mllvm", "-rpath", "--param", "-Xclang", "-Xlinker", "-Xassembler",
-    "-Xpreprocessor", "-Xcuda-ptxas", "-Xarch_host", "-Xarch_device", "--default-stream",
+    "-Xpreprocessor", "-Xcuda-ptxas", "-Xarch_host", "-Xarch_device",
     "-J", "-module-dir", "-Xflang",
 ];
 
@@ -51,9 +51,17 @@ pub struct Argument<'a> {
 #[derive(Debug)]
 pub struct Request<'a>(pub Vec<Argument<'a>>);
 
-fn input(path: &OsStr, language: &str) -> Kind {
+pub fn takes_a_value(option: &str) -> bool {
+    TAKE_A_VALUE.contains(&option)
+        || ["-Xopenmp-target", "-Xoffload-"].iter().any(|name| option.starts_with(name))
+}
+
+fn input(path: &OsStr, language: &str, is_hip: bool) -> Kind {
     let extension = Path::new(path).extension().and_then(OsStr::to_str).unwrap_or_default();
     match (language, extension) {
+        ("cuda" | "cu", _) | ("none", "cu" | "cpp" | "cc" | "cxx") if is_hip => {
+            Kind::Kernels(Dialect::Hip)
+        }
         ("cuda" | "cu", _) | ("none", "cu") => Kind::Kernels(Dialect::Cuda),
         ("hip", _) | ("none", "hip") => Kind::Kernels(Dialect::Hip),
         ("none", "o" | "a") => Kind::Object,
@@ -85,10 +93,10 @@ impl Argument<'_> {
 impl<'a> Request<'a> {
     pub fn read(mut args: &'a [OsString]) -> Self {
         let (mut arguments, mut language) = (Vec::new(), String::from("none"));
+        let is_hip = args.iter().any(|it| it == "--hip-by-default");
         while let Some(first) = args.first() {
             let text = first.to_string_lossy();
-            let has_value = TAKE_A_VALUE.contains(&&*text)
-                || ["-Xopenmp-target", "-Xoffload-"].iter().any(|name| text.starts_with(name));
+            let has_value = takes_a_value(&text);
             let words;
             (words, args) = args.split_at(args.len().min(1 + usize::from(has_value)));
             let kind = match &*text {
@@ -100,7 +108,7 @@ impl<'a> Request<'a> {
                     Kind::Language
                 }
                 _ if text.starts_with('-') && text != "-" => Kind::Option,
-                _ => input(first, &language),
+                _ => input(first, &language, is_hip),
             };
             arguments.push(Argument { kind, words });
         }
@@ -153,6 +161,11 @@ impl<'a> Request<'a> {
                 Path::new(source.file_name().unwrap_or_default()).with_extension(extension)
             }
         }
+    }
+
+    /// Takes out a flag, and says whether it was there.
+    pub fn take_flag(&mut self, name: &str) -> bool {
+        self.0.extract_if(.., |it| it.kind == Kind::Option && it.words[0] == name).count() > 0
     }
 
     /// Takes out the options with these names, and returns their values.

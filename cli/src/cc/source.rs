@@ -15,7 +15,10 @@ use tempfile::TempDir;
 
 use super::options::{Gpu, Options};
 use super::request::{Dialect, Kind, Request};
-use super::{Image, OPENMP_TARGET, complaint, cpu_images, each, wait_for};
+use super::toolkit::find_cccl;
+use super::{
+    Image, OPENMP_TARGET, Refused, chevrons, complaint, cpu_images, device_link, each, wait_for,
+};
 
 pub struct Source<'a> {
     options: &'a Options,
@@ -23,6 +26,10 @@ pub struct Source<'a> {
     dialect: Dialect,
     /// Whether it has its own use for a name such as `uint8`, which NVIDIA leaves free.
     shuns_wide_vectors: bool,
+    /// The folder with Thrust and CUB, once it has turned out to need them.
+    cccl: Option<PathBuf>,
+    /// A copy that clang reads in the file's place.
+    mended: Option<PathBuf>,
     /// Every command runs where the user's would, and writes here.
     folder: TempDir,
 }
@@ -30,7 +37,14 @@ pub struct Source<'a> {
 impl<'a> Source<'a> {
     pub fn new(options: &'a Options, path: &'a Path, dialect: Dialect) -> Result<Self> {
         let folder = TempDir::with_prefix("davit-").context("cannot make a temporary folder")?;
-        Ok(Self { options, path, dialect, shuns_wide_vectors: false, folder })
+        let text = path
+            .is_file()
+            .then(|| fs::read(path).ok())
+            .flatten()
+            .and_then(|it| chevrons::mend(&it));
+        let copy = folder.path().join("mended");
+        let mended = text.map(|it| fs::write(&copy, it).map(|()| copy)).transpose()?;
+        Ok(Self { options, path, dialect, shuns_wide_vectors: false, cccl: None, mended, folder })
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -42,6 +56,13 @@ impl<'a> Source<'a> {
         self.file("host.o")
     }
 
+    /// The values of `__CUDA_ARCH__`, in order. The first is the CPU's.
+    fn architectures(&self) -> String {
+        let gpus = self.options.gpus.iter().map(|it| it.number);
+        let numbers = std::collections::BTreeSet::from_iter(gpus.chain([70]));
+        numbers.iter().map(|it| format!("{it}0")).collect::<Vec<_>>().join(",")
+    }
+
     fn pass(&self) -> Command {
         let mut command = Command::new(&self.options.compiler);
         let header = match self.dialect {
@@ -51,8 +72,19 @@ impl<'a> Source<'a> {
                 "hip/hip_runtime.h"
             }
         };
+        // It is part of the names of CUB's kernels, so every pass has to have the same.
+        command.args([
+            "-U__CUDA_ARCH_LIST__",
+            &format!("-D__CUDA_ARCH_LIST__={}", self.architectures()),
+        ]);
         command.args(self.shuns_wide_vectors.then_some("-DDAVIT_NO_WIDE_VECTORS"));
         command.arg("-include").arg(self.options.include.join(header)).args(&self.options.common);
+        command.args(self.cccl.iter().flat_map(|it| ["-idirafter".as_ref(), it.as_os_str()]));
+        if let Some(mended) = &self.mended {
+            command
+                .args(["-Xclang", "-remap-file", "-Xclang"])
+                .arg([self.path, mended].map(Path::as_os_str).join(";".as_ref()));
+        }
         command.args(["-Xclang", "-target-sdk-version=12.0", "-xcuda"]).arg(self.path);
         command
     }
@@ -61,7 +93,9 @@ impl<'a> Source<'a> {
     fn device_pass(&self, gpu: &Gpu) -> Command {
         let mut command = self.pass();
         command.args(["--cuda-device-only", &format!("--offload-arch={}", gpu.name), gpu.ptx]);
-        command.args(["-w", "-fno-openmp", "-fno-lto", "-O3", "-g0"]);
+        command
+            .args(["-w", "-fno-openmp", "-fno-lto", "-O3", "-g0"])
+            .args(&self.options.for_devices);
         // Lanes pass a shuffle values that they have never set. clang would take that as a promise
         // that they have, and delete the branch which sets only one lane's.
         command.args(["-Xclang", "-no-enable-noundef-analysis"]);
@@ -71,9 +105,11 @@ impl<'a> Source<'a> {
 
     fn host_pass(&self, request: &Request<'_>) -> Command {
         let mut command = self.pass();
-        command.args(["--cuda-host-only", "-nogpulib", "-fopenmp"]);
-        // The driver would not take this beside CUDA.
-        command.args(["-Xclang", &format!("--offload-targets={OPENMP_TARGET}")]);
+        command.args(["--cuda-host-only", "-nogpulib"]);
+        if self.options.has_openmp {
+            // The driver would not take the second beside CUDA.
+            command.args(["-fopenmp", "-Xclang", &format!("--offload-targets={OPENMP_TARGET}")]);
+        }
         command.args((!request.has_option(|option| option.starts_with("-g"))).then_some("-g1"));
         command
     }
@@ -93,10 +129,24 @@ impl<'a> Source<'a> {
             command.args(["-c", "-emit-llvm", "-o"]).arg(&code);
             command
         };
-        if let Some(said) = complaint(&mut front(self))? {
-            self.shuns_wide_vectors =
-                said.contains("redefinition") && said.contains("detail/vectors.h");
-            wait_for(&mut front(self))?;
+        while let Some(said) = complaint(&mut front(self))? {
+            let lacks = |folder| {
+                said.lines().any(|it| it.contains(folder) && it.contains("file not found"))
+            };
+            if self.cccl.is_none() && ["'thrust/", "'cub/", "'cuda/", "'nv/"].into_iter().any(lacks)
+            {
+                self.cccl = Some(find_cccl(self.options.cuda_path.as_deref()).context(
+                    "Thrust, CUB and libcu++ are NVIDIA's. Install them with `pip install nvidia-cuda-cccl`, or name a toolkit with --cuda-path",
+                )?);
+            } else if !self.shuns_wide_vectors
+                && said.contains("redefinition")
+                && said.contains("detail/vectors.h")
+            {
+                self.shuns_wide_vectors = true;
+            } else {
+                eprint!("{said}");
+                return Err(Refused(1).into());
+            }
         }
         Ok(code)
     }
@@ -104,6 +154,9 @@ impl<'a> Source<'a> {
     /// Machine code if NVIDIA's tools are there, and in any case PTX, which the driver compiles.
     fn gpu_images(&self, gpu: &Gpu) -> Result<Vec<Image>> {
         let has_sdk = complaint(self.device_pass(gpu).args(["-c", "-###"]))?.is_none();
+        if gpu.needs_tools && !has_sdk {
+            return Ok(Vec::new());
+        }
         each(&[("cubin", "-c"), ("ptx", "-S")][usize::from(!has_sdk)..], |(kind, stop)| {
             let (name, mut pass) = (format!("{}.{kind}", gpu.name), self.device_pass(gpu));
             pass.args((!has_sdk).then_some("-nogpulib"));
@@ -144,14 +197,22 @@ impl<'a> Source<'a> {
     pub fn compile(&mut self, request: &Request<'_>) -> Result<()> {
         let output = || request.words_of(Kind::Output);
         if !request.makes_code() {
+            self.cccl = find_cccl(self.options.cuda_path.as_deref());
             return wait_for(self.host_pass(request).args(output()));
         }
         ensure!(self.path != "-", "kernels are compiled several times, so they must be in a file");
         let code = self.cpu_code()?;
-        let mut images = each(&self.options.gpus, |gpu| self.gpu_images(gpu))?.concat();
-        // Machine code for any of the GPUs is better than PTX.
-        images.sort_by_key(|(name, _)| name.ends_with("ptx"));
-        images.extend(cpu_images::build(self.options, &code)?);
+        let mut images = Vec::new();
+        if !self.options.is_relocatable {
+            images = each(&self.options.gpus, |gpu| self.gpu_images(gpu))?.concat();
+            // Machine code for any of the GPUs is better than PTX.
+            images.sort_by_key(|(name, _)| name.ends_with("ptx"));
+            images.extend(cpu_images::build(
+                self.options,
+                &[fs::read(&code)?],
+                self.folder.path(),
+            )?);
+        }
         fs::write(self.file("images"), container::pack(&images))?;
 
         let mut host = self.host_pass(request);
@@ -166,6 +227,9 @@ impl<'a> Source<'a> {
             |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains(".offloading.entry");
         if written.is_file() && has_regions(fs::read(&written)?) {
             wait_for(host.args(["-w", "-Xclang"]).arg(self.openmp_image(request)?))?;
+        }
+        if self.options.is_relocatable && written.is_file() {
+            device_link::attach(self.options, &code, &written)?;
         }
         Ok(())
     }

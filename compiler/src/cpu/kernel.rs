@@ -18,6 +18,8 @@ pub struct Kernel {
     pub flags: u64,
     /// Whether it reads `threadIdx.y` or `threadIdx.z`.
     pub has_rows: bool,
+    /// Those of its regions.
+    pub instructions: usize,
     /// The first is site 1.
     pub sites: Vec<Site>,
     /// Why it has no vector entries.
@@ -67,6 +69,7 @@ impl Kernel {
             frame_bytes,
             flags,
             has_rows,
+            instructions: 0,
             sites,
             obstacle,
         }

@@ -1,6 +1,6 @@
 //! The kinds of x86-64 that kernels are compiled for.
 
-use davit_common::grid::{Layout, Packing, flag};
+use davit_common::grid::{Layout, MAX_THREADS, Packing, flag};
 
 use super::kernel::Kernel;
 use crate::llvm::Machine;
@@ -39,7 +39,24 @@ impl Level {
         (if self == Self::Avx512 { 512 } else { 256 } / bits) as usize
     }
 
-    /// The layouts that a kernel gets a vector entry for, from the most specialised. The last takes
+    /// The layouts that a kernel gets a vector entry for. A large one would take too long to compile
+    /// for all. Launch bounds suggest that its blocks have the usual shape.
+    pub(super) fn chosen_layouts(self, kernel: &Kernel) -> Vec<Layout> {
+        const LARGE: usize = 1000;
+        let mut all = self.layouts(kernel);
+        match kernel.instructions {
+            ..LARGE => all,
+            _ if !kernel.has_rows
+                && kernel.max_threads < MAX_THREADS
+                && kernel.max_threads.is_multiple_of(32) =>
+            {
+                vec![all[0]]
+            }
+            _ => Vec::from_iter(all.pop()),
+        }
+    }
+
+    /// The layouts that could serve a kernel, from the most specialised. The last takes
     /// blocks of any size.
     pub(super) fn layouts(self, kernel: &Kernel) -> Vec<Layout> {
         const TILE: u16 = 16;

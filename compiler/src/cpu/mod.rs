@@ -4,7 +4,7 @@
 //! |---|---|
 //! | Make it code for a CPU that computes as a GPU does | `retarget`, `arithmetic`, `inline_ptx` |
 //! | Inline and optimise it as the code of one thread | `calls`, and LLVM's |
-//! | Place its memory | `shared`, `private`, `atomics` |
+//! | Place its memory | `managed`, `shared`, `private`, `atomics` |
 //! | Find where threads wait, and cut it there into regions | `waits`, `strides`, `cut` |
 //! | Give it an entry for one thread | `thread` |
 //! | For each instruction set, run each region as a loop over vectors of threads | `uniformity`, `vector`, `math` |
@@ -14,11 +14,13 @@
 mod arithmetic;
 mod atomics;
 mod calls;
+mod constants;
 mod cut;
 mod flow;
 mod inline_ptx;
 mod kernel;
 mod level;
+mod managed;
 mod math;
 mod order;
 mod primitives;
@@ -104,12 +106,14 @@ fn need_for_stacks(body: Value, callees: &[Value]) -> Option<String> {
 }
 
 impl Program {
-    /// Reads bitcode or text, after [`load_llvm`]. Unless it `optimises`, a debugger can follow the result.
-    pub fn new(ir: &[u8], optimises: bool) -> Result<Self, String> {
-        let module = &Module::parse(ir)?;
+    /// Links modules of bitcode or text, after [`load_llvm`]. Unless it `optimises`, a debugger can follow the result.
+    pub fn new(modules: &[Vec<u8>], optimises: bool) -> Result<Self, String> {
+        let module = &Module::parse(modules.first().map_or(&[], |it| it))?;
+        modules.iter().skip(1).try_for_each(|it| module.link(it))?;
         let mut kernels = retarget::run(module);
         module.run("globaldce", None);
         module.definitions().into_iter().for_each(|it| arithmetic::run(module, it));
+        managed::run(module);
         inline_ptx::run(module)?;
         if optimises {
             Calls::new(module).mark_for_speed(module);
@@ -176,7 +180,7 @@ impl Program {
         let (module, machine) = (Module::parse(&self.bitcode)?, level.machine(self.optimises));
         for kernel in &self.kernels {
             let is_vectorised = kernel.obstacle.is_none() && level != Level::Baseline;
-            let layouts = level.layouts(kernel).into_iter().filter(|_| is_vectorised);
+            let layouts = level.chosen_layouts(kernel).into_iter().filter(|_| is_vectorised);
             let (entries, sizes): (Vec<_>, Vec<_>) = layouts
                 .map(|layout| {
                     let (entry, frame_bytes) = vector::add_entry(&module, kernel, level, layout);

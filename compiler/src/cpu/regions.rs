@@ -88,6 +88,7 @@ pub fn finish(module: &Module, kernel: &mut Kernel) {
     {
         module.run_on(region, &format!("{TIDY},{CANONICAL}"), None);
         for instruction in region.instructions() {
+            kernel.instructions += 1;
             if matches!(
                 instruction.intrinsic().as_deref(),
                 Some(

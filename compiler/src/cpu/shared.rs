@@ -4,9 +4,10 @@
 use davit_common::grid::ALIGNMENT;
 use rustc_hash::FxHashMap;
 
+use super::constants;
 use super::kernel::Kernel;
 use super::primitives::{Primitive, Register};
-use crate::llvm::{Builder, Linkage, Module, Op, Value};
+use crate::llvm::{Linkage, Module, Value};
 
 const SECTION: &str = "shared";
 /// Every `extern __shared__` array starts here.
@@ -48,35 +49,13 @@ impl Placement<'_> {
         Some(*self.depths.get_mut(&variable)?.get_or_insert_with(place))
     }
 
-    /// Computes a constant with instructions, if it mentions a shared variable.
-    fn compute(&mut self, ir: &Builder, constant: Value) -> Option<Value> {
-        if let Some(depth) = self.depth(constant) {
-            let base = Primitive::Read(Register::Shared).call(ir, self.module.ptr(), &[]);
-            return Some(ir.offset(base, self.module.i64(-(depth as i64))));
-        }
-        let operands = constant.is_expression().then(|| constant.operands())?;
-        let computed: Vec<_> =
-            operands.iter().map(|&it| self.compute(ir, it).unwrap_or(it)).collect();
-        (computed != operands).then(|| ir.redo(constant, &computed))
-    }
-
     fn apply(&mut self, function: Value) {
-        let ir = Builder::new(self.module);
-        for instruction in function.instructions() {
-            let sources =
-                if instruction.op() == Op::Phi { instruction.incoming() } else { Vec::new() };
-            // A phi has to have one value for a block, however often it names that.
-            let mut by_source = FxHashMap::default();
-            for (index, operand) in instruction.operands().into_iter().enumerate() {
-                let place = sources.get(index).map_or(instruction, |it| it.1.terminator());
-                if operand.is_constant()
-                    && let Some(value) = self.compute(ir.before(place), operand)
-                {
-                    instruction
-                        .set_operand(index, *by_source.entry((place, operand)).or_insert(value));
-                }
-            }
-        }
+        let module = self.module;
+        constants::replace(module, function, &mut |ir, constant| {
+            let depth = self.depth(constant)?;
+            let base = Primitive::Read(Register::Shared).call(ir, module.ptr(), &[]);
+            Some(ir.offset(base, module.i64(-(depth as i64))))
+        });
     }
 }
 

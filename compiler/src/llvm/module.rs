@@ -235,7 +235,7 @@ impl Module {
         let new = self.add_variable("", old.value_type(), GetInitializer(old));
         let is_set_outside = IsExternallyInitialized(old) != 0;
         SetGlobalConstant(new, (IsGlobalConstant(old) != 0 && !is_set_outside).into());
-        new.aligned(old.alignment()).linked(match old.linkage() {
+        new.in_section(&old.section()).aligned(old.alignment()).linked(match old.linkage() {
             Linkage::LinkOnce | Linkage::LinkOnceOdr | Linkage::WeakOdr if is_set_outside => {
                 Linkage::Weak
             }

@@ -25,6 +25,10 @@
 
 #include "api_memory.h"
 
+#include "api_volumes.h"
+
+#include "api_textures.h"
+
 #include "api_kernels.h"
 
 #undef DAVIT_

@@ -49,6 +49,13 @@
   f(MaxSharedMemoryPerBlockOptin, 97, size_t, sharedMemPerBlockOptin)                              \
   f(HostRegisterSupported, 99, int, hostRegisterSupported)                                         \
   f(MaxBlocksPerMultiprocessor, 106, int, maxBlocksPerMultiProcessor)                              \
+  f(ReservedSharedMemoryPerBlock, 111, size_t, reservedSharedMemPerBlock)                          \
+  f(MaxPersistingL2CacheSize, 108, int, persistingL2CacheMaxSize)                                  \
+  f(GlobalL1CacheSupported, 79, int, globalL1CacheSupported)                                       \
+  f(LocalL1CacheSupported, 80, int, localL1CacheSupported)                                         \
+  f(HostNativeAtomicSupported, 86, int, hostNativeAtomicSupported)                                 \
+  f(DirectManagedMemAccessFromHost, 101, int, directManagedMemAccessFromHost)                      \
+  f(TexturePitchAlignment, 51, size_t, texturePitchAlignment)                                      \
   f(MemoryPoolsSupported, 115, int, memoryPoolsSupported)
 
 #define DAVIT_ATTRIBUTE_NUMBER(name, number, T, property) DAVIT_ATTRIBUTE_NAMES(name, number)
@@ -63,7 +70,7 @@ typedef enum DAVIT_(DeviceAttr) {
 } DAVIT_(DeviceAttr);
 
 typedef struct DAVIT_PROPERTIES {
-  char name[256];
+  char name[256], gcnArchName[256];
   size_t totalGlobalMem;
   int maxThreadsDim[3], maxGridSize[3];
   DAVIT_ATTRIBUTES(DAVIT_ATTRIBUTE_MEMBER, DAVIT_ATTRIBUTE_NOTHING)
@@ -125,6 +132,7 @@ DAVIT_INLINE DAVIT_(Error_t) DAVIT_(GetDeviceProperties)(DAVIT_(DeviceProp_t) * 
   memset(prop, 0, sizeof *prop);
   DAVIT_TRY(__davit_identity(prop->name, &prop->totalGlobalMem, device));
   DAVIT_ATTRIBUTES(DAVIT_ATTRIBUTE_READ, DAVIT_ATTRIBUTE_READ)
+  __builtin_snprintf(prop->gcnArchName, sizeof prop->gcnArchName, "sm_%d%d", prop->major, prop->minor);
   return DAVIT_(Success);
 }
 

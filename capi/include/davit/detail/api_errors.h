@@ -1,4 +1,4 @@
-// Errors, with NVIDIA's numbers and texts. Part of api.h.
+// Errors, with NVIDIA's numbers. Those that Davit returns also have NVIDIA's texts. Part of api.h.
 
 #define DAVIT_ERRORS(f)                                                                            \
   f(Success, 0, "no error")                                                                        \
@@ -6,6 +6,7 @@
   f(ErrorMemoryAllocation, 2, "out of memory")                                                     \
   f(ErrorInitializationError, 3, "initialization error")                                           \
   f(ErrorCudartUnloading, 4, "driver shutting down")                                               \
+  f(ErrorProfilerDisabled, 5, "profiler disabled")                                                 \
   f(ErrorInvalidConfiguration, 9, "invalid configuration argument")                                \
   f(ErrorInvalidPitchValue, 12, "invalid pitch argument")                                          \
   f(ErrorInvalidSymbol, 13, "invalid device symbol")                                               \
@@ -38,6 +39,78 @@
   f(ErrorLaunchFailure, 719, "unspecified launch failure")                                         \
   f(ErrorNotPermitted, 800, "operation not permitted")                                             \
   f(ErrorNotSupported, 801, "operation not supported")                                             \
+  f(ErrorInvalidTexture, 18, "invalid texture")                                                    \
+  f(ErrorInvalidTextureBinding, 19, "invalid texture binding")                                     \
+  f(ErrorInvalidChannelDescriptor, 20, "invalid channel descriptor")                               \
+  f(ErrorAddressOfConstant, 22, "address of constant")                                             \
+  f(ErrorTextureFetchFailed, 23, "texture fetch failed")                                           \
+  f(ErrorTextureNotBound, 24, "texture not bound")                                                 \
+  f(ErrorSynchronizationError, 25, "synchronization error")                                        \
+  f(ErrorInvalidFilterSetting, 26, "invalid filter setting")                                       \
+  f(ErrorInvalidNormSetting, 27, "invalid norm setting")                                           \
+  f(ErrorMixedDeviceExecution, 28, "mixed device execution")                                       \
+  f(ErrorNotYetImplemented, 31, "not yet implemented")                                             \
+  f(ErrorMemoryValueTooLarge, 32, "memory value too large")                                        \
+  f(ErrorStubLibrary, 34, "stub library")                                                          \
+  f(ErrorCallRequiresNewerDriver, 36, "call requires newer driver")                                \
+  f(ErrorInvalidSurface, 37, "invalid surface")                                                    \
+  f(ErrorDuplicateVariableName, 43, "duplicate variable name")                                     \
+  f(ErrorDuplicateTextureName, 44, "duplicate texture name")                                       \
+  f(ErrorDuplicateSurfaceName, 45, "duplicate surface name")                                       \
+  f(ErrorIncompatibleDriverContext, 49, "incompatible driver context")                             \
+  f(ErrorPriorLaunchFailure, 53, "prior launch failure")                                           \
+  f(ErrorLaunchMaxDepthExceeded, 65, "launch max depth exceeded")                                  \
+  f(ErrorLaunchFileScopedTex, 66, "launch file scoped tex")                                        \
+  f(ErrorLaunchFileScopedSurf, 67, "launch file scoped surf")                                      \
+  f(ErrorSyncDepthExceeded, 68, "sync depth exceeded")                                             \
+  f(ErrorLaunchPendingCountExceeded, 69, "launch pending count exceeded")                          \
+  f(ErrorDeviceNotLicensed, 102, "device not licensed")                                            \
+  f(ErrorSoftwareValidityNotEstablished, 103, "software validity not established")                 \
+  f(ErrorStartupFailure, 127, "startup failure")                                                   \
+  f(ErrorDeviceUninitialized, 201, "device uninitialized")                                         \
+  f(ErrorMapBufferObjectFailed, 205, "map buffer object failed")                                   \
+  f(ErrorUnmapBufferObjectFailed, 206, "unmap buffer object failed")                               \
+  f(ErrorArrayIsMapped, 207, "array is mapped")                                                    \
+  f(ErrorAlreadyMapped, 208, "already mapped")                                                     \
+  f(ErrorAlreadyAcquired, 210, "already acquired")                                                 \
+  f(ErrorNotMapped, 211, "not mapped")                                                             \
+  f(ErrorNotMappedAsArray, 212, "not mapped as array")                                             \
+  f(ErrorNotMappedAsPointer, 213, "not mapped as pointer")                                         \
+  f(ErrorECCUncorrectable, 214, "eccuncorrectable")                                                \
+  f(ErrorDeviceAlreadyInUse, 216, "device already in use")                                         \
+  f(ErrorInvalidPtx, 218, "invalid ptx")                                                           \
+  f(ErrorNvlinkUncorrectable, 220, "nvlink uncorrectable")                                         \
+  f(ErrorUnsupportedPtxVersion, 222, "unsupported ptx version")                                    \
+  f(ErrorUnsupportedDevSideSync, 225, "unsupported dev side sync")                                 \
+  f(ErrorInvalidSource, 300, "invalid source")                                                     \
+  f(ErrorFileNotFound, 301, "file not found")                                                      \
+  f(ErrorSharedObjectSymbolNotFound, 302, "shared object symbol not found")                        \
+  f(ErrorSharedObjectInitFailed, 303, "shared object init failed")                                 \
+  f(ErrorIllegalState, 401, "illegal state")                                                       \
+  f(ErrorLossyQuery, 402, "lossy query")                                                           \
+  f(ErrorSymbolNotFound, 500, "symbol not found")                                                  \
+  f(ErrorLaunchIncompatibleTexturing, 703, "launch incompatible texturing")                        \
+  f(ErrorSetOnActiveProcess, 708, "set on active process")                                         \
+  f(ErrorContextIsDestroyed, 709, "context is destroyed")                                          \
+  f(ErrorTooManyPeers, 711, "too many peers")                                                      \
+  f(ErrorHardwareStackError, 714, "hardware stack error")                                          \
+  f(ErrorIllegalInstruction, 715, "illegal instruction")                                           \
+  f(ErrorMisalignedAddress, 716, "misaligned address")                                             \
+  f(ErrorInvalidAddressSpace, 717, "invalid address space")                                        \
+  f(ErrorInvalidPc, 718, "invalid pc")                                                             \
+  f(ErrorCooperativeLaunchTooLarge, 720, "cooperative launch too large")                           \
+  f(ErrorSystemNotReady, 802, "system not ready")                                                  \
+  f(ErrorSystemDriverMismatch, 803, "system driver mismatch")                                      \
+  f(ErrorCompatNotSupportedOnDevice, 804, "compat not supported on device")                        \
+  f(ErrorStreamCaptureUnsupported, 900, "stream capture unsupported")                              \
+  f(ErrorStreamCaptureInvalidated, 901, "stream capture invalidated")                              \
+  f(ErrorStreamCaptureMerge, 902, "stream capture merge")                                          \
+  f(ErrorStreamCaptureUnmatched, 903, "stream capture unmatched")                                  \
+  f(ErrorStreamCaptureUnjoined, 904, "stream capture unjoined")                                    \
+  f(ErrorStreamCaptureIsolation, 905, "stream capture isolation")                                  \
+  f(ErrorStreamCaptureImplicit, 906, "stream capture implicit")                                    \
+  f(ErrorCapturedEvent, 907, "captured event")                                                     \
+  f(ErrorStreamCaptureWrongThread, 908, "stream capture wrong thread")                             \
   f(ErrorUnknown, 999, "unknown error")
 
 #define DAVIT_ERROR_NUMBER(name, number, text) DAVIT_(name) = number,

@@ -59,6 +59,18 @@ DAVIT_CALL(MallocAsync, (void **ptr, size_t size, DAVIT_(Stream_t) stream),
            __davit_allocate_async(ptr, size, __davit_stream(stream)))
 DAVIT_CALL(FreeAsync, (void *ptr, DAVIT_(Stream_t) stream),
            __davit_free_later(ptr, __davit_stream(stream)))
+// Each device has one pool, which gives idle memory back by itself. A threshold for that is only
+// checked.
+typedef struct CUmemPoolHandle_st *DAVIT_(MemPool_t);
+typedef enum DAVIT_(MemPoolAttr) { DAVIT_(MemPoolAttrReleaseThreshold) = 4 } DAVIT_(MemPoolAttr);
+DAVIT_INLINE DAVIT_(Error_t) DAVIT_(DeviceGetDefaultMemPool)(DAVIT_(MemPool_t) * pool, int device) {
+  int lanes;
+  DAVIT_TRY(DAVIT_IF(pool, __davit_attribute(&lanes, DAVIT_(DevAttrWarpSize), device)));
+  *pool = (DAVIT_(MemPool_t))((size_t)device + 1);
+  return DAVIT_(Success);
+}
+DAVIT_CALL(MemPoolSetAttribute, (DAVIT_(MemPool_t) pool, DAVIT_(MemPoolAttr) which, void *value),
+           DAVIT_IF(pool && value && which == DAVIT_(MemPoolAttrReleaseThreshold), 0))
 DAVIT_CALL(HostRegister, (void *ptr, size_t size, unsigned flags),
            DAVIT_IF(flags < 16, __davit_host_register(ptr, size)))
 DAVIT_CALL(HostUnregister, (void *ptr), __davit_host_unregister(ptr))
@@ -108,7 +120,7 @@ DAVIT_CALL(MemAdvise, (const void *ptr, size_t size, DAVIT_(MemoryAdvise) advice
 DAVIT_CALL(StreamAttachMemAsync,
            (DAVIT_(Stream_t) stream, void *ptr, size_t size DAVIT_OR(0),
             unsigned flags DAVIT_OR(4)),
-           (void)size, DAVIT_IF(flags && flags <= 4, DAVIT_(_hint)(ptr, -1, stream)))
+           (void)size, DAVIT_IF(flags &&flags <= 4, DAVIT_(_hint)(ptr, -1, stream)))
 
 // Defines a call that waits and its Async twin, from a function that also takes a stream and
 // whether to wait.
@@ -180,11 +192,11 @@ DAVIT_TWINS(Memset2D, (void *to, size_t pitch, int byte, size_t width, size_t he
                       (Symbol symbol, const void *from, size_t size, size_t offset DAVIT_OR(0),    \
                        DAVIT_(MemcpyKind) kind DAVIT_OR(DAVIT_(MemcpyHostToDevice))),              \
                       address, from, size, offset, kind, DAVIT_(MemcpyHostToDevice))               \
-  lead DAVIT_TWINS_OF(lead, MemcpyFromSymbol,                                                      \
-                      (void *to, Symbol symbol, size_t size, size_t offset DAVIT_OR(0),            \
-                       DAVIT_(MemcpyKind) kind DAVIT_OR(DAVIT_(MemcpyDeviceToHost))),              \
-                      address, to, size, offset, kind, DAVIT_(MemcpyDeviceToHost))                 \
-  lead DAVIT_INLINE DAVIT_(Error_t) DAVIT_(GetSymbolAddress)(void **ptr, Symbol symbol) {          \
+      lead DAVIT_TWINS_OF(lead, MemcpyFromSymbol,                                                  \
+                          (void *to, Symbol symbol, size_t size, size_t offset DAVIT_OR(0),        \
+                           DAVIT_(MemcpyKind) kind DAVIT_OR(DAVIT_(MemcpyDeviceToHost))),          \
+                          address, to, size, offset, kind, DAVIT_(MemcpyDeviceToHost))             \
+          lead DAVIT_INLINE DAVIT_(Error_t) DAVIT_(GetSymbolAddress)(void **ptr, Symbol symbol) {  \
     size_t size;                                                                                   \
     return (DAVIT_(Error_t))__davit_symbol(ptr, &size, address);                                   \
   }                                                                                                \

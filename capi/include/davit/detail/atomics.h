@@ -18,24 +18,26 @@
   DAVIT_ATOMIC_IN(atomic##name##_block, __VA_ARGS__)                                               \
   DAVIT_ATOMIC_ON_SYSTEM(name, __VA_ARGS__)
 
-#define DAVIT_FETCH(name, T, operation) \
-  DAVIT_ATOMIC(name, T, (T * at, T value), old = __atomic_fetch_##operation(at, value, DAVIT_ATOMIC_ORDER))
-#define DAVIT_EXCHANGE(T) \
+#define DAVIT_FETCH(name, T, operation)                                                            \
+  DAVIT_ATOMIC(name, T, (T * at, T value),                                                         \
+               old = __atomic_fetch_##operation(at, value, DAVIT_ATOMIC_ORDER))
+#define DAVIT_EXCHANGE(T)                                                                          \
   DAVIT_ATOMIC(Exch, T, (T * at, T value), __atomic_exchange(at, &value, &old, DAVIT_ATOMIC_ORDER))
-#define DAVIT_COMPARE_AND_SWAP(T) \
-  DAVIT_ATOMIC(CAS, T, (T * at, T expected, T value), old = expected; \
-               __atomic_compare_exchange_n(at, &old, value, false, DAVIT_ATOMIC_ORDER, DAVIT_ATOMIC_ORDER))
-#define DAVIT_STEP(name, instruction) \
-  DAVIT_ATOMIC(name, unsigned, (unsigned *at, unsigned limit), old = __nvvm_atom_##instruction##_gen_ui(at, limit))
+#define DAVIT_COMPARE_AND_SWAP(T)                                                                  \
+  DAVIT_ATOMIC(CAS, T, (T * at, T expected, T value), old = expected; __atomic_compare_exchange_n( \
+                   at, &old, value, false, DAVIT_ATOMIC_ORDER, DAVIT_ATOMIC_ORDER))
+#define DAVIT_STEP(name, instruction)                                                              \
+  DAVIT_ATOMIC(name, unsigned, (unsigned *at, unsigned limit),                                     \
+               old = __nvvm_atom_##instruction##_gen_ui(at, limit))
 
 #define DAVIT_INTEGER_ATOMICS(T)                                                                   \
-  DAVIT_FETCH(Add, T, add)                                                     \
-  DAVIT_FETCH(Sub, T, sub)                                                                  \
+  DAVIT_FETCH(Add, T, add)                                                                         \
+  DAVIT_FETCH(Sub, T, sub)                                                                         \
   DAVIT_EXCHANGE(T)                                                                                \
-  DAVIT_FETCH(Min, T, min)                                                                  \
-  DAVIT_FETCH(Max, T, max)                                                     \
-  DAVIT_FETCH(And, T, and)                                                                  \
-  DAVIT_FETCH(Or, T, or)                                                       \
+  DAVIT_FETCH(Min, T, min)                                                                         \
+  DAVIT_FETCH(Max, T, max)                                                                         \
+  DAVIT_FETCH(And, T, and)                                                                         \
+  DAVIT_FETCH(Or, T, or)                                                                           \
   DAVIT_FETCH(Xor, T, xor) DAVIT_COMPARE_AND_SWAP(T)
 
 DAVIT_INTEGER_ATOMICS(int)
@@ -54,16 +56,14 @@ DAVIT_STEP(Dec, dec)
 // The compiler's atomics reach no further than the device. `letter` names T's kind of register.
 #define DAVIT_SYSTEM(name, T, letter, instruction, operand)                                        \
   DAVIT_ATOMIC_IN(atomic##name##_system, T, (T * at, T value),                                     \
-                  asm volatile("atom.sys." instruction " %0, [%1], %2;"                            \
-                               : "=" letter(old)                                                   \
-                               : "l"(at), letter(operand)                                          \
-                               : "memory"))
+                  asm volatile("atom.sys." instruction                                             \
+                               " %0, [%1], %2;" : "=" letter(old) : "l"(at),                       \
+                               letter(operand) : "memory"))
 #define DAVIT_SYSTEM_CAS(T, letter, bits)                                                          \
   DAVIT_ATOMIC_IN(atomicCAS_system, T, (T * at, T expected, T value),                              \
-                  asm volatile("atom.sys.cas.b" bits " %0, [%1], %2, %3;"                          \
-                               : "=" letter(old)                                                   \
-                               : "l"(at), letter(expected), letter(value)                          \
-                               : "memory"))
+                  asm volatile("atom.sys.cas.b" bits                                               \
+                               " %0, [%1], %2, %3;" : "=" letter(old) : "l"(at),                   \
+                               letter(expected), letter(value) : "memory"))
 #define DAVIT_SYSTEM_INTEGERS(T, letter, sign, bits)                                               \
   DAVIT_SYSTEM(Add, T, letter, "add.u" bits, value)                                                \
   DAVIT_SYSTEM(Sub, T, letter, "add.u" bits, (T)(0ull - value))                                    \

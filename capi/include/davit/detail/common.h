@@ -20,6 +20,8 @@
 #define __constant__
 #define __launch_bounds__(...)
 #endif
+#define __maxnreg__(...)
+#define __builtin_align__(bytes) __align__(bytes)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __forceinline__ __inline__ __attribute__((always_inline))
 
@@ -28,7 +30,10 @@
 #include <string.h>
 
 // Every function is its file's own, so that none can stand in for a vendor's of the same name.
+// Only the toolkit's archive, for callers without the header, defines them otherwise.
+#ifndef DAVIT_INLINE
 #define DAVIT_INLINE static __inline__ __attribute__((unused))
+#endif
 #define DAVIT_ANYWHERE static __host__ __device__ __forceinline__ __attribute__((unused))
 #define DAVIT_DEVICE static __device__ __forceinline__ __attribute__((unused))
 
@@ -56,3 +61,5 @@ DAVIT_INLINE struct CUstream_st *__davit_stream(struct CUstream_st *stream) {
 #include "device.h"
 #include "unsupported.h"
 #endif
+
+#include "textures.h"

@@ -1,5 +1,5 @@
-// The exponential and the logarithm on a CPU. The C library's versions for vectors miss CUDA's error
-// bounds, and these have no branch, so they are vectorised with the kernel.
+// The exponential and the logarithm on a CPU. The C library's versions for vectors miss CUDA's
+// error bounds, and these have no branch, so they are vectorised with the kernel.
 #pragma once
 
 template <class T> struct __davit_format;

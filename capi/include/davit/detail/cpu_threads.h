@@ -24,6 +24,7 @@ __device__ unsigned __nvvm_atom_dec_gen_ui(unsigned *, unsigned);
 
 extern "C" {
 __device__ __attribute__((const, nothrow)) unsigned __davit_cpu_number(), __davit_cpu_lane();
+__device__ __attribute__((const, nothrow)) char *__davit_cpu_shared();
 __device__ unsigned __davit_cpu_shuffle(unsigned mask, unsigned value, unsigned source);
 __device__ unsigned __davit_cpu_ballot(unsigned mask, unsigned vote);
 __device__ unsigned __davit_cpu_active(unsigned place);
@@ -72,6 +73,15 @@ DAVIT_DEVICE unsigned __davit_match(unsigned mask, uint64_t bits) {
   return own;
 }
 
+// An address in the shared space counts from this far below dynamic shared memory.
+enum { __davit_shared_span = 1 << 20 };
+DAVIT_DEVICE void *__cvta_shared_to_generic(size_t address) {
+  return __davit_cpu_shared() + (address - __davit_shared_span);
+}
+DAVIT_DEVICE size_t __cvta_generic_to_shared(const void *pointer) {
+  return (size_t)pointer - (size_t)__cvta_shared_to_generic(0);
+}
+
 // A block has one core.
 DAVIT_DEVICE void __threadfence_block() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
 DAVIT_DEVICE void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
@@ -105,5 +115,5 @@ DAVIT_DEVICE void __nanosleep(unsigned nanoseconds) {
 }
 
 #ifdef __DAVIT_CPU__
-extern "C" __device__ __attribute__((used)) void __cxa_pure_virtual() { __trap(); }
+extern "C" __device__ __attribute__((used, weak)) void __cxa_pure_virtual() { __trap(); }
 #endif

@@ -39,6 +39,10 @@ DAVIT_DEVICE void *memset(void *to, int byte, size_t size) {
 }
 DAVIT_DEVICE clock_t clock() { return clock64(); }
 
+// No launch starts before the one that it follows has ended.
+DAVIT_DEVICE void cudaGridDependencySynchronize() {}
+DAVIT_DEVICE void cudaTriggerProgrammaticLaunchCompletion() {}
+
 namespace std {
 using ::free;
 using ::malloc;
@@ -50,6 +54,9 @@ using ::printf;
 #include "atomics.h"
 #include "intrinsics.h"
 #include "mathematics.h"
+#include "packed.h"
+#include "rounding.h"
+#include "special_functions.h"
 #include "warp.h"
 
 // It declares the operators for devices.

@@ -23,6 +23,14 @@ DAVIT_DEVICE unsigned __davit_shuffle(unsigned mask, unsigned word, unsigned lan
   return __nvvm_shfl_sync_idx_i32(mask, word, lane, 31);
 }
 
+#define DAVIT_SHARED_POINTER void __attribute__((address_space(3))) *
+DAVIT_DEVICE void *__cvta_shared_to_generic(size_t address) {
+  return (void *)(DAVIT_SHARED_POINTER)address;
+}
+DAVIT_DEVICE size_t __cvta_generic_to_shared(const void *pointer) {
+  return (size_t)(DAVIT_SHARED_POINTER)pointer;
+}
+
 DAVIT_DEVICE void __threadfence_block() { __nvvm_membar_cta(); }
 DAVIT_DEVICE void __threadfence() { __nvvm_membar_gl(); }
 DAVIT_DEVICE void __threadfence_system() { __nvvm_membar_sys(); }

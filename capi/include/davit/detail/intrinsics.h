@@ -12,12 +12,12 @@ DAVIT_IS(int, __ffs, (int x), __builtin_ffs(x))
 DAVIT_IS(int, __ffsll, (long long x), __builtin_ffsll(x))
 DAVIT_IS(unsigned, __brev, (unsigned x), __builtin_bitreverse32(x))
 DAVIT_IS(unsigned long long, __brevll, (unsigned long long x), __builtin_bitreverse64(x))
-DAVIT_IS(int, __mulhi, (int x, int y), (long long)x * y >> 32)
-DAVIT_IS(unsigned, __umulhi, (unsigned x, unsigned y), (unsigned long long)x * y >> 32)
-DAVIT_IS(long long, __mul64hi, (long long x, long long y), (__int128)x * y >> 64)
+DAVIT_IS(int, __mulhi, (int x, int y), (long long)x *y >> 32)
+DAVIT_IS(unsigned, __umulhi, (unsigned x, unsigned y), (unsigned long long)x *y >> 32)
+DAVIT_IS(long long, __mul64hi, (long long x, long long y), (__int128)x *y >> 64)
 DAVIT_IS(unsigned long long, __umul64hi, (unsigned long long x, unsigned long long y),
-         (unsigned __int128)x * y >> 64)
-DAVIT_IS(int, __mul24, (int x, int y), (long long)(_BitInt(24))x * (_BitInt(24))y)
+         (unsigned __int128)x *y >> 64)
+DAVIT_IS(int, __mul24, (int x, int y), (long long)(_BitInt(24))x *(_BitInt(24))y)
 DAVIT_IS(unsigned, __umul24, (unsigned x, unsigned y), (x & 0xffffff) * (y & 0xffffff))
 DAVIT_IS(int, __hadd, (int x, int y), ((long long)x + y) >> 1)
 DAVIT_IS(int, __rhadd, (int x, int y), ((long long)x + y + 1) >> 1)
@@ -29,6 +29,19 @@ DAVIT_IS(unsigned, __funnelshift_l, (unsigned low, unsigned high, unsigned by),
          ((uint64_t)high << 32 | low) << by % 32 >> 32)
 DAVIT_IS(unsigned, __funnelshift_r, (unsigned low, unsigned high, unsigned by),
          ((uint64_t)high << 32 | low) >> by % 32)
+
+DAVIT_IS(unsigned, __funnelshift_lc, (unsigned low, unsigned high, unsigned by),
+         by < 32 ? __funnelshift_l(low, high, by) : low)
+DAVIT_IS(unsigned, __funnelshift_rc, (unsigned low, unsigned high, unsigned by),
+         by < 32 ? __funnelshift_r(low, high, by) : high)
+
+// The place of the nth set bit from `first`, counted downwards if n is negative.
+DAVIT_DEVICE unsigned __fns(unsigned mask, unsigned first, int n) {
+  if (n == 0) return mask >> first & 1 ? first : ~0u;
+  for (int step = n < 0 ? -1 : 1; first < 32; first += step)
+    if (mask >> first & 1 && (n -= step) == 0) return first;
+  return ~0u;
+}
 
 DAVIT_DEVICE unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
   unsigned result = 0;
@@ -70,13 +83,11 @@ DAVIT_WHOLE(ull, unsigned long long, 0ull, ULLONG_MAX)
 
 // Single operations, which are never fused with others.
 #define DAVIT_ROUNDED(T, name, parameters, ...)                                                    \
-  DAVIT_DEVICE T name parameters {                                                                 \
-    _Pragma("clang fp contract(off)") return __VA_ARGS__;                                          \
-  }
+  DAVIT_DEVICE T name parameters { _Pragma("clang fp contract(off)") return __VA_ARGS__; }
 #define DAVIT_OPERATIONS(T, letter)                                                                \
   DAVIT_ROUNDED(T, __##letter##add_rn, (T x, T y), x + y)                                          \
   DAVIT_ROUNDED(T, __##letter##sub_rn, (T x, T y), x - y)                                          \
-  DAVIT_ROUNDED(T, __##letter##mul_rn, (T x, T y), x * y)                                          \
+  DAVIT_ROUNDED(T, __##letter##mul_rn, (T x, T y), x *y)                                           \
   DAVIT_ROUNDED(T, __##letter##div_rn, (T x, T y), x / y)                                          \
   DAVIT_ROUNDED(T, __##letter##rcp_rn, (T x), 1 / x)                                               \
   DAVIT_ROUNDED(T, __##letter##sqrt_rn, (T x), __builtin_elementwise_sqrt(x))
@@ -85,6 +96,9 @@ DAVIT_OPERATIONS(double, d)
 DAVIT_IS(float, __fmaf_rn, (float x, float y, float z), __builtin_fmaf(x, y, z))
 DAVIT_IS(double, __fma_rn, (double x, double y, double z), __builtin_fma(x, y, z))
 DAVIT_IS(float, __saturatef, (float x), x > 1 ? 1 : x > 0 ? x : 0)
+
+DAVIT_IS(size_t, __cvta_generic_to_global, (const void *pointer), pointer)
+DAVIT_IS(void *, __cvta_global_to_generic, (size_t address), address)
 
 // The hints about caches are dropped.
 #define DAVIT_LOAD(name)                                                                           \
@@ -99,10 +113,18 @@ DAVIT_STORE(__stwb)
 DAVIT_STORE(__stcs)
 
 // These go past the nearest cache, so programs use them to see and to publish other blocks' writes.
-template <size_t alignment> struct __davit_word { typedef uint64_t Type; };
-template <> struct __davit_word<4> { typedef uint32_t Type; };
-template <> struct __davit_word<2> { typedef uint16_t Type; };
-template <> struct __davit_word<1> { typedef uint8_t Type; };
+template <size_t alignment> struct __davit_word {
+  typedef uint64_t Type;
+};
+template <> struct __davit_word<4> {
+  typedef uint32_t Type;
+};
+template <> struct __davit_word<2> {
+  typedef uint16_t Type;
+};
+template <> struct __davit_word<1> {
+  typedef uint8_t Type;
+};
 #define DAVIT_WORD typename __davit_word<alignof(T)>::Type __attribute__((may_alias))
 template <class T> DAVIT_DEVICE T __ldcg(const T *from) {
   typedef DAVIT_WORD Word;

@@ -27,7 +27,7 @@
 #define DAVIT_TO_LONG_LONG(f, T, name) f(long long, name, (T x), (x))
 #define DAVIT_WITH_INT(f, T, name) f(T, name, (T x, int n), (x, n))
 #define DAVIT_WITH_EXPONENT(f, T, name) f(T, name, (T x, int *n), (x, n))
-#define DAVIT_WITH_PART(f, T, name) f(T, name, (T x, T *part), (x, part))
+#define DAVIT_WITH_PART(f, T, name) f(T, name, (T x, T * part), (x, part))
 #define DAVIT_WITH_QUOTIENT(f, T, name) f(T, name, (T x, T y, int *n), (x, y, n))
 
 // The versions for double and float. Clang's header overloads some names for float; the second
@@ -104,7 +104,9 @@ DAVIT_IS(float, nanf, (const char *), __builtin_nanf(""))
   DAVIT_IS(long, lrint##f, (T x), llrint(x))                                                       \
   DAVIT_IS(long, lround##f, (T x), llround(x))                                                     \
   DAVIT_IS(T, scalbln##f, (T x, long n),                                                           \
-           scalbn(x, n > INT_MAX ? INT_MAX : n < INT_MIN ? INT_MIN : (int)n))
+           scalbn(x, n > INT_MAX   ? INT_MAX                                                       \
+                     : n < INT_MIN ? INT_MIN                                                       \
+                                   : (int)n))
 DAVIT_DERIVED(double, )
 DAVIT_DERIVED(float, )
 DAVIT_DERIVED(float, f)
@@ -121,7 +123,7 @@ DAVIT_DEVICE double __davit_sinpi(double x) {
 DAVIT_ADDITION(sinpi, __davit_sinpi(x))
 DAVIT_ADDITION(cospi, __davit_sinpi(0.5 - fabs(remainder((double)x, 2.0))))
 DAVIT_ADDITION(rcbrt, 1 / cbrt(x))
-DAVIT_ADDITION(normcdf, erfc(-x * M_SQRT1_2) / 2)
+DAVIT_ADDITION(normcdf, erfc(-x *M_SQRT1_2) / 2)
 DAVIT_LIBRARY(double, rsqrt, rsqrt, (double x), (x), 1 / sqrt(x))
 DAVIT_OWN(float, rsqrtf, rsqrtf)
 DAVIT_OVERLOAD(float, rsqrt, (float x), (x))

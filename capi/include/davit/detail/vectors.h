@@ -14,17 +14,18 @@
 #define DAVIT_PARAMETER(T, name) T name
 
 #ifdef __cplusplus
-#define DAVIT_INDEXING(T)                                                                          \
+#define DAVIT_INDEXING(T, n)                                                                       \
+  enum { __davit_members = n };                                                                    \
   __host__ __device__ T &operator[](size_t index) { return ((T *)this)[index]; }                   \
   __host__ __device__ const T &operator[](size_t index) const { return ((const T *)this)[index]; }
 #else
-#define DAVIT_INDEXING(T)
+#define DAVIT_INDEXING(T, n)
 #endif
 
 #define DAVIT_VECTOR(name, T, n)                                                                   \
   typedef struct __align__(n == 3 ? sizeof(T) : n * sizeof(T) < 16 ? n * sizeof(T) : 16) name##n { \
     T DAVIT_MEMBERS_##n(DAVIT_NAME, T);                                                            \
-    DAVIT_INDEXING(T)                                                                              \
+    DAVIT_INDEXING(T, n)                                                                           \
   } name##n;                                                                                       \
   DAVIT_ANYWHERE name##n make_##name##n(DAVIT_MEMBERS_##n(DAVIT_PARAMETER, T)) {                   \
     name##n made = {DAVIT_MEMBERS_##n(DAVIT_NAME, T)};                                             \

@@ -17,8 +17,8 @@ template <class T> DAVIT_DEVICE T __davit_fetch(unsigned mask, T value, unsigned
     unsigned own = __lane_id(), first = own & -width, from = (source);                             \
     return __davit_fetch(mask, value, is_inside ? from : own);                                     \
   }                                                                                                \
-  template <class T> DAVIT_DEVICE T name(T value, Step step, int width = 32) {         \
-    return name##_sync(__activemask(), value, step, width);                                    \
+  template <class T> DAVIT_DEVICE T name(T value, Step step, int width = 32) {                     \
+    return name##_sync(__activemask(), value, step, width);                                        \
   }
 DAVIT_SHUFFLE(__shfl, int, first | (step & (width - 1)), true)
 DAVIT_SHUFFLE(__shfl_up, unsigned, own - step % 32, own - first >= step % 32)
@@ -30,9 +30,7 @@ DAVIT_DEVICE int __all_sync(unsigned mask, int vote) { return !__any_sync(mask, 
 DAVIT_DEVICE int __uni_sync(unsigned mask, int vote) {
   return __all_sync(mask, vote) | __all_sync(mask, !vote);
 }
-DAVIT_DEVICE unsigned __ballot(int vote) {
-  return __ballot_sync(__activemask(), vote);
-}
+DAVIT_DEVICE unsigned __ballot(int vote) { return __ballot_sync(__activemask(), vote); }
 DAVIT_DEVICE int __any(int vote) { return __any_sync(__activemask(), vote); }
 DAVIT_DEVICE int __all(int vote) { return __all_sync(__activemask(), vote); }
 
@@ -71,6 +69,6 @@ DAVIT_REDUCE(min, int, min, a < b ? a : b)
 DAVIT_REDUCE(min, unsigned, umin, a < b ? a : b)
 DAVIT_REDUCE(max, int, max, a < b ? b : a)
 DAVIT_REDUCE(max, unsigned, umax, a < b ? b : a)
-DAVIT_REDUCE(and, unsigned, and, a & b)
+DAVIT_REDUCE(and, unsigned, and, a &b)
 DAVIT_REDUCE(or, unsigned, or, a | b)
 DAVIT_REDUCE(xor, unsigned, xor, a ^ b)

@@ -34,6 +34,8 @@ typedef hipFuncCache hipFuncCache_t;
 #define hipHostMallocCoherent 0x40000000u
 #define hipHostMallocNonCoherent 0x80000000u
 #define hipHostFree hipFreeHost
+#define hipStreamDefault 0
+typedef void *hipDeviceptr_t;
 
 DAVIT_INLINE hipError_t hipInit(unsigned flags) {
   int count;
@@ -45,11 +47,15 @@ DAVIT_INLINE hipError_t hipHostMalloc(void **ptr, size_t size, unsigned flags DA
 }
 
 #ifdef __cplusplus
+#include "../detail/vector_operators.h"
+
 template <class T> DAVIT_INLINE hipError_t hipHostMalloc(T **ptr, size_t size, unsigned flags = 0) {
   return hipHostMalloc((void **)ptr, size, flags);
 }
 #endif
 
+#define unsafeAtomicAdd atomicAdd
+#define safeAtomicAdd atomicAdd
 #define HIP_SYMBOL(symbol) symbol
 #define HIP_KERNEL_NAME(...) __VA_ARGS__
 #define HIP_DYNAMIC_SHARED(type, name) extern __shared__ type name[];

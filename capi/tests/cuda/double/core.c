@@ -188,6 +188,8 @@ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   ENTER(INITIALIZED);
+  // In exclusive mode, another process has it.
+  if (setting("DOUBLE_EXCLUSIVE", 0) >> visible[gpu(device)] & 1) return CUDA_ERROR_DEVICE_UNAVAILABLE;
   *context = &contexts[gpu(device)];
   return (*context)->retained++, CUDA_SUCCESS;
 }

@@ -88,6 +88,9 @@ struct CUfunc_st {
   CUmodule module;
   char *name;
   int count, offsets[MAX_PARAMETERS], sizes[MAX_PARAMETERS], max_threads, max_dynamic_shared;
+  // What each thread needs, and whether the kernel has been used, which loads it.
+  int registers;
+  bool is_loaded;
   // The shared memory that the assembler has given it, and that its translation has.
   size_t static_shared, shared_size;
   void (*code)(void *thread, void **parameters);

@@ -1,10 +1,23 @@
 // Launches: checked, traced in a form that does not depend on addresses, and run.
 #include "double.h"
 
+// A kernel is loaded at its first use, which waits for the context's work.
+static CUfunction loaded(CUfunction function) {
+  if (!((CUfunction)live(function, FUNCTION))->is_loaded) finish_context();
+  return function->is_loaded = true, function;
+}
+
+// The threads whose registers fit. Each quarter of a multiprocessor has 16,384, and a thread gets
+// them in eights.
+static int threads_that_fit(CUfunction function) {
+  return 16384 / (32 * ((function->registers + 7) / 8 * 8 ?: 8)) * 4 * 32;
+}
+
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
   ENTER(IN_CONTEXT);
-  live(function, FUNCTION);
-  *value = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? function->max_threads
+  int most = threads_that_fit(loaded(function));
+  *value = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+               ? (most < function->max_threads ? most : function->max_threads)
            : attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                ? function->max_dynamic_shared
            : attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES ? function->static_shared
@@ -107,12 +120,13 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
                         unsigned by, unsigned bz, unsigned shared, CUstream stream,
                         void **parameters, void **extra) {
   ENTER(IN_CONTEXT);
-  if (((Object *)live(function, FUNCTION))->context != current)
-    forbidden("the kernel is another's");
+  if (loaded(function)->object.context != current) forbidden("the kernel is another's");
   if (!gx || !gy || !gz || gx > INT32_MAX || gy > 65535 || gz > 65535 || !bx || !by || !bz ||
       bz > 64 || (uint64_t)bx * by * bz > (uint64_t)function->max_threads ||
       shared > (unsigned)function->max_dynamic_shared)
     return CUDA_ERROR_INVALID_VALUE;
+  if (bx * by * bz > (unsigned)threads_that_fit(function))
+    return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
   if (parameters && extra) forbidden("the arguments are given twice");
   Launch *launch = malloc(sizeof *launch);
   *launch = (Launch){.step.run = run, function, {gx, gy, gz, bx, by, bz, shared}};

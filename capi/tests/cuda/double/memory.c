@@ -71,10 +71,18 @@ static void *allocate_on_host(Kind kind, size_t size) {
   return add(kind, dirty(pages + ALIGNMENT, size), size)->begin;
 }
 
+// Contexts and modules take memory too.
+static size_t room(void) {
+  size_t all = setting("DOUBLE_MEMORY", 16L << 30), taken = allocated + all / 64;
+  for (Object *it = objects; it; it = it->next)
+    taken += it->kind == FUNCTION ? PAGE : it->kind == GLOBAL ? it->size : 0;
+  return taken < all ? all - taken : 0;
+}
+
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
   ENTER(IN_CONTEXT);
   size_t taken = round_up(size, unit_of(size));
-  if (taken > setting("DOUBLE_MEMORY", 16L << 30) - allocated) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (taken > room()) return CUDA_ERROR_OUT_OF_MEMORY;
   if (!arena) arena = mmap(0, ARENA, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   char *begin = (char *)round_up((size_t)arena + top, unit_of(size));
   top = begin + taken - arena, allocated += taken;
@@ -155,7 +163,7 @@ CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *host, unsigned fl
 CUresult cuMemGetInfo(size_t *available, size_t *total) {
   ENTER(IN_CONTEXT);
   *total = setting("DOUBLE_MEMORY", 16L << 30);
-  return *available = *total - allocated, CUDA_SUCCESS;
+  return *available = room(), CUDA_SUCCESS;
 }
 
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {

@@ -1,6 +1,6 @@
-// Loading modules. A cubin gives the globals and the kernels' parameters, so PTX goes through ptxas.
-// The code comes from the PTX, which a cubin has if it was built with line information. `compile` makes
-// a shared object of that, and each module loads a private copy.
+// Loading modules. A cubin gives the globals and the kernels' parameters, so PTX goes through
+// ptxas. The code comes from the PTX, which a cubin has if it was built with line information.
+// `compile` makes a shared object of that, and each module loads a private copy.
 #include "double.h"
 #include <dlfcn.h>
 #include <elf.h>
@@ -126,12 +126,15 @@ static void add_global(CUmodule module, size_t index) {
 }
 
 // A kernel's attributes are records of a format, a kind and a size or value.
-static void read_attributes(CUfunction function, const unsigned char *at, size_t size) {
-  enum { SIZED = 4, MAX_THREADS = 0x05, PARAMETER = 0x17 };
-  for (const unsigned char *end = at + size; at < end;
+static void read_attributes(CUfunction function, size_t symbol, const char *section_name) {
+  const Elf64_Shdr *section = find_section((Elf64_Ehdr *)function->module->image, section_name);
+  const unsigned char *at = (unsigned char *)function->module->image + section->sh_offset;
+  enum { SIZED = 4, MAX_THREADS = 0x05, PARAMETER = 0x17, REGISTERS = 0x2f };
+  for (const unsigned char *end = at + section->sh_size; at < end;
        at += 4 + (at[0] == SIZED) * *(uint16_t *)(at + 2)) {
     const uint32_t *words = (const uint32_t *)(at + 4);
     if (at[1] == MAX_THREADS) function->max_threads = words[0] * words[1] * words[2];
+    if (at[1] == REGISTERS && words[0] == symbol) function->registers = words[1];
     if (at[1] != PARAMETER) continue;
     function->offsets[words[1] & 0xff] = words[1] >> 16;
     function->sizes[words[1] & 0xff] = words[2] >> 18;
@@ -146,12 +149,12 @@ static void add_kernel(CUmodule module, size_t index) {
   module->parts[index] = &function->object;
   function->module = module, function->max_threads = 1024;
   snprintf(other, sizeof other, ".nv.info.%s", name);
-  const Elf64_Shdr *section = find_section(elf, other);
-  read_attributes(function, (unsigned char *)elf + section->sh_offset, section->sh_size);
+  read_attributes(function, index, other);
+  read_attributes(function, index, ".nv.info");
   snprintf(other, sizeof other, ".nv.shared.%s", name);
   // From sm_90 on, the section starts with a KiB that is the system's.
-  if ((section = find_section(elf, other)) && section->sh_size > 1024)
-    function->static_shared = section->sh_size - 1024;
+  const Elf64_Shdr *section = find_section(elf, other);
+  if (section && section->sh_size > 1024) function->static_shared = section->sh_size - 1024;
   function->max_dynamic_shared = (48 << 10) - function->static_shared;
   if (!(function->code = address_of(module, name))) forbidden("the cubin has no PTX for %s", name);
   function->shared_size = *(size_t *)dlsym(module->code, "ptx.shared_size");
@@ -174,6 +177,7 @@ CUresult cuModuleLoadDataEx(CUmodule *loaded, const void *image, unsigned count,
   pthread_mutex_unlock(&lock);
   void *code = load_code(elf);
   pthread_mutex_lock(&lock);
+  finish_context();
   CUmodule module = *loaded = make(MODULE, sizeof *module);
   module->image = memcpy(malloc(elf_size(elf)), elf, elf_size(elf));
   module->code = code;

@@ -1,5 +1,5 @@
-// Running a grid. Each thread is a fibre that runs until it waits, and the lanes of a warp have their
-// turns together. Blocks run one at a time, unless those that have started only poll.
+// Running a grid. Each thread is a fibre that runs until it waits, and the lanes of a warp have
+// their turns together. Blocks run one at a time, unless those that have started only poll.
 #include "threads.h"
 #include <sched.h>
 #include <sys/mman.h>
@@ -37,7 +37,8 @@ static char **link_of(char *stack) { return (char **)(stack + STACK) - 1; }
 static char *take_stack(void) {
   char *stack = spare_stacks;
   if (stack) return spare_stacks = *link_of(stack), stack;
-  stack = mmap(0, STACK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  stack =
+      mmap(0, STACK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (stack == MAP_FAILED) forbidden("the double has no room for a thread's stack");
   return stack;
 }
@@ -64,7 +65,8 @@ void fail(Thread *thread, CUresult fault) {
   ptx_exit(thread);
 }
 
-// That also keeps a warp's volatile accesses in step, as programs expect of lanes that have not diverged.
+// That also keeps a warp's volatile accesses in step, as programs expect of lanes that have not
+// diverged.
 void ptx_poll(Thread *thread) { wait_as(thread, POLLING, 0); }
 
 uint32_t ptx_exchange(Thread *thread, uint32_t mask, uint64_t value) {
@@ -168,15 +170,18 @@ static bool release_barrier(Block *block, unsigned id) {
   unsigned arrived = 0, missing = 0;
   uint32_t complete = 0;
   for (unsigned warp = 0; warp * WARP < block->count; warp++) {
-    if (block->live[warp] & ~barrier->lanes[warp]) missing++;
-    else if (barrier->lanes[warp]) arrived += WARP, complete |= 1u << warp;
+    if (block->live[warp] & ~barrier->lanes[warp])
+      missing++;
+    else if (barrier->lanes[warp])
+      arrived += WARP, complete |= 1u << warp;
   }
   if (barrier->threads ? arrived < barrier->threads : missing > 0) return false;
   uint32_t answer = barrier->arrivals << 16 | barrier->votes;
   EACH_LANE(warp, complete) {
     EACH_LANE(lane, barrier->lanes[warp]) {
       Thread *thread = &block->threads[WARP * warp + lane];
-      if (thread->state == AT_BARRIER && thread->key == id) thread->state = READY, thread->answer = answer;
+      if (thread->state == AT_BARRIER && thread->key == id)
+        thread->state = READY, thread->answer = answer;
       barrier->arrivals--;
     }
     barrier->lanes[warp] = 0;
@@ -206,7 +211,12 @@ static Block *start_block(Grid *grid, uint64_t number, Block *next) {
         .ntid = {shape[3], shape[4], shape[5]},
         .ctaid = {number % shape[0], number / shape[0] % shape[1], number / shape[0] / shape[1]},
         .nctaid = {shape[0], shape[1], shape[2]},
-        .laneid = t % WARP, t / WARP, shape[6], .shared = block->shared, .grid = grid, block};
+        .laneid = t % WARP,
+        t / WARP,
+        shape[6],
+        .shared = block->shared,
+        .grid = grid,
+        block};
     block->live[t / WARP] |= 1u << t % WARP;
   }
   return block;
@@ -221,8 +231,10 @@ CUresult run_grid(Launch *launch, CUcontext context) {
   for (Block *blocks = NULL; blocks || (started < all && !grid.fault);) {
     // A block that takes very many rounds may be waiting for another, or for the host.
     if (!blocks || ++rounds > 16 * PATIENCE) {
-      if (started < all && resident < MOST_RESIDENT) blocks = start_block(&grid, started++, blocks), resident++;
-      else sched_yield();
+      if (started < all && resident < MOST_RESIDENT)
+        blocks = start_block(&grid, started++, blocks), resident++;
+      else
+        sched_yield();
       rounds = 0;
     }
     for (Block **link = &blocks, *block; (block = *link);) {

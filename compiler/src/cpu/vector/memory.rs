@@ -127,7 +127,8 @@ impl Emitter<'_> {
     }
 
     fn masked_load(&self, ty: Type, from: Value, mask: Value) -> Value {
-        self.ir.intrinsic("masked.load", &[ty, from.ty()], &[from, mask, ty.zero()])
+        // Without the freeze, LLVM 22 merges the load into a later select with its mask, even past a store.
+        self.ir.freeze(self.ir.intrinsic("masked.load", &[ty, from.ty()], &[from, mask, ty.zero()]))
     }
 
     fn masked_store(&self, to: Value, vector: Value, mask: Value) {
