@@ -180,7 +180,7 @@ fn a_program_that_cannot_have_a_gpu_is_told_why(#[case] setting: &str, #[case] w
 
 #[test]
 fn a_gpu_that_another_process_holds_is_named() {
-    let outcome = Outcome::of(life("print").env("DOUBLE_EXCLUSIVE", "1"));
+    let outcome = Outcome::of(life("warm").env("DOUBLE_EXCLUSIVE", "1"));
     outcome.expect(1, &["device 0", "46"]);
 }
 

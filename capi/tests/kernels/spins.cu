@@ -46,6 +46,17 @@ __global__ void meet(unsigned *arrived, int *out) {
   out[blockIdx.x] = own;
 }
 
+// One block publishes pairs of equal words, which the other must never see torn.
+__global__ void pairs(ulonglong2 *cell, int *torn) {
+  for (unsigned long long turn = 1, x, y; turn < 300000; turn++)
+    if (blockIdx.x) {
+      asm volatile("st.volatile.v2.u64 [%0], {%1, %1};" ::"l"(cell), "l"(turn));
+    } else {
+      asm volatile("ld.volatile.v2.u64 {%0, %1}, [%2];" : "=l"(x), "=l"(y) : "l"(cell));
+      *torn += x != y;
+    }
+}
+
 int main() {
   int *words = zeros<int>(2), *out = zeros<int>(1 << 14);
   lock<<<3, 96>>>(words, words + 1, out, 5);
@@ -56,6 +67,10 @@ int main() {
   out = zeros<int>(1 << 14);
   chain<<<1, 70>>>(out);
   CHECK(to_host(out, 1)[0] == 70);
+
+  int *torn = zeros<int>(1);
+  for (int run = 0; run < 2; run++) pairs<<<2, 1>>>(zeros<ulonglong2>(1), torn);
+  CHECK(to_host(torn, 1)[0] == 0);
 
   cudaDeviceProp device;
   OK(cudaGetDeviceProperties(&device, 0));

@@ -125,6 +125,10 @@ fn command(
         command.arg("-L").arg(&tree.aliases).arg("-L").arg(&tree.lib);
         command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(&tree.lib);
     }
+    if request.links() && driver != Driver::Davit {
+        // By its path, which CMake does not repeat for other linkers that would lack the run path.
+        command.arg("-Xlinker").arg(tree.library());
+    }
     command.arg("--end-no-unused-arguments").args(args);
     if request.links() && (driver != Driver::Davit || request.has_kernels()) {
         // After the user's folders, which may have a vendor's libraries.
@@ -137,7 +141,9 @@ fn command(
         // An object's name does not say which language it was written in.
         command.args(["-Wl,--push-state,--as-needed", "-lstdc++", "-lm", "-Wl,--pop-state"]);
     }
-    if request.links() && (request.has(Kind::Fortran) || request.has(Kind::Object)) {
+    if request.links()
+        && (request.has(Kind::Fortran) || request.has(Kind::Object) && driver == Driver::Davit)
+    {
         command.args(fortran::runtime().unwrap_or_default());
     }
     Ok(command)

@@ -22,12 +22,12 @@ pub fn answer(tree: &Tree, args: &[OsString], driver: Driver) -> bool {
         return true;
     }
     if driver == Driver::Nvcc && has(["--verbose", "-v"]) {
-        let (top, library) = (tree.toolkit(), tree.library());
-        let (top, library) = (top.display(), library.display());
+        let top = tree.toolkit();
+        let top = top.display();
         let libraries = format!("\"-L{top}/lib64\"");
         eprintln!(
             "#$ TOP={top}\n#$ PATH={top}/bin\n#$ INCLUDES=\"-I{top}/include\"\n#$ LIBRARIES={libraries}\n#$ cicc -arch compute_70\n\
-             #$ \"{top}/bin/davit-link\" -o a.out {libraries} \"{library}\" -lcudadevrt -lcudart_static -lrt -lpthread -ldl"
+             #$ \"{top}/bin/davit-link\" -o a.out {libraries} -lcudadevrt -lcudart_static -lrt -lpthread -ldl"
         );
     }
     false

@@ -30,8 +30,13 @@ impl Level {
     }
 
     pub(super) fn machine(self, optimises: bool) -> Machine {
-        // Without it, LLVM expands AVX2's gathers into a branch for each lane.
-        Machine::new(self.name(), if self == Self::Avx2 { "+fast-gather" } else { "" }, optimises)
+        // Without the first, LLVM expands AVX2's gathers into a branch for each lane. The second is for
+        // atomic accesses of 16 bytes.
+        Machine::new(
+            self.name(),
+            if self == Self::Avx2 { "+fast-gather" } else { "+cx16" },
+            optimises,
+        )
     }
 
     /// The values of this width that a register holds.

@@ -1,5 +1,5 @@
 //! The functions of LLVM's C API that Davit calls.
-#![allow(non_snake_case, dead_code, clippy::too_many_arguments)]
+#![allow(non_snake_case, clippy::too_many_arguments)]
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::path::Path;
@@ -29,7 +29,7 @@ macro_rules! functions {
     ($($name:ident($($parameter:ident: $kind:ty),*) $(-> $result:ty)?;)*) => {
         struct Api {
             $($name: unsafe extern "C" fn($($kind),*) $(-> $result)?,)*
-            _library: Library,
+            library: Library,
         }
 
         impl Api {
@@ -40,7 +40,7 @@ macro_rules! functions {
                 unsafe {
                     Ok(Self {
                         $($name: *library.get(concat!("LLVM", stringify!($name)))?,)*
-                        _library: library,
+                        library,
                     })
                 }
             }
@@ -63,14 +63,15 @@ pub fn load(path: &Path) -> Result<(), String> {
     let api = api.map_err(|error| {
         std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string)
     })?;
+    let parts = ["TargetInfo", "Target", "TargetMC", "AsmPrinter"].map(|part| {
+        // SAFETY: each of these takes nothing.
+        let found =
+            unsafe { api.library.get::<extern "C" fn()>(format!("LLVMInitializeX86{part}")) };
+        found.map(|it| *it).map_err(|_| "it has no code generator for x86-64")
+    });
+    let parts = parts.into_iter().collect::<Result<Vec<_>, _>>()?;
     API.get_or_init(|| {
-        // SAFETY: these take nothing, and run before any other thread can use the library.
-        unsafe {
-            (api.InitializeX86TargetInfo)();
-            (api.InitializeX86Target)();
-            (api.InitializeX86TargetMC)();
-            (api.InitializeX86AsmPrinter)();
-        }
+        parts.into_iter().for_each(|initialise| initialise());
         api
     });
     Ok(())
@@ -109,7 +110,6 @@ pub(super) fn bytes(buffer: Buffer) -> Vec<u8> {
 }
 
 functions! {
-    InitializeX86TargetInfo(); InitializeX86Target(); InitializeX86TargetMC(); InitializeX86AsmPrinter();
     DisposeMessage(text: Text);
     ContextCreate() -> Context;
     ContextDispose(context: Context);
@@ -214,7 +214,6 @@ functions! {
     GetNextFunction(function: V) -> Option<V>;
     GetNamedFunction(module: IrModule, name: Text) -> Option<V>;
     AddFunction(module: IrModule, name: Text, ty: Type) -> V;
-    DeleteFunction(function: V);
     CountParams(function: V) -> N;
     GetParam(function: V, index: N) -> V;
     GetFunctionCallConv(function: V) -> N;

@@ -296,6 +296,7 @@ impl<'b, 's> Current<'_, 'b, 's> {
             "ld" | "ldu" => self.load(),
             "st" => self.store(),
             "atom" | "red" => self.atomic(),
+            "prefetch" | "prefetchu" => self.prefetch(),
             "fence" | "membar" => self.fence(),
             "bra" | "brx" | "ret" | "exit" | "trap" => self.branch(),
             "call" => self.call(),

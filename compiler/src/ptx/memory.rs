@@ -70,19 +70,24 @@ impl<'b, 's> Current<'_, 'b, 's> {
         self.modifiers.one_of(&["volatile", "cg", "cv"]).is_some() || is_ordered
     }
 
-    /// The registers of a load or store, and the pointer for each.
-    fn elements(
+    /// The registers of a load or store in runs, and the pointer for each run. A GPU makes one access of
+    /// up to 16 bytes, and CUB relies on that, so a strong one is a single run.
+    fn runs(
         &self,
         (values, address): (usize, usize),
         ty: Type,
-    ) -> Result<impl Iterator<Item = (&'s Operand<'s>, Value<'b>)>> {
+        is_strong: bool,
+    ) -> Result<impl Iterator<Item = (&'s [Operand<'s>], Value<'b>)>> {
         self.modifiers.ignore(&["v2", "v4", "v8"]);
         let list = match self.operand(values)? {
             Operand::List(list) => list,
             single => std::slice::from_ref(single),
         };
-        let first = self.pointer(address, list.len() as u64 * ty.bytes())?;
-        Ok(list.iter().zip(0..).map(move |(it, index)| (it, first.at(index * ty.bytes()))))
+        let size = list.len() as u64 * ty.bytes();
+        let (first, is_whole) =
+            (self.pointer(address, size)?, is_strong && size <= 16 && size.is_power_of_two());
+        let runs = list.chunks(if is_whole { list.len() } else { 1 });
+        Ok(runs.zip(0..).map(move |(it, index)| (it, first.at(index * ty.bytes()))))
     }
 
     pub fn load(&self) -> Result<()> {
@@ -90,13 +95,17 @@ impl<'b, 's> Current<'_, 'b, 's> {
         if is_strong {
             self.poll();
         }
-        self.elements((0, 1), ty)?.try_for_each(|(register, pointer)| {
-            let (llvm, size) = (ty.llvm(), ty.bytes());
+        for (registers, pointer) in self.runs((0, 1), ty, is_strong)? {
+            let size = ty.bytes() * registers.len() as u64;
+            let llvm = Llvm::Int(8 * size as u32);
             let atomic = format_args!("load atomic {llvm}, {pointer} seq_cst, align {size}");
-            let value =
-                if is_strong { self.builder.value(llvm, atomic) } else { pointer.load(llvm) };
-            self.function.write(register, value, ty.is_signed())
-        })
+            let all = if is_strong { self.builder.value(llvm, atomic) } else { pointer.load(llvm) };
+            for (register, index) in registers.iter().zip(0..) {
+                let value = (all >> (index * i128::from(ty.bits))).resize(ty.bits, false);
+                self.function.write(register, value, ty.is_signed())?;
+            }
+        }
+        Ok(())
     }
 
     pub fn store(&self) -> Result<()> {
@@ -104,13 +113,18 @@ impl<'b, 's> Current<'_, 'b, 's> {
         if is_strong {
             self.poll();
         }
-        for (operand, pointer) in self.elements((1, 0), ty)? {
-            let (value, size) = (self.function.read(operand, ty)?, ty.bytes());
+        for (operands, pointer) in self.runs((1, 0), ty, is_strong)? {
+            let size = ty.bytes() * operands.len() as u64;
+            let mut all = self.builder.constant(Llvm::Int(8 * size as u32), 0);
+            for (operand, index) in operands.iter().zip(0..) {
+                let value = self.function.read(operand, ty)?.to_bits().resize(all.ty.bits(), false);
+                all = all | value << (index * i128::from(ty.bits));
+            }
             if is_strong {
                 self.builder
-                    .effect(format_args!("store atomic {value}, {pointer} seq_cst, align {size}"));
+                    .effect(format_args!("store atomic {all}, {pointer} seq_cst, align {size}"));
             } else {
-                pointer.store(value);
+                pointer.store(all);
             }
         }
         Ok(())
@@ -148,6 +162,14 @@ impl<'b, 's> Current<'_, 'b, 's> {
                 .value(ty.llvm(), format_args!("atomicrmw {name} {pointer}, {value} seq_cst")),
         };
         if first == 1 { self.write(old, ty) } else { Ok(()) }
+    }
+
+    /// A hint, whose address need not be valid.
+    pub fn prefetch(&self) -> Result<()> {
+        self.modifiers.space();
+        self.modifiers.ignore(&["L1", "L2"]);
+        self.is_strong();
+        self.operand(0).map(drop)
     }
 
     pub fn fence(&self) -> Result<()> {

@@ -139,7 +139,10 @@ impl Launch<'_> {
     /// # Safety
     /// The kernel is sound to run in this shape with these arguments.
     pub unsafe fn run(&self, blocks: Range<u64>, core: &'static scheduler::Context) {
-        thread_local!(static SPARE: RefCell<Vec<Box<Workspace>>> = const { RefCell::new(Vec::new()) });
+        thread_local! {
+            #[expect(clippy::vec_box, reason = "every call moves one out and back")]
+            static SPARE: RefCell<Vec<Box<Workspace>>> = const { RefCell::new(Vec::new()) };
+        }
         let mut workspace =
             SPARE.try_with(|it| it.borrow_mut().pop()).ok().flatten().unwrap_or_default();
         // SAFETY: the kernel is sound to run in this shape with these arguments.

@@ -11,6 +11,7 @@ __global__ void compute(double *out, unsigned *words, double x, unsigned bytes) 
                   cyl_bessel_i0(x * 10) / 4.8807925858650241,
                   j0(x) / 0.97762624653829609};
   memcpy(out, all, sizeof all);
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(words));
   unsigned sum;
   asm volatile("{ .reg .u32 r; .reg .pred p; shfl.sync.up.b32 r|p, %1, %2, 0, -1;"
                "  mov.u32 %0, %%laneid; @p add.u32 %0, r, %0; }"

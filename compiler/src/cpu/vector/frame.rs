@@ -6,10 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::offset_of;
 
-use davit_common::grid::{Layout, Requests, Spill};
+use davit_common::grid::{Layout, Requests, Spill, flag};
+use rustc_hash::FxHashMap;
 
 use super::super::kernel::{Kernel, Role};
-use super::super::primitives::{Primitive, constant};
+use super::super::primitives::{Primitive, constant, is_in_small_object};
 use super::super::shape::Shape;
 use super::super::uniformity::Analysis;
 use super::values::Emitter;
@@ -41,18 +42,21 @@ pub struct Slots<'m> {
     /// By site, and by the offset of the lanes' own slot.
     saved: BTreeMap<(u32, u32), Saved>,
     masks: BTreeMap<u32, usize>,
+    /// For each access that a grid-stride loop makes in order, where its last address is kept.
+    last_addresses: FxHashMap<Value, usize>,
     pub frame_bytes: usize,
 }
 
 impl<'m> Slots<'m> {
     pub fn new(module: &'m Module, kernel: &'m Kernel, layout: Layout) -> Self {
-        let (regions, saved, masks) = Default::default();
+        let (regions, saved, masks, last_addresses) = Default::default();
         let mut slots = Self {
             module,
             kernel,
             regions,
             saved,
             masks,
+            last_addresses,
             frame_bytes: kernel.frame_bytes.next_multiple_of(64),
         };
         let (mut due, mut are_whole) =
@@ -99,6 +103,21 @@ impl<'m> Slots<'m> {
                 slots.saved.range_mut((site, 0)..(site + 1, 0)).filter(|it| it.1.shape.is_scalar())
             {
                 saved.words = reserve(8 * usize::from(layout.lanes / layout.group));
+            }
+        }
+        // Blocks that go in step walk far enough for the hardware to see it.
+        let loops = slots.regions.iter().filter(|it| {
+            *it.0 != 0 && kernel.site(*it.0).role == Role::Loop && !kernel.has(flag::BATCHES)
+        });
+        for Region { analysis, .. } in loops.map(|it| it.1) {
+            let once = (0..analysis.blocks.len())
+                .filter(|&it| analysis.order.innermost_loop(it).is_none());
+            let accesses =
+                once.flat_map(|it| analysis.blocks[it].instructions()).filter_map(Value::address);
+            for address in
+                accesses.filter(|&it| analysis.shape(it).stride > 0 && !is_in_small_object(it))
+            {
+                slots.last_addresses.entry(address).or_insert_with(|| reserve(8));
             }
         }
         slots
@@ -182,6 +201,21 @@ impl Emitter<'_> {
             self.ir.at(self.place.frame, slot as usize + group * self.group * size as usize)
         };
         (0..self.groups).map(first).collect()
+    }
+
+    /// Asks for what an access will need in the loop's next turn, if it moves as far as in the last.
+    pub fn prefetch(&self, address: Value, first: Value) {
+        let Some(&slot) = self.entry.slots.last_addresses.get(&address) else { return };
+        let (ir, module, slot) = (self.ir, self.ir.module, self.ir.at(self.place.frame, slot));
+        let (now, last) = (
+            ir.cast(Op::PtrToInt, first, module.int(64)),
+            ir.freeze(ir.load(module.int(64), slot)),
+        );
+        ir.store(slot, now);
+        let next = ir.offset(first, ir.binary(Op::Sub, now, last));
+        for line in (0..self.shape(address).stride as usize * self.lanes).step_by(64) {
+            ir.apply("prefetch", &[ir.at(next, line), module.i32(0), module.i32(2), module.i32(1)]);
+        }
     }
 
     pub fn save(&self, call: Value) {

@@ -63,6 +63,7 @@ impl Emitter<'_> {
             Kind::Guessed => self.test_guess(self.vector(address), shape.stride),
             _ => (self.bases(address), self.holds(address)),
         };
+        self.prefetch(address, bases[0]);
         let direct = || {
             let reversed =
                 |vector| ir.pick(vector, (0..self.lanes).map(|it| it ^ (self.group - 1)));
