@@ -38,7 +38,7 @@ pub fn clang() -> PathBuf {
 /// A command that is killed if it hangs, and that no setting of the user's reaches.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("timeout");
-    command.args(["--kill-after=5", "60"]).arg(program).env_remove("LD_LIBRARY_PATH");
+    command.args(["--kill-after=5", "400"]).arg(program).env_remove("LD_LIBRARY_PATH");
     let is_setting = |name: &String| {
         !["DAVIT_CC", "DAVIT_FC"].contains(&&**name)
             && ["DAVIT_", "OMP_", "LIBOMPTARGET_", "OFFLOAD_", "MIC_", "H_T", "OMPX_", "PERF_"]

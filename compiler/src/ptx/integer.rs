@@ -32,6 +32,9 @@ impl<'b> Current<'_, 'b, '_> {
             "div" | "rem" => self.divide(a, b()?, ty),
             "abs" => a.intrinsic("abs", &[self.builder.constant(I1, 0)]),
             "neg" => 0.like(a) - a,
+            "min" | "max" if self.modifiers.has("relu") => {
+                extreme(self.opcode)?.intrinsic("smax", &[0.like(a)])
+            }
             "min" | "max" => extreme(self.opcode)?,
             "sad" => extreme("max")? - extreme("min")? + self.read(3, ty)?,
             _ => {

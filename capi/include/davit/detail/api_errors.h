@@ -114,17 +114,19 @@
   f(ErrorUnknown, 999, "unknown error")
 
 #define DAVIT_ERROR_NUMBER(name, number, text) DAVIT_(name) = number,
-#define DAVIT_ERROR_NAME(name, number, text) (int)error == number ? DAVIT_PREFIX #name:
-#define DAVIT_ERROR_TEXT(name, number, text) (int)error == number ? text:
+#define DAVIT_ERROR_NAME(name, number, text) case number: return DAVIT_PREFIX #name;
+#define DAVIT_ERROR_TEXT(name, number, text) case number: return text;
 
 typedef enum DAVIT_(Error) { DAVIT_ERRORS(DAVIT_ERROR_NUMBER) } DAVIT_(Error), DAVIT_(Error_t);
 
 DAVIT_INLINE const char *DAVIT_(GetErrorName)(DAVIT_(Error_t) error) {
-  return DAVIT_ERRORS(DAVIT_ERROR_NAME) "unrecognized error code";
+  switch ((int)error) { DAVIT_ERRORS(DAVIT_ERROR_NAME) }
+  return "unrecognized error code";
 }
 
 DAVIT_INLINE const char *DAVIT_(GetErrorString)(DAVIT_(Error_t) error) {
-  return DAVIT_ERRORS(DAVIT_ERROR_TEXT) "unrecognized error code";
+  switch ((int)error) { DAVIT_ERRORS(DAVIT_ERROR_TEXT) }
+  return "unrecognized error code";
 }
 
 DAVIT_CALL(GetLastError, (void), __davit_last_error(1))

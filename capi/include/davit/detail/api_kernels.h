@@ -8,11 +8,11 @@
 
 typedef struct DAVIT_(FuncAttributes) {
   int maxThreadsPerBlock, maxDynamicSharedSizeBytes;
-  // The architecture that the kernel was compiled for, and the device's.
-  int ptxVersion, binaryVersion;
   // Davit does not know these, and makes them 0.
   size_t sharedSizeBytes, constSizeBytes, localSizeBytes;
-  int numRegs, cacheModeCA, preferredShmemCarveout;
+  int numRegs;
+  // The architecture that the kernel was compiled for, and the device's.
+  int ptxVersion, binaryVersion;
 } DAVIT_(FuncAttributes);
 
 typedef enum DAVIT_(FuncAttribute) {

@@ -82,6 +82,12 @@ DAVIT_DEVICE size_t __cvta_generic_to_shared(const void *pointer) {
   return (size_t)pointer - (size_t)__cvta_shared_to_generic(0);
 }
 
+// A CPU has one address space. The compiler reports a call of these that stays in a kernel.
+__device__ unsigned __isGlobal(const void *) __asm__("unsupported: __isGlobal");
+__device__ unsigned __isShared(const void *) __asm__("unsupported: __isShared");
+__device__ unsigned __isConstant(const void *) __asm__("unsupported: __isConstant");
+__device__ unsigned __isLocal(const void *) __asm__("unsupported: __isLocal");
+
 // A block has one core.
 DAVIT_DEVICE void __threadfence_block() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
 DAVIT_DEVICE void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }

@@ -31,6 +31,11 @@ DAVIT_DEVICE size_t __cvta_generic_to_shared(const void *pointer) {
   return (size_t)(DAVIT_SHARED_POINTER)pointer;
 }
 
+DAVIT_DEVICE unsigned __isGlobal(const void *pointer) { return __nvvm_isspacep_global(pointer); }
+DAVIT_DEVICE unsigned __isShared(const void *pointer) { return __nvvm_isspacep_shared(pointer); }
+DAVIT_DEVICE unsigned __isConstant(const void *pointer) { return __nvvm_isspacep_const(pointer); }
+DAVIT_DEVICE unsigned __isLocal(const void *pointer) { return __nvvm_isspacep_local(pointer); }
+
 DAVIT_DEVICE void __threadfence_block() { __nvvm_membar_cta(); }
 DAVIT_DEVICE void __threadfence() { __nvvm_membar_gl(); }
 DAVIT_DEVICE void __threadfence_system() { __nvvm_membar_sys(); }
