@@ -16,6 +16,11 @@ use super::super::uniformity::Analysis;
 use super::values::Emitter;
 use crate::llvm::{Linkage, Module, Op, Value};
 
+/// The most accesses of a region that prefetch, and how many bytes ahead. A kernel that computes much for
+/// each element would otherwise wait for every cache line.
+const MOST_STREAMS: usize = 6;
+const AHEAD: i64 = 2048;
+
 pub struct Region<'m> {
     pub analysis: Analysis<'m>,
     /// The sites at which it stops.
@@ -42,21 +47,21 @@ pub struct Slots<'m> {
     /// By site, and by the offset of the lanes' own slot.
     saved: BTreeMap<(u32, u32), Saved>,
     masks: BTreeMap<u32, usize>,
-    /// For each access that a grid-stride loop makes in order, where its last address is kept.
-    last_addresses: FxHashMap<Value, usize>,
+    /// The addresses to prefetch from. One that a grid-stride loop moves has a slot for its last value.
+    streams: FxHashMap<Value, Option<usize>>,
     pub frame_bytes: usize,
 }
 
 impl<'m> Slots<'m> {
     pub fn new(module: &'m Module, kernel: &'m Kernel, layout: Layout) -> Self {
-        let (regions, saved, masks, last_addresses) = Default::default();
+        let (regions, saved, masks, streams) = Default::default();
         let mut slots = Self {
             module,
             kernel,
             regions,
             saved,
             masks,
-            last_addresses,
+            streams,
             frame_bytes: kernel.frame_bytes.next_multiple_of(64),
         };
         let (mut due, mut are_whole) =
@@ -105,19 +110,19 @@ impl<'m> Slots<'m> {
                 saved.words = reserve(8 * usize::from(layout.lanes / layout.group));
             }
         }
-        // Blocks that go in step walk far enough for the hardware to see it.
-        let loops = slots.regions.iter().filter(|it| {
-            *it.0 != 0 && kernel.site(*it.0).role == Role::Loop && !kernel.has(flag::BATCHES)
-        });
-        for Region { analysis, .. } in loops.map(|it| it.1) {
+        for (&site, Region { analysis, .. }) in slots.regions.iter().filter(|_| !kernel.has_rows) {
+            // Blocks that go in step walk on from one to the next, as those without a loop do.
+            let strides =
+                site != 0 && kernel.site(site).role == Role::Loop && !kernel.has(flag::BATCHES);
             let once = (0..analysis.blocks.len())
                 .filter(|&it| analysis.order.innermost_loop(it).is_none());
             let accesses =
                 once.flat_map(|it| analysis.blocks[it].instructions()).filter_map(Value::address);
-            for address in
-                accesses.filter(|&it| analysis.shape(it).stride > 0 && !is_in_small_object(it))
-            {
-                slots.last_addresses.entry(address).or_insert_with(|| reserve(8));
+            let is_stream = |&it: &Value| {
+                (4..=8).contains(&analysis.shape(it).stride) && !is_in_small_object(it)
+            };
+            for address in accesses.filter(is_stream).take(MOST_STREAMS) {
+                slots.streams.entry(address).or_insert_with(|| strides.then(|| reserve(8)));
             }
         }
         slots
@@ -203,16 +208,18 @@ impl Emitter<'_> {
         (0..self.groups).map(first).collect()
     }
 
-    /// Asks for what an access will need in the loop's next turn, if it moves as far as in the last.
+    /// Asks for what an access will need next: in a later unit, or in a grid-stride loop's next turn.
     pub fn prefetch(&self, address: Value, first: Value) {
-        let Some(&slot) = self.entry.slots.last_addresses.get(&address) else { return };
-        let (ir, module, slot) = (self.ir, self.ir.module, self.ir.at(self.place.frame, slot));
-        let (now, last) = (
-            ir.cast(Op::PtrToInt, first, module.int(64)),
-            ir.freeze(ir.load(module.int(64), slot)),
-        );
-        ir.store(slot, now);
-        let next = ir.offset(first, ir.binary(Op::Sub, now, last));
+        let Some(&slot) = self.entry.slots.streams.get(&address) else { return };
+        let (ir, module) = (self.ir, self.ir.module);
+        let last_step = |slot| {
+            let (now, slot) =
+                (ir.cast(Op::PtrToInt, first, module.int(64)), ir.at(self.place.frame, slot));
+            let last = ir.freeze(ir.load(now.ty(), slot));
+            ir.store(slot, now);
+            ir.binary(Op::Sub, now, last)
+        };
+        let next = ir.offset(first, slot.map_or(module.i64(AHEAD), last_step));
         for line in (0..self.shape(address).stride as usize * self.lanes).step_by(64) {
             ir.apply("prefetch", &[ir.at(next, line), module.i32(0), module.i32(2), module.i32(1)]);
         }
