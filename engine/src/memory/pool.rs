@@ -84,7 +84,7 @@ impl Pool {
     }
 
     /// Calls `body` on the thread's cache, unless that is being emptied.
-    #[inline]
+    #[inline(always)]
     fn with_cache<R>(&self, nodes: &NodeCache, body: impl FnOnce(&mut Cache) -> R) -> Option<R> {
         // SAFETY: one thread at a time has a number, and no `body` comes back here.
         unsafe { self.caches.of(nodes.thread).try_own(body) }
