@@ -12,7 +12,11 @@ fn with_toolkit(name: &str, script: &str) -> Outcome {
         prefix().join("lib/davit/cuda/bin").display(),
         std::env::var("PATH").unwrap()
     );
-    Outcome::of(shell(&folder(name), script).env("PATH", path).env("K", format!("{TESTS}/kernels")))
+    Outcome::of(
+        shell(&folder(&format!("toolkit-{name}")), script)
+            .env("PATH", path)
+            .env("K", format!("{TESTS}/kernels")),
+    )
 }
 
 #[rstest]
