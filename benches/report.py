@@ -26,6 +26,7 @@ from runs import (
     build,
     build_kernels,
     build_with_davit,
+    cost,
     environments,
     numbers,
     wall_ns,
@@ -147,7 +148,7 @@ class Report:
         yield ["Program", "Option", "Without", "With", "Ratio", "Added for each event"]
         trace = BUILD / "trace.json"
         walkers, triad = (build(name, has_lines=True) for name in ["walkers", "triad"])
-        options = {"profile": "1", "trace": str(trace), "check": "1"}
+        options = {"profile": "1", "trace": str(trace)}
 
         def afresh(command: Command, env: Env) -> float:
             trace.unlink(missing_ok=True)
@@ -165,6 +166,26 @@ class Report:
                 added = duration(pair.added / events) if name == "walkers" else ""
                 times = [duration(pair.base), duration(pair.ours), f"{1 / pair.ratio:.2f}"]
                 yield [f"`{name}`", f"`--{option}`", *times, added]
+
+    def checker(self) -> Table:
+        yield ["Program", "Alone", "Unmodified", "Instrumented", "Peak MiB of the three"]
+        libdir, checked = Path(self.davit["LD_LIBRARY_PATH"]), {**self.davit, "DAVIT_CHECK": "1"}
+        cases = {
+            "walkers.c": ["128 40"],
+            "triad.c": [""],
+            "kernels.cu": ["saxpy 16777216", "series 1048576", "stencil 4096", "product 512"],
+        }
+        for source, all_arguments in cases.items():
+            plain, instrumented = (build_with_davit(libdir, source, *it) for it in ([], ["--check"]))
+            ways = [(plain, self.davit), (plain, checked), (instrumented, checked)]
+            for arguments in all_arguments:
+                words = arguments.split()
+                rounds = [[cost([it, *words], env) for it, env in ways] for _ in range(3)]
+                alone = statistics.median(run[0][0] for run in rounds)
+                ratios = (statistics.median(run[i][0] / run[0][0] for run in rounds) for i in (1, 2))
+                peaks = ", ".join(f"{mib:.0f}" for _, mib in rounds[0])
+                name = f"`{Path(source).stem} {arguments}".strip() + "`"
+                yield [name, duration(alone), *(f"{ratio:.1f}" for ratio in ratios), peaks]
 
     def kernels(self) -> Table:
         yield ["Case", "Size", "`omp parallel for`", "Kernel", "Kernel's time over the loop's"]

@@ -29,10 +29,10 @@ def build(name: str, *defines: str, has_lines: bool = False) -> str:
 
 
 def build_with_davit(libdir: Path, name: str, *flags: str) -> str:
-    """Compiles a CUDA or Fortran program with the `davit` that `libdir` belongs to."""
+    """Compiles a program with the `davit` that `libdir` belongs to."""
     BUILD.mkdir(parents=True, exist_ok=True)
     davit, source = libdir.resolve().parents[1] / "bin" / "davit", HERE / "programs" / name
-    binary = BUILD / source.stem
+    binary = BUILD / (source.stem + "-instrumented" * ("--check" in flags))
     subprocess.run([davit, "cc", "-O3", *flags, source, "-o", binary], check=True)
     return str(binary)
 
@@ -84,3 +84,10 @@ def alternate(base: Callable[[], float], ours: Callable[[], float], rounds: int)
         statistics.median(b / o for b, o in times),
         statistics.median(o - b for b, o in times),
     )
+
+
+def cost(command: Command, env: Env) -> tuple[float, float]:
+    """The nanoseconds of a whole process, and its peak resident MiB."""
+    peak = BUILD / "peak.txt"
+    ns = wall_ns(["/usr/bin/time", "-f", "%M", "-o", str(peak), *command], env)
+    return ns, int(peak.read_text()) / 1024

@@ -231,6 +231,7 @@ impl DeviceList {
             next_place += 1;
             let cores = if cores.is_empty() { group } else { &own }.cores()?;
             let options = cpu::Options {
+                monitor: settings.monitor,
                 index: backends.len(),
                 offload_number: place,
                 stack: None,

@@ -64,17 +64,28 @@ pub(crate) unsafe fn copy_with_help(whole: Transfer, workers: &Workers) {
     }
 }
 
+thread_local!(static OWNER: std::cell::Cell<Option<libc::pthread_t>> = const { std::cell::Cell::new(None) });
+
+/// If the calling thread is in a part of a large copy, the thread whose copy that is.
+pub fn owner_of_copy() -> Option<libc::pthread_t> {
+    OWNER.get()
+}
+
 /// # Safety
 /// Both ends are valid, and do not overlap.
 #[inline(never)]
 unsafe fn copy_in_parts(to: usize, from: usize, len: usize, workers: &Workers) {
+    // SAFETY: any thread may ask.
+    let owner = unsafe { libc::pthread_self() };
     workers.share(len.div_ceil(PART), workers.memory_helpers(), &|part| {
+        OWNER.set(Some(owner));
         let (done, count) = (part * PART, PART.min(len - part * PART));
         // SAFETY: both ends are valid and do not overlap, and the parts do not overlap.
         unsafe {
             let copy = if len >= BEYOND_CACHE { stream } else { ptr::copy_nonoverlapping };
             copy(at(from + done), at(to + done), count);
         }
+        OWNER.set(None);
     });
 }
 

@@ -42,7 +42,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use davit_common::setting::SettingError;
 pub use devices::DeviceList;
-pub use host::flush_without_locks;
+pub use host::{flush_without_locks, owner_of_copy};
 pub use offload_devices::OffloadDevices;
 pub use settings::Settings;
 

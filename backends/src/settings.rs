@@ -37,6 +37,8 @@ pub struct Settings {
     pub cuda: cuda::Options,
     /// `DAVIT_KEEP_IMAGES`.
     pub images: Keeping,
+    /// What follows instrumented kernels on `cpu` devices.
+    pub monitor: Option<crate::cpu::monitor::FindMonitor>,
     /// The soname of a loaded library that stands in for libomptarget in images that need it.
     pub libomptarget: Option<&'static CStr>,
     /// The installed tree, whose program `isolated` devices start.

@@ -8,9 +8,6 @@ use davit_common::setting::SettingError;
 use davit_engine::{Result, Runtime};
 use davit_tools::{Ending, Options};
 
-/// The status of a program that would have succeeded, but for the checker's findings.
-const FINDINGS: i32 = 1;
-
 /// Adds what messages and tools need to the settings. The result starts the tools on their runtime.
 pub fn prepare(
     settings: &mut Settings,
@@ -24,27 +21,24 @@ pub fn prepare(
     })
 }
 
-/// A fatal error is about to end the process.
-pub fn cut_short() {
-    davit_tools::finish(Ending::Abrupt);
-}
-
 /// The loader runs destructors from one of the exit handlers, and they may still unmap things. A
 /// handler that is added meanwhile runs after them all.
 #[used]
 #[unsafe(link_section = ".fini_array")]
 static DESTRUCTOR: extern "C" fn() = {
     extern "C" fn last(status: i32, _: *mut c_void) {
-        if davit_tools::finish(Ending::Exit) && status & 0xff == 0 {
+        if let Some(failure @ 1..) = davit_tools::finish(Ending::Exit)
+            && status & 0xff == 0
+        {
             // SAFETY: glibc goes on with the handlers that are left, and uses the new status.
-            unsafe { libc::exit(FINDINGS) };
+            unsafe { libc::exit(failure.into()) };
         }
     }
     extern "C" fn destructor() {
         unsafe extern "C" {
             fn on_exit(handler: extern "C" fn(i32, *mut c_void), data: *mut c_void) -> i32;
         }
-        if davit_tools::is_running() {
+        if davit_tools::has_reports() {
             // SAFETY: the library is never unloaded.
             unsafe { on_exit(last, std::ptr::null_mut()) };
         }

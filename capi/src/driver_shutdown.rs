@@ -12,8 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use davit_backends::lock;
 use davit_engine::HostAddr;
-
-use crate::interpose::{Object, Replacement};
+use davit_tools::{Object, interpose::Replacement};
 
 type Handler = unsafe extern "C" fn(*mut c_void);
 

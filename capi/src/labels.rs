@@ -32,6 +32,17 @@ fn split_item(text: &str) -> Option<(&str, &str, &str)> {
     }
 }
 
+/// flang has no name for an item that no clause names. For an allocatable array it has the place of the
+/// declaration, and for anything else that of some statement.
+fn name_in_source(label: &str) -> Option<String> {
+    let ((_, file, line), column) = (split_item(label)?, label.rsplit(';').nth(2)?);
+    let [line, column] = [line, column].map(|it| it.parse::<usize>().ok()?.checked_sub(1));
+    let source = std::fs::read(file).ok()?;
+    let line = String::from_utf8_lossy(source.split(|&it| it == b'\n').nth(line?)?);
+    let (_, rest) = line.split_at_checked(column?).filter(|it| it.0.contains("::"))?;
+    rest.split(|it: char| !it.is_ascii_alphanumeric() && it != '_').next().map(Into::into)
+}
+
 /// Calls `body` with an item's spelling, and the file and line of its declaration. A label is the
 /// address of the compiler's string, in an object that may have been unloaded since.
 fn with_label(label: Label, body: impl FnOnce(&str, &str, &str) -> String) -> Option<String> {
@@ -42,13 +53,16 @@ fn with_label(label: Label, body: impl FnOnce(&str, &str, &str) -> String) -> Op
     // Intel's API gives only the name.
     let (name, file, line) =
         if text.starts_with(';') { split_item(&text)? } else { (&*text, "", "") };
-    Some(printable(&body(name, file, line)))
+    let name =
+        if name == "unknown" { name_in_source(&text).unwrap_or_default() } else { name.into() };
+    Some(printable(&body(&name, file, line)))
 }
 
 /// `'a[0:n]' (declared at main.c:7)`
 pub fn describe_label(label: Label) -> Option<String> {
     with_label(label, |name, file, line| match file {
         "" => format!("'{name}'"),
+        _ if name.is_empty() => format!("a variable ({DECLARED} {file}:{line})"),
         _ => format!("'{name}' ({DECLARED} {file}:{line})"),
     })
 }

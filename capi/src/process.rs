@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock};
 
 use davit_backends::Settings;
-use davit_common::say;
 use davit_engine::backend::stack::with_large_stack;
 use davit_engine::backend::{Program, Registry, fork, threads};
 use davit_engine::interface::host_heap;
 use davit_engine::{Error, Result, Runtime};
+pub use davit_tools::die;
 
 use crate::diagnostics;
 use crate::objects::path_of_object_at;
@@ -112,21 +112,6 @@ pub fn lock<T>(mutex: &Mutex<T>) -> Locked<'_, T> {
     }
     let _inside = threads::enter();
     Locked { guard: davit_backends::lock(mutex), _inside }
-}
-
-/// Prints an error and ends the process with status 1.
-///
-/// The program's buffered output is written first. Its exit handlers do not run: they could
-/// offload, or wait for threads that are waiting for the construct that failed.
-#[cold]
-pub fn die(message: impl Display) -> ! {
-    say(format_args!("error: {message}"));
-    diagnostics::cut_short();
-    // SAFETY: the process ends here.
-    unsafe {
-        davit_backends::flush_without_locks();
-        libc::_exit(1)
-    }
 }
 
 /// Prints a line to the program's stdout, in order with what it has printed itself.

@@ -14,8 +14,7 @@ use davit_engine::backend::race_detector::Annotations;
 use davit_engine::backend::{Command, Route, Transfer, race_detector, strided};
 use davit_engine::tool::{EventContext, Interests, Interval, Tool, Work};
 use davit_engine::{HostAddr, Result, Runtime};
-
-use crate::interpose::{Object, Replacement};
+use davit_tools::{Object, interpose::Replacement};
 
 /// The functions that touch the library's own data. None takes more than three words.
 const HIDDEN: [&CStr; 11] = [

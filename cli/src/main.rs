@@ -3,6 +3,7 @@
 mod cc;
 mod compilers;
 mod devices;
+mod gate;
 mod manual;
 mod merge;
 mod run;
@@ -47,12 +48,14 @@ enum Cli {
         #[arg(long)]
         json: bool,
     },
-    /// Join the traces or profiles of a job's ranks into one timeline and one summary
+    /// Join the traces, profiles or checker's reports of a job's ranks
     Merge {
-        /// Write the timeline here
+        /// Write the timeline, or the joined report, here
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
-        /// What `--trace` or `--profile-file` wrote
+        #[command(flatten)]
+        gate: gate::GateOptions,
+        /// What `--trace`, `--profile-file` or `--report` wrote
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
     },
@@ -98,6 +101,10 @@ impl std::fmt::Display for NotStarted {
 /// Becomes `command`, so that its status and signals are ours. Returns only if that fails.
 fn exec(command: &mut Command) -> anyhow::Error {
     let error = command.exec();
+    not_started(command, &error)
+}
+
+fn not_started(command: &Command, error: &io::Error) -> anyhow::Error {
     let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
     anyhow::anyhow!("{:?}: {error}", command.get_program()).context(NotStarted(status))
 }
@@ -113,15 +120,20 @@ fn main() -> ExitCode {
     };
     let result = match cli {
         Cli::Run { choice, tools, command } => {
-            choice.apply().and_then(|_| Err(exec(&mut run::command(&command, &tools)?)))
+            choice.apply().and_then(|_| run::run(&command, &tools))
         }
         Cli::Cc { args } => cc::build(&args, driver)
-            .and_then(|rest| rest.map_or(Ok(()), |mut rest| Err(exec(&mut rest)))),
-        Cli::Devices { choice, json } => choice.apply().and_then(|it| devices::list(&it, json)),
-        Cli::Merge { output, files } => merge::run(&files, output.as_deref()),
-        Cli::Manual { share } => manual::write(Cli::command(), &share),
+            .and_then(|rest| rest.map_or(Ok(ExitCode::SUCCESS), |mut rest| Err(exec(&mut rest)))),
+        Cli::Devices { choice, json } => {
+            choice.apply().and_then(|it| devices::list(&it, json)).map(|()| ExitCode::SUCCESS)
+        }
+        Cli::Merge { output, gate, files } => merge::run(&files, output.as_deref(), &gate),
+        Cli::Manual { share } => manual::write(Cli::command(), &share).map(|()| ExitCode::SUCCESS),
     };
-    let Err(error) = result else { return ExitCode::SUCCESS };
+    let error = match result {
+        Ok(status) => return status,
+        Err(error) => error,
+    };
     if error
         .downcast_ref::<io::Error>()
         .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)

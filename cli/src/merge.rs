@@ -2,15 +2,19 @@
 
 use std::collections::HashSet;
 use std::fs::{File, Metadata, Permissions};
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use davit_common::say;
 use davit_tools::Input;
+use davit_tools::report::Report;
 use tempfile::{NamedTempFile, TempPath};
+
+use crate::gate::GateOptions;
 
 /// What tells a file from every other, by whatever name it is reached.
 type Identity = (u64, u64);
@@ -45,18 +49,42 @@ impl Inputs {
     }
 }
 
-pub fn run(files: &[PathBuf], output: Option<&Path>) -> Result<()> {
+pub fn run(files: &[PathBuf], output: Option<&Path>, options: &GateOptions) -> Result<ExitCode> {
     let mut inputs = Inputs::default();
     files.iter().try_for_each(|name| inputs.add(name).with_context(|| format!("{name:?}")))?;
+    let is_input =
+        |path: &Path| path.metadata().is_ok_and(|it| inputs.identities.contains(&identity(&it)));
+    let mut start = Vec::new();
+    // If it cannot be read, merging will say so.
+    let _ = File::open(&inputs.list[0].path).and_then(|it| it.take(256).read_to_end(&mut start));
+    if !Report::is_start_of_one(&start) {
+        ensure!(
+            !options.has_any(),
+            "{:?} is no JSON report of the checker's, which those options are for",
+            files[0]
+        );
+        ensure!(
+            !output.is_some_and(is_input),
+            "{:?} is one of the inputs; give the timeline another name",
+            output.unwrap_or(&files[0])
+        );
+        return merge_traces(&inputs, output).map(|()| ExitCode::SUCCESS);
+    }
+    let mut gate = options.resolve()?;
+    gate.files.extend(output.map(Path::to_owned));
+    if let Some(file) = gate.files.iter().find(|it| is_input(it)) {
+        bail!("{file:?} is one of the inputs; give the joined report another name");
+    }
+    let reports: Result<Vec<_>, _> = inputs.list.iter().map(|it| Report::read(&it.path)).collect();
+    Ok(gate.conclude(&mut Report::merge(reports.map_err(Error::msg)?), 0).unwrap_or(0).into())
+}
+
+fn merge_traces(inputs: &Inputs, output: Option<&Path>) -> Result<()> {
     let Some(output) = output else {
         let summary = davit_tools::merge(&inputs.list, &mut io::sink())?;
         return Ok(writeln!(io::stdout(), "davit: {summary}")?);
     };
     let there = output.metadata().ok().map(|metadata| identity(&metadata));
-    ensure!(
-        !there.is_some_and(|it| inputs.identities.contains(&it)),
-        "{output:?} is one of the inputs; give the timeline another name"
-    );
     let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     if there == Some(identity(&stdout.metadata()?)) {
         // The timeline has that stream to itself.

@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use davit_common::variables;
@@ -16,14 +16,17 @@ use object::{Endianness, Object, ObjectSymbol, ReadCache};
 use rustix::fs::Mode;
 use rustix::process::{getgid, getuid};
 
+use crate::gate::{self, GateOptions};
 use crate::tree::Tree;
 
 /// The options that turn tools on.
 #[derive(clap::Args)]
 pub struct Tools {
-    /// Find mistakes in the program's mappings, and fail if there is one [variable: DAVIT_CHECK]
+    /// Find mistakes in the program's mappings and kernels, and fail if there is one [variable: DAVIT_CHECK]
     #[arg(long)]
     check: bool,
+    #[command(flatten)]
+    pub gate: GateOptions,
     /// Print where the time goes, and which copies are wasted [variable: DAVIT_PROFILE]
     #[arg(long)]
     profile: bool,
@@ -41,7 +44,7 @@ impl Tools {
     fn apply(&self) -> Result<Options> {
         // SAFETY: this program has one thread.
         let set = |name, value: &OsStr| unsafe { std::env::set_var(name, value) };
-        self.check.then(|| set(variables::DAVIT_CHECK.name, "1".as_ref()));
+        (self.check || self.gate.has_any()).then(|| set(variables::DAVIT_CHECK.name, "1".as_ref()));
         self.profile.then(|| set(variables::DAVIT_PROFILE.name, "1".as_ref()));
         for (name, path) in [
             (variables::DAVIT_TRACE.name, &self.trace),
@@ -63,14 +66,32 @@ impl Tools {
     }
 }
 
-pub fn command(words: &[OsString], tools: &Tools) -> Result<Command> {
+/// Returns only for the checker, which needs a process that outlasts the program's.
+pub fn run(words: &[OsString], tools: &Tools) -> Result<ExitCode> {
     let options = tools.apply()?;
+    let mut command = command(words, &options)?;
+    if !options.check {
+        return Err(crate::exec(&mut command));
+    }
+    gate::supervise(command, &tools.gate.resolve()?)
+}
+
+fn command(words: &[OsString], options: &Options) -> Result<Command> {
     let tree = Tree::find()?;
     // If there is no such program, starting it will say so.
     if let Ok(program) = which::which(&words[0]) {
         check_replaceable(&program)?;
-        // The program will have our process's id. One that never offloads leaves these files.
-        for path in options.trace_path().into_iter().chain(options.profile_path()) {
+        // A program that never offloads leaves these files. Unless it is checked, it will have our process's id.
+        let has_id = |name: &Option<PathBuf>| {
+            name.as_ref().is_some_and(|it| it.to_string_lossy().contains("%p"))
+        };
+        let files = [
+            (&options.trace, options.trace_path()),
+            (&options.profile_file, options.profile_path()),
+        ];
+        for path in
+            files.into_iter().filter(|it| !options.check || !has_id(it.0)).filter_map(|it| it.1)
+        {
             davit_tools::write_empty_trace(&path)
                 .with_context(|| format!("cannot write {path:?}"))?;
         }

@@ -6,6 +6,8 @@
 
 use std::ffi::c_void;
 
+use crate::instrumentation::{Lanes, Site};
+
 /// Images with another are refused.
 pub const VERSION: u32 = 2;
 /// What follows a kernel's name in that of its [`Descriptor`].
@@ -58,6 +60,8 @@ pub mod flag {
     pub const SEES_WARPS: u64 = 8;
     /// The vector entries can run several blocks of a row in step.
     pub const BATCHES: u64 = 16;
+    /// It is instrumented for the checker.
+    pub const REPORTS: u64 = 32;
 }
 
 /// Runs blocks from [`Context::block`] to the end of their part of a row. If it returns a list, it has
@@ -161,6 +165,8 @@ pub struct Context {
     pub service: unsafe extern "C" fn(*mut Context, which: u32, detail: u32),
     /// For that.
     pub runtime: *const c_void,
+    /// Takes the events of an instrumented kernel.
+    pub report: unsafe extern "C" fn(*mut Context, &Site, &Lanes),
 }
 
 /// What a kernel can call the runtime for. `include/davit/detail/cpu_threads.h` has three of them too.

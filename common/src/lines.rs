@@ -1,8 +1,10 @@
 //! Finding the line of the program's source that an instruction came from.
 
+use std::ops::Range;
+
 use addr2line::gimli::{self, EndianSlice, LittleEndian};
 use object::read::elf::ElfFile64;
-use object::{Object, ObjectSection, ObjectSymbol};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use crate::demangle;
 
@@ -25,7 +27,10 @@ pub struct Line {
     pub is_wrapper: bool,
 }
 
-const HEADERS: [&str; 3] = ["/include/davit/", "/include/davit.h", "/include/c++/"];
+/// Whether a source file is one of Davit's headers or the C++ library's, which reports pass over.
+pub fn is_header(file: &str) -> bool {
+    ["/include/davit/", "/include/davit.h", "/include/c++/"].iter().any(|it| file.contains(it))
+}
 
 impl<'a> Lines<'a> {
     /// `None` if the bytes are no ELF file.
@@ -54,18 +59,32 @@ impl<'a> Lines<'a> {
             // A kernel's stub has the kernel's name in line tables, and its own only as a symbol.
             let is_stub =
                 lines.last().is_some_and(|inner: &Line| inner.function.contains("LaunchKernel"));
-            let is_wrapper = is_stub || HEADERS.iter().any(|folder| file.contains(folder));
+            let is_wrapper = is_stub || is_header(&file);
             lines.push(Line { file, number: number.unwrap_or(0), function, is_wrapper });
         }
-        let (mut outermost, function) = (lines.pop().unwrap_or_default(), self.symbol_at(address));
-        outermost.is_wrapper = function.contains("__device_stub__")
-            || HEADERS.iter().any(|folder| outermost.file.contains(folder));
+        let (mut outermost, function) =
+            (lines.pop().unwrap_or_default(), demangle(self.symbol_at(address)));
+        outermost.is_wrapper = function.contains("__device_stub__") || is_header(&outermost.file);
         lines.into_iter().find(|line| !line.is_wrapper).unwrap_or(Line { function, ..outermost })
     }
 
-    fn symbol_at(&self, address: u64) -> String {
+    /// The function that has this address. Empty if none is known.
+    pub fn symbol_at(&self, address: u64) -> &'a str {
         let mut all = self.file.symbols().chain(self.file.dynamic_symbols());
         let symbol = all.find(|it| address.wrapping_sub(it.address()) < it.size());
-        symbol.and_then(|it| it.name().ok()).map(demangle).unwrap_or_default()
+        symbol.and_then(|it| it.name().ok()).unwrap_or_default()
+    }
+
+    /// The addresses and symbols of the variables that it defines, in order. One that a library has versioned is
+    /// that library's.
+    pub fn variables(&self) -> Vec<(Range<u64>, &'a str)> {
+        let is_own = |name: &str| !name.contains('@') && !name.starts_with("_ZT");
+        let data = self.file.symbols().filter(|it| it.kind() == SymbolKind::Data && it.size() > 0);
+        let own = data.filter(|it| it.is_definition() && it.name().is_ok_and(is_own));
+        let mut all: Vec<_> = own
+            .map(|it| (it.address()..it.address() + it.size(), it.name().unwrap_or_default()))
+            .collect();
+        all.sort_by_key(|it| (it.0.start, it.0.end));
+        all
     }
 }

@@ -6,15 +6,55 @@ use std::io::Write;
 /// A symbol as the source spells it, with control characters escaped.
 pub fn demangle(symbol: &str) -> String {
     let plain = cpp_demangle::Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"));
-    let plain = plain.and_then(|symbol| symbol.demangle().ok());
+    let plain = plain.and_then(|symbol| symbol.demangle().ok()).or_else(|| fortran_name(symbol));
     plain.as_deref().unwrap_or(symbol).escape_debug().to_string()
+}
+
+/// flang's symbols are `_Q` and then names, each after a capital that says what it is.
+fn fortran_name(symbol: &str) -> Option<String> {
+    let names = symbol
+        .strip_prefix("_Q")
+        .filter(|it| it.starts_with(|it: char| it.is_ascii_uppercase()))?;
+    let names: Vec<_> =
+        names.split(|it: char| it.is_ascii_uppercase()).filter(|it| !it.is_empty()).collect();
+    Some(names.join("::")).filter(|it| !it.is_empty())
+}
+
+/// A demangled name without its result, parameters, template arguments and outer scopes, such as
+/// `Grid::step<>` for `void lib::Grid::step<float>(float*) const`. Any `:LINE` at its end stays.
+pub fn short_name(name: &str) -> String {
+    let (name, line) = name.split_at(
+        name.rfind(':').filter(|&at| name[at + 1..].parse::<u32>().is_ok()).unwrap_or(name.len()),
+    );
+    let (mut plain, mut depth) = (String::new(), 0usize);
+    for letter in name.replace("(anonymous namespace)::", "").chars() {
+        let is_operator =
+            depth == 0 && plain.trim_end_matches(['<', '>', '-', '=']).ends_with("operator");
+        match letter {
+            '<' | '>' if is_operator => plain.push(letter),
+            '<' | '(' | '[' | '{' => {
+                plain.extend((depth == 0).then_some(match letter {
+                    '<' => "<>",
+                    '{' => "{lambda}",
+                    _ => "",
+                }));
+                depth += 1;
+            }
+            '>' | ')' | ']' | '}' => depth = depth.saturating_sub(1),
+            _ if depth == 0 => plain.push(letter),
+            _ => {}
+        }
+    }
+    let plain = plain.replace(" const", "");
+    let scopes: Vec<_> = plain.split_whitespace().last().unwrap_or_default().split("::").collect();
+    scopes[scopes.len().saturating_sub(2)..].join("::") + line
 }
 
 /// The function and line in `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE`, which may have a count too.
 fn region(symbol: &str) -> Option<(&str, u32)> {
     let (function, line) =
         symbol.strip_prefix("__omp_offloading_")?.splitn(3, '_').nth(2)?.rsplit_once("_l")?;
-    Some((function, line.split('_').next()?.parse().ok()?))
+    Some((function, line.split(['_', '.']).next()?.parse().ok()?))
 }
 
 /// Such as `scale(float*)`, or `main:12` for the target region at that line of that function.
@@ -52,6 +92,20 @@ pub fn kernel_title(symbol: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn names_are_short() {
+        for (name, short) in [
+            ("void lib::Grid::step<float, std::pair<int, int> >(float*) const", "Grid::step<>"),
+            ("(anonymous namespace)::run(int):12", "run:12"),
+            ("main::{lambda(int)#1}::operator()(int) const", "{lambda}::operator"),
+            ("V::operator<<(int)", "V::operator<<"),
+            (&demangle("_QMsolverPstep"), "solver::step"),
+            (&kernel_name("__omp_offloading_1_2__QQmain_l9"), "main:9"),
+        ] {
+            assert_eq!(short_name(name), short);
+        }
+    }
 
     #[test]
     fn a_title_has_the_source_s_names() {

@@ -39,10 +39,20 @@ variables! {
             "The compiler of C, C++, CUDA and HIP for `davit cc`";
         DAVIT_FC = "`flang-22`, else `flang`",
             "That of Fortran";
+        DAVIT_CC_CHECK = "`0`",
+            "`1` gives `--check` to `davit cc`, `nvcc` and `hipcc`, for a whole build";
     }
     "Diagnostics", "[diagnostics.md](diagnostics.md) describes the tools." {
         DAVIT_CHECK = "`0`",
             "`1` is `--check`";
+        DAVIT_CHECK_REPORT = "",
+            "As `--report`";
+        DAVIT_CHECK_SUPPRESS = "",
+            "As `--suppress`";
+        DAVIT_CHECK_FAIL_ON = "`findings`",
+            "As `--fail-on`";
+        DAVIT_CHECK_FAIL_STATUS = "`1`",
+            "As `--fail-status`";
         DAVIT_PROFILE = "`0`",
             "`1` is `--profile`";
         DAVIT_PROFILE_FILE = "",
@@ -171,6 +181,8 @@ variables! {
             "`davit run` adds to it";
         DAVIT_RUN_ID = "",
             "Set by `davit run`, so that the programs of one run share a trace";
+        DAVIT_CHECK_FOLDER = "",
+            "Set by `davit run --check`, which collects its programs' reports there";
     }
 }
 

@@ -1,6 +1,7 @@
 //! What each pass of the kernel compiler makes of a small kernel.
 
-use davit_compiler::cpu::{Level, Program, load_llvm};
+use davit_compiler::cpu::{Level, Program};
+use davit_compiler::load_llvm;
 use rstest::rstest;
 
 /// Compiles a kernel's body, in which `%t` is `threadIdx.x`, and `%own` is `&p[t]` for floats.
@@ -20,7 +21,7 @@ fn compile(body: &str) -> Result<Program, String> {
         body.replace("SYNC", "call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")
             .replace(';', "\n")
     );
-    Program::new(&[text.into_bytes()], true)
+    Program::new(&[text.into_bytes()], true, false)
 }
 
 /// The entry for blocks of whole vectors, with AVX-512.

@@ -37,8 +37,8 @@ pub use queue::{Event, Hold, Place, Queue};
 pub mod backend {
     pub use crate::base::sync::{bucket, poll_briefly, prefetch};
     pub use crate::base::{
-        Batch, Command, FreeRanges, PAGE, Route, TeamInfo, Transfer, fork, race_detector, stack,
-        strided, threads,
+        Batch, Command, FreeRanges, PAGE, Route, TeamInfo, Transfer, fork, race_detector, signals,
+        stack, strided, threads,
     };
     pub use crate::device::{Image, Program, Registry};
     pub use crate::hal::workers::{Cursor, Executor, Helpers, Job, Parts, Placement, Workers};
@@ -75,6 +75,7 @@ pub mod tool {
     pub use crate::base::Biased;
     pub use crate::base::clock::{Interval, now};
     pub use crate::device::{AllocatorHook, EventContext, Reserved, Tool, unloads};
+    pub use crate::hal::waits;
     pub use crate::hal::{
         Change, Interests, MappedItem, Origin, Site, Submission, Work, enter_site,
     };

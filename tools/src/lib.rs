@@ -5,24 +5,28 @@
 //! the process's runtime calls [`Options::shape`], then [`Options::start`], and [`finish`] at the end.
 
 mod check;
+pub mod interpose;
 mod log;
 mod memo;
 mod merge;
 mod names;
-pub mod objects;
+mod objects;
 mod options;
 mod profile;
 mod recording;
+pub mod report;
 mod signals;
 pub mod sites;
 mod trace;
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use check::Check;
+pub use check::host::{PAGES, access, announce, waited};
+pub use check::note_host_accessible;
 use davit_backends::Settings;
 use davit_backends::cpu::Keeping;
 use davit_common::{rank, say};
@@ -32,14 +36,17 @@ use davit_engine::{Device, Error, Label, Result, Runtime};
 pub use log::set_log_flags;
 pub use memo::Memo;
 pub use merge::{Input, merge};
+pub use objects::Object;
 pub use options::{Options, unheeded_variables};
 use profile::Profile;
+use report::{Gate, Report};
 use trace::Trace;
 pub use trace::{run_id, write_empty_trace};
 
 struct Running {
     devices: Vec<Arc<Device>>,
     check: Option<&'static Check>,
+    gate: Gate,
     profile: Option<Arc<Profile>>,
     /// Where the profile goes in place of stderr: a trace that has nothing else.
     profile_file: Option<Trace>,
@@ -56,12 +63,20 @@ pub fn add_to_all_devices(runtime: &Runtime, tool: Arc<dyn Tool>) -> Result<()> 
 }
 
 impl Options {
+    /// Has the checker follow the host's heap from now on, if the environment asks for it. Call it before `main`.
+    pub fn prepare() {
+        if Self::asks_for_check() {
+            check::prepare();
+        }
+    }
+
     /// Changes the settings as the tools need. `name_of` gives an item's spelling in the source.
     pub fn shape(&self, settings: &mut Settings, name_of: fn(Label) -> Option<String>) {
         names::NAME_OF.get_or_init(|| name_of);
         settings.config.locate = sites::caller;
         if self.check {
             settings.config.allocator_hook = Some(Check::get());
+            settings.monitor = Some(check::monitor);
             if settings.images == Keeping::Briefly {
                 settings.images = Keeping::Open;
             }
@@ -71,6 +86,7 @@ impl Options {
     /// Starts the tools, once, on a runtime that was made from those settings and has not been used.
     pub fn start(&self, runtime: &Runtime) -> Result<()> {
         set_log_flags(runtime, self.log)?;
+        signals::catch_faults();
         let profiles = self.profile || self.profile_file.is_some();
         if !self.check && !profiles && self.trace.is_none() {
             return Ok(());
@@ -94,12 +110,16 @@ impl Options {
         RUNNING.get_or_init(|| Running {
             devices: runtime.devices().into(),
             check,
+            gate: self.gate.clone(),
             profile,
             profile_file,
             trace,
         });
         FORK_DETECTOR.claim();
         signals::catch_endings();
+        if self.check && check::host::is_instrumented() {
+            davit_engine::tool::waits::follow_waits();
+        }
         Ok(())
     }
 }
@@ -108,9 +128,33 @@ fn running() -> Option<&'static Running> {
     RUNNING.get().filter(|_| !FORK_DETECTOR.has_forked())
 }
 
-/// Whether [`finish`] has anything to do.
-pub fn is_running() -> bool {
+fn is_running() -> bool {
     running().is_some()
+}
+
+/// Whether [`finish`] has anything to do.
+pub fn has_reports() -> bool {
+    is_running() || is_idle_check()
+}
+
+/// Whether the checker was asked for, and has nobody else to tell that the program has used no device.
+fn is_idle_check() -> bool {
+    RUNNING.get().is_none() && check::FOLDER.is_none() && Options::asks_for_check()
+}
+
+/// Prints an error and ends the process with status 1.
+///
+/// The program's buffered output is written first. Its exit handlers do not run: they could
+/// offload, or wait for threads that are waiting for the construct that failed.
+#[cold]
+pub fn die(message: impl std::fmt::Display) -> ! {
+    say(format_args!("error: {message}"));
+    finish(Ending::Abrupt);
+    // SAFETY: the process ends here.
+    unsafe {
+        davit_backends::flush_without_locks();
+        libc::_exit(1)
+    }
 }
 
 /// How the process is ending.
@@ -124,12 +168,12 @@ pub enum Ending {
 
 /// Writes out what could be lost, for a process that may or may not go on. If it does, call [`resume`].
 fn salvage() {
-    running().inspect(|Running { check, trace, .. }| {
+    running().inspect(|Running { check, gate, trace, .. }| {
         if let Some(trace) = &trace {
             trace.flush_and_hold();
         }
         if let Some(check) = &check {
-            check.findings.print();
+            check.findings.salvage(gate);
         }
     });
 }
@@ -146,16 +190,17 @@ fn is_interrupted() -> bool {
     })
 }
 
-/// Completes the trace and prints the reports, once. Says whether the checker has found anything.
-pub fn finish(ending: Ending) -> bool {
+/// Completes the trace and prints the reports, once. Returns the status if the checker fails the run.
+pub fn finish(ending: Ending) -> Option<u8> {
     static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
-    static IS_DONE: AtomicBool = AtomicBool::new(false);
-    let Some(Running { devices, check, profile, profile_file, trace }) = running() else {
-        return false;
+    static STATUS: OnceLock<Option<u8>> = OnceLock::new();
+    let Some(Running { devices, check, gate, profile, profile_file, trace }) = running() else {
+        let gate = (ending == Ending::Exit && is_idle_check()).then(Gate::from_env)?.ok()?;
+        return gate.conclude(&mut Report::default(), 0);
     };
     if HAS_BEGUN.swap(true, Relaxed) {
         // Threads often fail together, and the caller is about to end the process.
-        recording::retry(|| IS_DONE.load(Acquire).then_some(()));
+        recording::retry(|| STATUS.get().copied())?
     } else {
         if let Some(trace) = &trace {
             trace.flush_and_hold();
@@ -167,10 +212,6 @@ pub fn finish(ending: Ending) -> bool {
             let rank = rank().map(|rank| format!(" of rank {rank}")).unwrap_or_default();
             say(format_args!("profile{rank}: {}", summary.report()));
         }
-        if let Some(check) = &check {
-            check.finish(devices, ending);
-        }
-        IS_DONE.store(true, Release);
+        *STATUS.get_or_init(|| check.and_then(|it| it.finish(devices, gate, ending)))
     }
-    check.is_some_and(|check| check.findings.count() > 0)
 }

@@ -43,7 +43,7 @@ fn write(context: &EventContext<'_>, text: Arguments<'_>) {
 }
 
 fn item(label: Label, range: HostRange) -> String {
-    match names::variable(label) {
+    match names::spelling(label) {
         "" => format!("[{range}]"),
         name => format!("'{name}' [{range}]"),
     }

@@ -2,10 +2,11 @@
 
 use std::sync::OnceLock;
 
+use davit_common::demangle;
 use davit_engine::backend::{Command, Route};
 use davit_engine::interface::Operation;
 use davit_engine::tool::MappedItem;
-use davit_engine::{Device, Label};
+use davit_engine::{Device, HostRange, KernelId, Label};
 
 use crate::Memo;
 
@@ -13,21 +14,42 @@ pub static NAME_OF: OnceLock<fn(Label) -> Option<String>> = OnceLock::new();
 
 /// Such as `a[0:n]`. Empty if the item has no name.
 #[inline]
-pub fn variable(label: Label) -> &'static str {
+pub fn spelling(label: Label) -> &'static str {
     static NAMES: Memo<String> = Memo::new();
     NAMES.get(label.0, || NAME_OF.get().and_then(|name_of| name_of(label)).unwrap_or_default())
+}
+
+/// The same, for an item with this range. flang gives many a label with no name, and then a symbol may have one.
+#[inline]
+pub fn variable(label: Label, range: HostRange) -> &'static str {
+    static SYMBOLS: Memo<String> = Memo::new();
+    let of_symbol = |symbol: &'static str| -> &'static str {
+        SYMBOLS.get(symbol.as_ptr().addr(), || {
+            demangle(symbol).rsplit("::").next().unwrap_or_default().into()
+        })
+    };
+    match spelling(label) {
+        "" if label.0 != 0 => {
+            crate::sites::variable_at(range.begin().0).map_or("", |it| of_symbol(it.1))
+        }
+        name => name,
+    }
+}
+
+/// That of a kernel whose command is under way.
+#[inline]
+pub fn kernel(device: &Device, kernel: KernelId) -> &'static str {
+    static KERNELS: Memo<String> = Memo::new();
+    // SAFETY: a kernel is loaded while its command is under way.
+    KERNELS.get(kernel.0, || davit_common::kernel_name(unsafe { device.backend().symbol(kernel) }))
 }
 
 /// The kernel of a launch, or the variable of any other command.
 #[inline]
 pub fn subject(device: &Device, command: &Command, uses: &[MappedItem]) -> &'static str {
-    static KERNELS: Memo<String> = Memo::new();
     match *command {
-        Command::Launch { kernel, .. } => KERNELS.get(kernel.0, || {
-            // SAFETY: a kernel is loaded while its command is under way.
-            davit_common::kernel_name(unsafe { device.backend().symbol(kernel) })
-        }),
-        _ => uses.first().map_or("", |found| variable(found.item.label)),
+        Command::Launch { kernel: id, .. } => kernel(device, id),
+        _ => uses.first().map_or("", |found| variable(found.item.label, found.item.range)),
     }
 }
 
@@ -36,7 +58,9 @@ pub fn subject(device: &Device, command: &Command, uses: &[MappedItem]) -> &'sta
 pub fn subject_key(command: &Command, uses: &[MappedItem]) -> usize {
     match *command {
         Command::Launch { kernel, .. } => kernel.0,
-        _ => uses.first().map_or(0, |found| found.item.label.0),
+        _ => uses
+            .first()
+            .map_or(0, |found| variable(found.item.label, found.item.range).as_ptr().addr()),
     }
 }
 
@@ -72,4 +96,20 @@ pub fn counted(count: impl Into<u128>, noun: &str) -> String {
         1 => format!("1 {noun}"),
         count => format!("{count} {noun}s"),
     }
+}
+
+/// The width of a report.
+pub const COLUMNS: usize = 120;
+
+/// A message that fits a terminal after `davit: `. All but its first line are indented.
+pub fn wrapped(lines: impl IntoIterator<Item = String>) -> String {
+    const PREFIX: &str = "davit: ";
+    let options = textwrap::Options::new(COLUMNS)
+        .subsequent_indent("  ")
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let indents = std::iter::once(PREFIX).chain(std::iter::repeat("  "));
+    let fill =
+        |(line, indent): (String, _)| textwrap::fill(&line, options.clone().initial_indent(indent));
+    lines.into_iter().zip(indents).map(fill).collect::<Vec<_>>().join("\n").replacen(PREFIX, "", 1)
 }

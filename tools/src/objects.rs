@@ -1,6 +1,7 @@
 //! The executable and the shared objects that the process has loaded.
 
 use std::ffi::{CStr, CString, c_void};
+use std::ops::Range;
 
 use libc::Elf64_Phdr;
 
@@ -9,44 +10,58 @@ pub struct Object {
     /// Empty for the executable.
     pub path: CString,
     /// What has been added to the addresses in its file.
-    pub bias: usize,
-    /// Its program headers.
-    pub segments: Vec<Elf64_Phdr>,
+    pub(crate) bias: usize,
+    headers: Vec<Elf64_Phdr>,
 }
 
 impl Object {
+    /// Shows `visit` each, which cannot be unloaded meanwhile.
+    pub fn each(mut visit: impl FnMut(Self)) {
+        unsafe extern "C" fn step(
+            info: *mut libc::dl_phdr_info,
+            _: usize,
+            data: *mut c_void,
+        ) -> i32 {
+            // SAFETY: the loader describes an object, and `data` is the visitor below.
+            unsafe {
+                let headers =
+                    std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into()).into();
+                let (path, bias) =
+                    (CStr::from_ptr((*info).dlpi_name).into(), (*info).dlpi_addr as usize);
+                (*data.cast::<&mut dyn FnMut(Object)>())(Object { path, bias, headers });
+            }
+            0
+        }
+        let mut visit: &mut dyn FnMut(Self) = &mut visit;
+        // SAFETY: the callback takes this data.
+        unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visit).cast()) };
+    }
+
+    /// The one with that address, which has to stay loaded while the result is used.
+    pub fn holding(addr: usize) -> Option<Self> {
+        let mut found = None;
+        Self::each(|object| {
+            found = Some(object).filter(|object| object.holds(addr)).or(found.take())
+        });
+        found
+    }
+
+    /// The addresses and flags of its segments of one kind.
+    pub(crate) fn segments(&self, kind: u32) -> impl Iterator<Item = (Range<usize>, u32)> {
+        self.headers.iter().filter(move |it| it.p_type == kind).map(|it| {
+            let begin = self.bias + it.p_vaddr as usize;
+            (begin..begin + it.p_memsz as usize, it.p_flags)
+        })
+    }
+
+    /// From its first byte to its last.
+    pub fn addresses(&self) -> Range<usize> {
+        let loaded = self.segments(libc::PT_LOAD).map(|(range, _)| range);
+        loaded.reduce(|first, last| first.start..last.end).unwrap_or(0..0)
+    }
+
     /// Whether `addr` is in its code or data.
     pub fn holds(&self, addr: usize) -> bool {
-        let offset = addr.wrapping_sub(self.bias) as u64;
-        let mut loaded = self.segments.iter().filter(|it| it.p_type == libc::PT_LOAD);
-        loaded.any(|it| offset.wrapping_sub(it.p_vaddr) < it.p_memsz)
+        self.segments(libc::PT_LOAD).any(|(range, _)| range.contains(&addr))
     }
-}
-
-/// Shows `visit` each object, which cannot be unloaded meanwhile.
-pub fn each(mut visit: impl FnMut(Object)) {
-    unsafe extern "C" fn step(info: *mut libc::dl_phdr_info, _: usize, data: *mut c_void) -> i32 {
-        // SAFETY: the loader describes an object, and `data` is the visitor below.
-        unsafe {
-            let segments = std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-            let (path, bias) =
-                (CStr::from_ptr((*info).dlpi_name).into(), (*info).dlpi_addr as usize);
-            (*data.cast::<&mut dyn FnMut(Object)>())(Object {
-                path,
-                bias,
-                segments: segments.into(),
-            });
-        }
-        0
-    }
-    let mut visit: &mut dyn FnMut(Object) = &mut visit;
-    // SAFETY: the callback takes this data.
-    unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visit).cast()) };
-}
-
-/// The object that holds `addr`.
-pub fn holding(addr: usize) -> Option<Object> {
-    let mut found = None;
-    each(|object| found = Some(object).filter(|object| object.holds(addr)).or(found.take()));
-    found
 }

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use davit_common::setting::{SettingError, parse_switch};
 use davit_common::{rank, variables};
 
+use crate::report::Gate;
+
 /// The starts of the names of LLVM's variables that do nothing here, and why.
 const UNHEEDED: [(&str, &str); 13] = [
     ("LIBOMPTARGET_AMDGPU_", "Davit has no back end for AMD GPUs"),
@@ -34,6 +36,8 @@ const UNHEEDED_SHAPES: [&str; 2] = [
 pub struct Options {
     /// `DAVIT_CHECK`.
     pub check: bool,
+    /// What becomes of its findings.
+    pub gate: Gate,
     /// `DAVIT_PROFILE`.
     pub profile: bool,
     /// `DAVIT_PROFILE_FILE`, before `%p` and `%r` are replaced.
@@ -62,9 +66,18 @@ impl Options {
         let profile_file = variables::DAVIT_PROFILE_FILE.get().map(PathBuf::from);
         let mut options = Self { trace, profile_file, ..Self::default() };
         variables::DAVIT_CHECK.read(&mut options.check, parse_switch)?;
+        if options.check {
+            options.gate = Gate::from_env()?;
+        }
         variables::DAVIT_PROFILE.read(&mut options.profile, parse_switch)?;
         options.log = variables::LIBOMPTARGET_INFO.read_or_warn(parse_flags).unwrap_or(0);
         Ok(options)
+    }
+
+    /// Whether `DAVIT_CHECK` is on. A bad value is reported when the runtime starts.
+    pub(crate) fn asks_for_check() -> bool {
+        let mut check = false;
+        variables::DAVIT_CHECK.read(&mut check, parse_switch).is_ok() && check
     }
 
     /// The file of this process's trace.
@@ -80,7 +93,7 @@ impl Options {
 
 /// `%p` is the process's id, `%r` its rank or else 0, and `%%` is `%`. In a name with neither, any
 /// rank but 0 goes before the extension, so that ranks do not overwrite each other.
-fn own_file(name: &Path, rank: Option<u32>) -> PathBuf {
+pub(crate) fn own_file(name: &Path, rank: Option<u32>) -> PathBuf {
     let (mut rest, mut path, mut is_own) = (name.as_os_str().as_bytes(), Vec::new(), false);
     loop {
         let (number, after) = match rest {

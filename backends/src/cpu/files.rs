@@ -6,9 +6,10 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, Once};
+use std::sync::{Arc, Mutex, Once, Weak};
 
 use davit_common::say;
+use memmap2::Mmap;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, getrlimit};
 
@@ -35,13 +36,34 @@ static SERIAL: AtomicU64 = AtomicU64::new(1);
 /// The files of [`Keeping::Named`], each with the process that is to remove it.
 static TEMPORARY: Mutex<Vec<(u32, PathBuf)>> = Mutex::new(Vec::new());
 
+/// The images that are loaded, by the loader's paths for them.
+static CONTENTS: Mutex<Vec<(PathBuf, Weak<Mmap>)>> = Mutex::new(Vec::new());
+
 /// A file with an image in it.
 pub(crate) struct ImageFile {
-    _file: File,
+    file: File,
     /// One that the loader has not seen before.
     pub path: PathBuf,
     /// Whether it is needed for as long as the image is loaded.
     pub must_stay: bool,
+}
+
+impl ImageFile {
+    /// Lets [`contents_of_image`] find it, for as long as the result lasts. That takes no descriptor.
+    pub fn publish(&self) -> Option<Arc<Mmap>> {
+        // SAFETY: the loader maps the file too, so it must not change in any case.
+        let contents = Arc::new(unsafe { Mmap::map(&self.file) }.ok()?);
+        let mut all = lock(&CONTENTS);
+        all.retain(|(_, it)| it.strong_count() > 0);
+        all.push((self.path.clone(), Arc::downgrade(&contents)));
+        Some(contents)
+    }
+}
+
+/// The file of the image that the loader has by this path.
+pub fn contents_of_image(path: &Path) -> Option<Arc<Mmap>> {
+    let is_it = |it: &&(PathBuf, _)| it.0.as_os_str() == path.as_os_str();
+    lock(&CONTENTS).iter().filter(is_it).find_map(|(_, it)| it.upgrade())
 }
 
 impl Drop for ImageFile {
@@ -80,11 +102,7 @@ pub(crate) fn store(image: &[u8], keeping: &Keeping) -> io::Result<ImageFile> {
             in_memory(image)
         })?,
     };
-    Ok(ImageFile {
-        _file: file,
-        path,
-        must_stay: matches!(keeping, Keeping::Open | Keeping::Named),
-    })
+    Ok(ImageFile { file, path, must_stay: matches!(keeping, Keeping::Open | Keeping::Named) })
 }
 
 fn in_memory(image: &[u8]) -> io::Result<(File, PathBuf)> {

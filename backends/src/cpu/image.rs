@@ -22,6 +22,8 @@ pub(super) struct Image {
     globals: FxHashMap<String, (DeviceAddr, usize)>,
     _library: Library,
     _file: Option<Arc<ImageFile>>,
+    /// For the line of a fault.
+    _contents: Option<Arc<memmap2::Mmap>>,
 }
 
 /// The starts of the names of functions in which one thread waits for another. A fibre that did so would
@@ -63,7 +65,7 @@ impl OpenMp {
                 .iter()
                 .any(|it| it.symbol.name.starts_with("__omp_offloading_"));
         let is_served = |name: &str| {
-            ["omp", "__kmpc_"].iter().any(|it| name.starts_with(it))
+            ["omp", "__kmpc_", "__davit_check_"].iter().any(|it| name.starts_with(it))
                 && openmp::find_routine(name).is_some()
         };
         // ThreadSanitizer follows system threads, and libomp can tell it how it orders them.
@@ -114,7 +116,7 @@ impl Image {
         // SAFETY: the image's constructors and destructors, and its libraries', are sound to run.
         let library = unsafe { open(&file.path) }?;
         let loaded = Self::index(library, linkage, &image, openmp)?;
-        Ok(Self { _file: file.must_stay.then_some(file), ..loaded })
+        Ok(Self { _contents: file.publish(), _file: file.must_stay.then_some(file), ..loaded })
     }
 
     /// The process's own executable, whose file is `image`.
@@ -173,15 +175,23 @@ impl Image {
                 }
             }
         }
-        Ok(Self { kernels, globals, _library: library, _file: None })
+        Ok(Self { kernels, globals, _library: library, _file: None, _contents: None })
     }
+}
+
+thread_local! {
+    /// Whether the thread may be in an image's constructors.
+    pub(super) static IS_LOADING: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }
 
 /// # Safety
 /// Loading the library must be sound.
 unsafe fn open(path: &std::path::Path) -> Result<Library> {
     // SAFETY: the image's constructors and destructors, and its libraries', are sound to run.
-    unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+    let (outer, library) =
+        (IS_LOADING.replace(true), unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) });
+    IS_LOADING.set(outer);
+    library.map_err(|error| {
         let reason =
             std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
         Cause::BadImage(reason).into()
@@ -213,7 +223,7 @@ fn redirect(
             }
             "_Offload_get_device_number" => thunks::constant(offload_number),
             "omp_is_initial_device" => thunks::constant(0),
-            _ if openmp == OpenMp::Device => {
+            name if openmp == OpenMp::Device || name.starts_with("__davit_check_") => {
                 openmp::find_routine(&import.name).map(|it| HostAddr(it.0))
             }
             _ => None,

@@ -8,6 +8,7 @@ use davit_engine::{Geometry, HostAddr, KernelId, Result, Value};
 use super::call::call;
 use super::floats::Controls;
 use super::host_runtime::HostRuntime;
+use super::monitor::LaunchMonitor;
 use super::openmp::{self, Survey, flang};
 use super::scheduler::{self, History};
 use super::{Cpu, grid};
@@ -26,6 +27,7 @@ pub(super) struct Shared {
 pub(super) struct Kernel {
     pub symbol: String,
     pub code: Code,
+    pub is_instrumented: bool,
     image: Arc<Shared>,
     history: History,
 }
@@ -38,7 +40,17 @@ pub(super) enum Code {
 
 impl Kernel {
     pub fn new(symbol: String, code: Code, image: &Arc<Shared>) -> Self {
-        Self { symbol, code, image: Arc::clone(image), history: History::default() }
+        let is_instrumented = match &code {
+            Code::Function(entry, _) => image.survey.is_instrumented(entry.0),
+            Code::Grid(kernel) => kernel.is_instrumented(),
+        };
+        Self {
+            symbol,
+            code,
+            is_instrumented,
+            image: Arc::clone(image),
+            history: History::default(),
+        }
     }
 
     /// # Safety
@@ -62,10 +74,11 @@ impl Kernel {
     pub unsafe fn run(&self, geometry: &Geometry, args: &[Value], cpu: &Cpu) -> Result<()> {
         // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
         unsafe {
-            if cpu.options.is_confined || self.image.host_runtime.is_some() {
+            if cpu.options.is_confined || self.image.host_runtime.is_some() || self.is_instrumented
+            {
                 return self.run_anywhere(geometry, args, cpu);
             }
-            self.run_here(geometry, args, cpu)
+            self.run_here(geometry, args, cpu, None)
         }
     }
 
@@ -79,6 +92,7 @@ impl Kernel {
             && !workers.is_current()
             || runtime.is_some_and(|runtime| runtime.encloses_caller());
         let (floats, mut result) = (Controls::current(), Ok(()));
+        let monitor = cpu.options.monitor.filter(|_| self.is_instrumented).and_then(|find| find());
         let mut kernel = || {
             let _own = Controls::preserve();
             floats.apply();
@@ -86,7 +100,7 @@ impl Kernel {
                 cpu.settings().changes().into_iter().for_each(|setting| runtime.apply(setting));
             }
             // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
-            result = unsafe { self.run_here(geometry, args, cpu) };
+            result = unsafe { self.run_here(geometry, args, cpu, monitor.as_ref()) };
         };
         if needs_worker {
             workers.run(&mut kernel)?;
@@ -99,7 +113,13 @@ impl Kernel {
     /// # Safety
     /// As for [`Self::run`].
     #[inline(always)]
-    unsafe fn run_here(&self, geometry: &Geometry, args: &[Value], cpu: &Cpu) -> Result<()> {
+    unsafe fn run_here(
+        &self,
+        geometry: &Geometry,
+        args: &[Value],
+        cpu: &Cpu,
+        monitor: Option<&Arc<dyn LaunchMonitor>>,
+    ) -> Result<()> {
         let _callers = self.image.code.changes_floats.then(Controls::preserve);
         // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
         cpu.scheduler.on_ample_stack(|| unsafe {
@@ -110,7 +130,7 @@ impl Kernel {
                     call(entry, args);
                     Ok(())
                 }
-                _ => self.schedule(geometry, args, cpu),
+                _ => self.schedule(geometry, args, cpu, monitor),
             }
         })
     }
@@ -118,10 +138,16 @@ impl Kernel {
     /// # Safety
     /// As for [`Self::run`].
     #[inline(never)]
-    unsafe fn schedule(&self, geometry: &Geometry, args: &[Value], cpu: &Cpu) -> Result<()> {
+    unsafe fn schedule(
+        &self,
+        geometry: &Geometry,
+        args: &[Value],
+        cpu: &Cpu,
+        monitor: Option<&Arc<dyn LaunchMonitor>>,
+    ) -> Result<()> {
         let Self { symbol, history, image, .. } = self;
         // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
-        cpu.scheduler.launch(&image.code, |launch, context| unsafe {
+        cpu.scheduler.launch(&image.code, monitor, |launch, context| unsafe {
             match self.code {
                 Code::Function(entry, flang) => {
                     let (survey, settings) = (&image.survey, cpu.settings());

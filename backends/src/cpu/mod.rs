@@ -9,6 +9,7 @@ mod host_runtime;
 mod image;
 mod kernel;
 mod memory;
+pub mod monitor;
 #[doc(hidden)]
 pub mod openmp;
 mod scheduler;
@@ -27,7 +28,7 @@ use davit_engine::{Backend, DeviceAddr, HostRange, KernelId, MemoryKind, Propert
 use rustix::thread::CpuSet;
 
 pub(crate) use self::files::store;
-pub use self::files::{Keeping, is_image};
+pub use self::files::{Keeping, contents_of_image, is_image};
 #[doc(hidden)]
 pub use self::floats::Controls;
 use self::kernel::Kernel;
@@ -56,6 +57,8 @@ pub struct Options {
     pub images: Keeping,
     /// What to tell a program that has only a GPU's image.
     pub why_no_gpu: String,
+    /// What follows its instrumented kernels.
+    pub monitor: Option<monitor::FindMonitor>,
 }
 
 /// A `cpu` device.
@@ -95,6 +98,20 @@ impl Cpu {
     pub(crate) fn adopt(&self, image: &[u8]) -> Result<Box<dyn Module>> {
         Ok(Box::new(image::Image::of_executable(image)?))
     }
+}
+
+/// Whether `davit cc --check` has instrumented a kernel.
+///
+/// # Safety
+/// It is loaded on a `cpu` device.
+pub unsafe fn is_instrumented(kernel: KernelId) -> bool {
+    // SAFETY: the kernel is loaded.
+    unsafe { Kernel::from_id(kernel) }.is_instrumented
+}
+
+/// Whether the calling thread is running teams or blocks of a kernel, or an image's constructors.
+pub fn is_in_device_code() -> bool {
+    scheduler::Context::get().is_in_launch() || image::IS_LOADING.get()
 }
 
 // SAFETY: memory comes from the system's allocators, and each command touches only its bytes.

@@ -8,7 +8,8 @@ use std::sync::OnceLock;
 
 use super::abi::slice;
 use super::libomp::find;
-use crate::interpose::{self, Object, Replacement};
+use davit_tools::Object;
+use davit_tools::interpose::{self, Replacement};
 
 /// `omp_default_mem_space` in the newer header. The older has zero.
 const NEW_DEFAULT_SPACE: usize = 99;

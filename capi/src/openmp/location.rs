@@ -23,7 +23,11 @@ unsafe fn read(location: *const Ident) -> Option<Option<Site>> {
     let source =
         unsafe { CStr::from_ptr(location.as_ref().filter(|at| !at.source.is_null())?.source) };
     Some(split(&source.to_string_lossy(), true).map(|(file, function, line)| Site {
-        file: printable(file),
+        // flang gives the right line, in this file.
+        file: match (file == "FIRModule").then(sites::caller).filter(|it| it.line > 0) {
+            Some(caller) => caller.file.clone(),
+            None => printable(file),
+        },
         line: line.parse().unwrap_or(0),
         function: printable(function),
         code: 0,

@@ -261,6 +261,7 @@ versioned! {
 
     fn omp_target_is_accessible(pointer: *const c_void, size: usize, device: i32) -> i32 {
         or_report("omp_target_is_accessible", 0, || {
+            davit_tools::note_host_accessible();
             let device = for_memory(device)?;
             let range = HostRange::new(HostAddr::of(pointer), size).filter(|_| !pointer.is_null());
             Ok(range.map_or(Ok(false), |range| is_accessible(range, device.map(|it| &**it)))?.into())

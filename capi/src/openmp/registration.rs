@@ -8,11 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use davit_engine::backend::{Image, Program, Role, Symbol, fork, threads};
 use davit_engine::{Cause, HostAddr, HostRange, Result};
+use davit_tools::Object;
 
 use super::abi::{self, Descriptor, Entry, OldEntry, entry, requires};
 use super::location::or_die;
 use super::objects::objects;
-use crate::interpose::Object;
 use crate::process::{self};
 
 /// An object's OpenMP entries, in the current layout.

@@ -112,3 +112,23 @@ fn a_missing_flang_is_named() {
     cc.arg(format!("{TESTS}/fortran/absent.f90")).env("DAVIT_FC", "no-such-flang");
     Outcome::of(&mut cc).expect(1, &["DAVIT_FC", "no-such-flang"]);
 }
+
+#[test]
+fn the_tools_name_arrays_and_lines() {
+    let mut run = davit("run");
+    let outcome =
+        Outcome::of(run.args(["--check", "--profile"]).arg(build("mistakes", "--check -O1")));
+    let said = outcome.stderr.replace("\n  ", " ");
+    for part in [
+        "reads byte 8 of 'field', which the host has changed",
+        "the host reads byte 16 of 'field'",
+        "of 'total', which",
+        "mistakes.f90:10, read at",
+        "mistakes.f90:15",
+        "mistakes.f90:17",
+    ] {
+        assert!(said.contains(part), "{part}: {said}");
+    }
+    assert!(!said.contains("unknown") && !said.contains("FIRModule"), "{said}");
+    assert!(outcome.stderr.lines().all(|it| it.chars().count() <= 120), "{}", outcome.stderr);
+}

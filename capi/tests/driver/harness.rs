@@ -104,6 +104,20 @@ impl Outcome {
     }
 }
 
+/// Runs a command in which the checker must find nothing, unless that things are left at exit.
+#[track_caller]
+pub fn pass_check(command: &mut Command) -> String {
+    let outcome = Outcome::of(command.env("DAVIT_CHECK", "1"));
+    let is_harmless =
+        |it: &str| it.starts_with("check: ") || it.starts_with("note: ") && it.contains("[leak]");
+    assert!(
+        outcome.stderr.split("davit: ").filter(|it| !it.is_empty()).all(is_harmless),
+        "{}",
+        outcome.stderr
+    );
+    outcome.expect(0, &[": 0 findings"])
+}
+
 /// Runs a command that must succeed and say nothing on stderr. Returns its stdout.
 #[track_caller]
 pub fn succeed(command: &mut Command) -> String {

@@ -69,14 +69,14 @@ fn the_checker_names_intel_s_variables_and_lines() {
     let stale =
         ["reads byte 8 of 'values', which the host", "mapped at a.c:10, read at ", "device.c:"];
     Outcome::of(command(&host).env("DAVIT_CHECK", "1")).expect(1, &stale);
-    succeed(command(host).arg("fixed").env("DAVIT_CHECK", "1"));
+    pass_check(command(host).arg("fixed"));
 }
 
 #[test]
 fn the_example_runs() {
     build("cc", "../examples/intel/device.c", "device.so", &["-shared", "-fPIC"]);
     let host = build("cc", "../examples/intel/host.c", "intel-example", &[]);
-    let printed = succeed(command(&host).env("DAVIT_CHECK", "1"));
+    let printed = pass_check(&mut command(&host));
     assert_eq!(printed, "device 0 took 44 bytes and gave 40; the sum is 100\n");
     let profiled = Outcome::of(command(host).env("DAVIT_PROFILE", "1"));
     assert_eq!(

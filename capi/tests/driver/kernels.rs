@@ -44,9 +44,9 @@ fn passes(
     let name = format!("{}-{api}", cuda.file_stem().unwrap().display());
     let source = if api == "hip" { as_hip(&cuda, &format!("{name}.hip")) } else { cuda };
     succeed(cc(&name).arg(source));
-    let settings = [("DAVIT_DEVICES", ""), ("DAVIT_DEVICES", "isolated:4"), ("DAVIT_CHECK", "1")];
-    for setting in &settings[..if api == "cuda" { 3 } else { 2 }] {
-        let said = succeed(command(scratch(&name)).envs([*setting]));
+    let on = |devices| succeed(command(scratch(&name)).env("DAVIT_DEVICES", devices));
+    let checked = (api == "cuda").then(|| pass_check(&mut command(scratch(&name))));
+    for said in ["", "isolated:4"].map(on).into_iter().chain(checked) {
         assert_eq!(said, if name.starts_with("multi_device") { "4 devices\n" } else { "" });
     }
 }

@@ -152,7 +152,7 @@ fn a_crowd_uses_all_four_interfaces_at_once() {
     let said = succeed(crowd.args([trials(128, 1024), trials(2, 600)].map(|it| it.to_string())));
     let sizes: Vec<usize> = said.split_whitespace().map(|word| word.parse().unwrap()).collect();
     // Each thread's launches look at memory that others are unmapping.
-    succeed(command(scratch("crowd")).args(["16", "1"]).env("DAVIT_CHECK", "1"));
+    pass_check(command(scratch("crowd")).args(["16", "1"]));
     println!("resident KiB, and then rounds: {said}");
     // Caches are still filling in a short run.
     assert!(sizes[9] <= sizes[4] * trials(1000, 110) / 100, "{said}");

@@ -8,6 +8,7 @@ mod compilers;
 mod conformance;
 mod cuda;
 mod fortran;
+mod gate;
 mod generated;
 mod generated_kernels;
 mod gpu;

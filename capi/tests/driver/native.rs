@@ -31,7 +31,7 @@ fn an_example_checks_its_results(#[values("first", "pipeline", "threads")] name:
     for zero_copy in ["0", "1"] {
         succeed(command(&program).arg(&*KERNELS).env("DAVIT_ZERO_COPY", zero_copy));
     }
-    succeed(command(&program).arg(&*KERNELS).env("DAVIT_CHECK", "1"));
+    pass_check(command(&program).arg(&*KERNELS));
 }
 
 #[test]
@@ -44,9 +44,8 @@ fn a_pragma_and_the_native_api_share_one_table() {
             .arg("-o")
             .arg(scratch("mixed")),
     );
-    for check in ["0", "1"] {
-        succeed(command(scratch("mixed")).arg(&*KERNELS).env("DAVIT_CHECK", check));
-    }
+    succeed(command(scratch("mixed")).arg(&*KERNELS));
+    pass_check(command(scratch("mixed")).arg(&*KERNELS));
 }
 
 #[rstest]

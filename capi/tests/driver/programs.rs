@@ -40,10 +40,11 @@ fn passes(
     let name = source.file_stem().unwrap().to_str().unwrap();
     let program = build(&source, name);
     succeed(&mut run(&program));
-    let checked = Outcome::of(run(&program).env("DAVIT_CHECK", "1"));
     match ON_PURPOSE.iter().find(|(other, ..)| *other == name) {
-        Some(&(_, status, text)) => checked.expect(status, &[text]),
-        None => checked.expect(0, &[]),
+        Some(&(_, status, text)) => {
+            Outcome::of(run(&program).env("DAVIT_CHECK", "1")).expect(status, &[text])
+        }
+        None => pass_check(&mut run(&program)),
     };
     let isolated = Outcome::of(run(&program).env("DAVIT_DEVICES", "isolated:4"));
     match name {

@@ -1,4 +1,4 @@
-// finding: the host memory of 'a[0:N]' is freed, and stays mapped
+// note: the host memory of 'a[0:N]' is freed, and stays mapped
 #include "twin.h"
 
 PROGRAM {

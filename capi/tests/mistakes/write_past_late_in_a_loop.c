@@ -6,6 +6,6 @@ PROGRAM {
   for (int i = 0; i < 500; i++) {
     int bin = i == 400 && !fixed ? 8 : i % 8;
 #pragma omp target map(bins[0 : 8]) // mapped, trips
-    bins[bin] = i;
+    bins[bin] = i; // trips
   }
 }

@@ -13,6 +13,7 @@ mod chevrons;
 mod cpu_images;
 mod device_link;
 mod fortran;
+mod jobs;
 mod nvcc;
 mod options;
 mod request;
@@ -185,7 +186,8 @@ pub fn build(args: &[OsString], driver: Driver) -> Result<Option<Command>> {
                 }
             }
             Kind::Fortran => {
-                let object = fortran::compile(&FLANG.find()?, &request, language, path)?;
+                let object =
+                    fortran::compile(&FLANG.find()?, &request, language, path, options.checks)?;
                 rest.extend(object.iter().flat_map(|it| ["-xnone".into(), it.into()]));
                 objects.extend(object);
             }
@@ -217,10 +219,11 @@ pub fn build(args: &[OsString], driver: Driver) -> Result<Option<Command>> {
     let mut command = command(&tree, &request, &rest, options.has_openmp, driver)?;
     let has_compiled = request.has_kernels() || request.has(Kind::Fortran) || !objects.is_empty();
     command.args((has_compiled || driver != Driver::Davit).then_some("-Qunused-arguments"));
-    if !has_compiled {
+    if options.checks && has_inputs && request.makes_code() {
+        jobs::run(&mut command, true)?;
+    } else if !has_compiled {
         return Ok(Some(command));
-    }
-    if request.links() || has_inputs {
+    } else if request.links() || has_inputs {
         wait_for(&mut command)?;
     }
     Ok(None)

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use davit_common::setting::parse_switch;
+use davit_common::variables;
 use davit_compiler::cpu::Level;
 
 use super::request::{Kind, Request};
@@ -37,6 +39,8 @@ pub struct Options {
     pub levels: Vec<Level>,
     pub debugs_kernels: bool,
     pub explains: bool,
+    /// Whether all code is instrumented for the checker.
+    pub checks: bool,
     /// What the names start with of the files that get the CPU's final IR.
     pub keeps_ir: Option<String>,
 }
@@ -99,6 +103,9 @@ impl Options {
         ];
         let [debugs_kernels, explains, rdc, old_rdc, on_request, _] =
             flags.map(|it| request.take_flag(it));
+        let mut checks = false;
+        variables::DAVIT_CC_CHECK.read(&mut checks, parse_switch)?;
+        checks |= request.take_flag("--check");
         let has_openmp = !on_request || request.has_option(|it| it.starts_with("-fopenmp"));
         let for_devices = request.take(&["--kernel-option"]);
         let cuda_path = request
@@ -140,6 +147,7 @@ impl Options {
             levels,
             debugs_kernels,
             explains,
+            checks,
             keeps_ir,
         })
     }

@@ -17,7 +17,8 @@ use super::options::{Gpu, Options};
 use super::request::{Dialect, Kind, Request};
 use super::toolkit::find_cccl;
 use super::{
-    Image, OPENMP_TARGET, Refused, chevrons, complaint, cpu_images, device_link, each, wait_for,
+    Image, OPENMP_TARGET, Refused, chevrons, complaint, cpu_images, device_link, each, jobs,
+    wait_for,
 };
 
 pub struct Source<'a> {
@@ -114,6 +115,11 @@ impl<'a> Source<'a> {
         command
     }
 
+    /// Runs a pass that makes code for x86-64.
+    fn run(&self, pass: &mut Command) -> Result<()> {
+        if self.options.checks { jobs::run(pass, true) } else { wait_for(pass) }
+    }
+
     /// The kernels, as unoptimised LLVM IR for the CPU's compiler.
     fn cpu_code(&mut self) -> Result<PathBuf> {
         let (gpu, code) = (Gpu::named("sm_70")?, self.file("device.bc"));
@@ -125,7 +131,11 @@ impl<'a> Source<'a> {
             if source.options.debugs_kernels {
                 command.args(["-O0", "-g"]);
             }
-            command.args(["-fdiscard-value-names", "-Xclang", "-disable-llvm-passes"]);
+            command.args(match source.options.checks {
+                true => &["-D__DAVIT_CHECK__", "-fno-discard-value-names"][..],
+                false => &["-fdiscard-value-names"],
+            });
+            command.args(["-Xclang", "-disable-llvm-passes"]);
             command.args(["-c", "-emit-llvm", "-o"]).arg(&code);
             command
         };
@@ -183,7 +193,7 @@ impl<'a> Source<'a> {
         wait_for(&mut pass(&["-emit-llvm", "-Xclang", "-disable-llvm-passes"], &host))?;
         let as_device = "-fPIC -fvisibility=protected -Xclang -fopenmp-is-target-device \
                          -Xclang -fopenmp-host-ir-file-path -Xclang";
-        wait_for(pass(&as_device.split(' ').collect::<Vec<_>>(), &device).arg(host))?;
+        self.run(pass(&as_device.split(' ').collect::<Vec<_>>(), &device).arg(host))?;
 
         let mut ask = Command::new(&self.options.compiler);
         let packer =
@@ -222,11 +232,11 @@ impl<'a> Source<'a> {
             false => request.output_for(self.path),
         };
         host.args(["-c", "-o"]).arg(&written).args(request.words_of(Kind::Stop));
-        wait_for(&mut host)?;
+        self.run(&mut host)?;
         let has_regions =
             |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains(".offloading.entry");
         if written.is_file() && has_regions(fs::read(&written)?) {
-            wait_for(host.args(["-w", "-Xclang"]).arg(self.openmp_image(request)?))?;
+            self.run(host.args(["-w", "-Xclang"]).arg(self.openmp_image(request)?))?;
         }
         if self.options.is_relocatable && written.is_file() {
             device_link::attach(self.options, &code, &written)?;

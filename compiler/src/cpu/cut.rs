@@ -15,11 +15,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::kernel::{Kernel, Role, Site};
 use super::order::predecessors;
-use super::primitives::{Primitive, base_of, constant};
+use super::primitives::{Primitive, constant};
 use super::private::own;
 use super::request::Request;
 use super::uniformity::Analysis;
-use crate::llvm::{Block, Builder, Module, Op, Value};
+use crate::llvm::{Block, Builder, Module, Op, Value, base_of};
 
 /// The most instructions that are repeated to compute a value again, instead of keeping it.
 const MOST_REPEATED: usize = 12;

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | Make it code for a CPU that computes as a GPU does | `retarget`, `arithmetic`, `inline_ptx` |
 //! | Inline and optimise it as the code of one thread | `calls`, and LLVM's |
+//! | Instrument it, for `--check` | `reports` |
 //! | Place its memory | `managed`, `shared`, `private`, `atomics` |
 //! | Find where threads wait, and cut it there into regions | `waits`, `strides`, `cut` |
 //! | Give it an entry for one thread | `thread` |
@@ -23,9 +24,10 @@ mod level;
 mod managed;
 mod math;
 mod order;
-mod primitives;
+pub(crate) mod primitives;
 mod private;
 mod regions;
+mod reports;
 mod request;
 mod retarget;
 mod shape;
@@ -42,14 +44,15 @@ use self::calls::Calls;
 use self::kernel::Kernel;
 pub use self::level::Level;
 use self::primitives::{Primitive, Register};
+use self::reports::Reports;
 use self::uniformity::CANONICAL;
-pub use crate::llvm::load as load_llvm;
 use crate::llvm::{Linkage, Module, Value};
 
+const INLINE: &str = "cgscc(devirt<4>(inline<only-mandatory>,function(sroa,early-cse,simplifycfg,\
+    instcombine<no-verify-fixpoint>,simplifycfg))),globaldce";
 /// Those of LLVM's passes that suit code which is about to be vectorised. Threading jumps or
 /// unswitching loops would move the places where lanes rejoin, and 64-bit counters take twice the registers.
-const OPTIMISE: &str = "cgscc(devirt<4>(inline<only-mandatory>,function(sroa,early-cse,simplifycfg,\
-    instcombine<no-verify-fixpoint>,simplifycfg))),globaldce,function(loop-mssa(loop-rotate,licm),simplifycfg,\
+const OPTIMISE: &str = "function(loop-mssa(loop-rotate,licm),simplifycfg,\
     instcombine<no-verify-fixpoint>,loop(loop-deletion,loop-unroll-full),sroa,simplifycfg,loop(loop-unroll-full),sroa,\
     gvn,sccp,correlated-propagation,instcombine<no-verify-fixpoint>,memcpyopt,dse,loop-mssa(licm),adce,\
     simplifycfg,scalarizer<load-store>,instcombine<no-verify-fixpoint>),globaldce";
@@ -62,12 +65,6 @@ pub struct Program {
     bitcode: Vec<u8>,
     kernels: Vec<Kernel>,
     optimises: bool,
-}
-
-fn verify(module: &Module) -> Result<(), String> {
-    module
-        .verify()
-        .map_err(|problem| format!("Davit has made invalid IR; please report this:\n{problem}"))
 }
 
 fn body_of(module: &Module, kernel: &Kernel) -> Value {
@@ -86,7 +83,7 @@ fn survey(kernel: &mut Kernel, body: Value, callees: &[Value]) {
             {
                 flag::SPINS
             }
-            Primitive::Read(Register::Lane) => flag::SEES_WARPS,
+            Primitive::Read(Register::Lane) | Primitive::Report => flag::SEES_WARPS,
             _ if primitive.waits() => flag::WAITS | flag::SEES_WARPS,
             _ => 0,
         };
@@ -106,8 +103,9 @@ fn need_for_stacks(body: Value, callees: &[Value]) -> Option<String> {
 }
 
 impl Program {
-    /// Links modules of bitcode or text, after [`load_llvm`]. Unless it `optimises`, a debugger can follow the result.
-    pub fn new(modules: &[Vec<u8>], optimises: bool) -> Result<Self, String> {
+    /// Links modules of bitcode or text, after [`load_llvm`](crate::load_llvm). Unless it `optimises`, a debugger can follow the result.
+    /// If it `checks`, the kernels report to the checker.
+    pub fn new(modules: &[Vec<u8>], optimises: bool, checks: bool) -> Result<Self, String> {
         let module = &Module::parse(modules.first().map_or(&[], |it| it))?;
         modules.iter().skip(1).try_for_each(|it| module.link(it))?;
         let mut kernels = retarget::run(module);
@@ -115,14 +113,20 @@ impl Program {
         module.definitions().into_iter().for_each(|it| arithmetic::run(module, it));
         managed::run(module);
         inline_ptx::run(module)?;
+        let reports = checks.then(|| Reports::new(module));
         if optimises {
             Calls::new(module).mark_for_speed(module);
-            module.run(OPTIMISE, None);
+            module.run(INLINE, None);
         } else {
             Calls::new(module).mark_for_debugging();
             module.run("always-inline,function(simplifycfg),globaldce", None);
         }
+        reports.iter().for_each(Reports::guard_arrays);
+        if optimises {
+            module.run(OPTIMISE, None);
+        }
         retarget::check(module)?;
+        reports.iter().for_each(|it| it.add_events(&mut kernels));
         shared::run(module, &mut kernels);
 
         let bodies: Vec<_> = kernels.iter().map(|it| body_of(module, it)).collect();
@@ -161,7 +165,7 @@ impl Program {
             }
             entries.push(thread::add_entry(module, kernel, body.linked(Linkage::Internal)));
         }
-        verify(module)?;
+        module.verify()?;
         module.run("always-inline,globaldce", None);
         for (kernel, entry) in kernels.iter_mut().zip(entries) {
             module.run_on(entry, TIDY_THREAD, None);
@@ -209,7 +213,7 @@ impl Program {
             .add_constant("__davit_level", module.bytes(level.name().as_bytes()))
             .hidden()
             .in_section(LEVEL_SECTION);
-        verify(&module)?;
+        module.verify()?;
         Ok(module)
     }
 

@@ -2,7 +2,7 @@
 //!
 //! `include/davit/detail/cpu_threads.h` declares those that device code calls.
 
-use crate::llvm::{Builder, Op, Type, Value};
+use crate::llvm::{Builder, Type, Value, base_of};
 
 const PREFIX: &str = "__davit_cpu_";
 const REGISTER_PREFIX: &str = "llvm.nvvm.read.ptx.sreg.";
@@ -54,11 +54,13 @@ pub enum Primitive {
     Restore,
     /// `(site)` ends a region, for lanes that will go on from that site.
     Stop,
+    /// `(site, address, operand)` tells the checker of an event.
+    Report,
 }
 
 use Primitive::*;
 
-const NAMES: [(Primitive, &str); 18] = [
+const NAMES: [(Primitive, &str); 19] = [
     (Read(Register::Number), "number"),
     (Read(Register::Lane), "lane"),
     (Read(Register::Shared), "shared"),
@@ -77,6 +79,7 @@ const NAMES: [(Primitive, &str); 18] = [
     (Save, "save"),
     (Restore, "restore"),
     (Stop, "stop"),
+    (Report, "report"),
 ];
 
 impl Primitive {
@@ -130,14 +133,6 @@ impl Primitive {
 /// The constant that a primitive's call has as an argument.
 pub fn constant(call: Value, index: usize) -> u32 {
     call.operand(index).as_int().expect("the pass that made the call gave it a constant") as u32
-}
-
-/// What a pointer is an offset from.
-pub fn base_of(mut pointer: Value) -> Value {
-    while pointer.op() == Op::Gep {
-        pointer = pointer.operand(0);
-    }
-    pointer
 }
 
 /// Whether a pointer is known to be into shared memory.

@@ -6,8 +6,8 @@
 use davit_common::grid::LANES;
 
 use super::kernel::Kernel;
-use super::primitives::{Primitive, Register, base_of};
-use crate::llvm::{Builder, Compare, Module, Op, Value};
+use super::primitives::{Primitive, Register};
+use crate::llvm::{Builder, Compare, Module, Op, Value, base_of, terms, uses};
 
 /// The most words of a copy or fill that are written out, and the most bytes of one that is not
 /// to or from an array of the thread's.
@@ -28,13 +28,6 @@ pub fn has_dynamic_variable(function: Value) -> bool {
 
 fn variables(function: Value) -> impl Iterator<Item = Value> {
     function.instructions().into_iter().filter(|it| it.op() == Op::Alloca)
-}
-
-/// What uses a pointer or an offset from it, and which of those.
-fn uses(pointer: Value) -> Vec<(Value, Value)> {
-    let through =
-        |user: Value| if user.op() == Op::Gep { uses(user) } else { vec![(user, pointer)] };
-    pointer.users().into_iter().flat_map(through).collect()
 }
 
 /// The size of a variable's loads and stores, if all have the same.
@@ -75,17 +68,6 @@ fn expand(ir: &Builder, call: Value, is_fill: bool) {
     }
     ir.jump(rest);
     call.erase();
-}
-
-/// The constant and the scaled indices that lead from a variable to a pointer.
-fn terms(module: &Module, mut pointer: Value) -> (i64, Vec<(Value, i64)>) {
-    let (mut constant, mut all) = (0i64, Vec::new());
-    while pointer.op() == Op::Gep {
-        let (offset, terms) = module.terms(pointer);
-        all.extend(terms);
-        (constant, pointer) = (constant.wrapping_add(offset), pointer.operand(0));
-    }
-    (constant, all)
 }
 
 /// Interleaves a variable's words, if nothing but accesses of whole words uses it.

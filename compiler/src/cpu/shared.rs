@@ -25,6 +25,11 @@ pub fn mark(module: &Module, variable: Value) {
     }
 }
 
+/// Whether a value is such a variable, before it has been placed.
+pub fn is_variable(value: Value) -> bool {
+    value.is_variable() && value.section() == SECTION
+}
+
 /// Static variables are placed downwards from the start of the dynamic ones.
 #[derive(Clone)]
 struct Placement<'m> {
@@ -61,8 +66,7 @@ impl Placement<'_> {
 
 /// Places the variables. Those of functions that were not inlined have one place for all kernels.
 pub fn run(module: &Module, kernels: &mut [Kernel]) {
-    let variables: Vec<_> =
-        module.variables().into_iter().filter(|it| it.section() == SECTION).collect();
+    let variables: Vec<_> = module.variables().into_iter().filter(|&it| is_variable(it)).collect();
     let depths = variables.iter().map(|&it| (it, it.is_declaration().then_some(0))).collect();
     let bodies: Vec<_> = kernels.iter().filter_map(|it| module.function(&it.body_name())).collect();
     let mut common = Placement { module, depths, bytes: 0 };

@@ -4,6 +4,7 @@
 use std::mem::offset_of;
 
 use davit_common::grid::{Context, Requests, service};
+use davit_common::instrumentation::Lanes;
 
 use super::kernel::Kernel;
 use super::primitives::{Primitive, Register};
@@ -28,6 +29,21 @@ pub fn call_service(ir: &Builder, context: Value, arguments: &[Value]) {
     let service = ir.load(ir.module.ptr(), ir.at(context, offset_of!(Context, service)));
     ir.call(ir.module.void(), service, &[&[context], arguments].concat());
     publish(ir, context);
+}
+
+/// Tells the runtime of an event. The rest are the fields of [`Lanes`].
+pub fn call_report(ir: &Builder, context: Value, site: Value, lanes: [Value; 4]) {
+    let (module, record) =
+        (ir.module, ir.variable(ir.module.int(64).array(size_of::<Lanes>() as u64 / 8)));
+    let offsets = [
+        offset_of!(Lanes, first),
+        offset_of!(Lanes, mask),
+        offset_of!(Lanes, addresses),
+        offset_of!(Lanes, operands),
+    ];
+    offsets.into_iter().zip(lanes).for_each(|(offset, it)| _ = ir.store(ir.at(record, offset), it));
+    let report = ir.load(module.ptr(), ir.at(context, offset_of!(Context, report)));
+    ir.call(module.void(), report, &[context, site, record]);
 }
 
 pub fn read(ir: &Builder, context: Value, register: Register) -> Value {
@@ -76,6 +92,20 @@ pub fn lower(module: &Module, function: Value, context: Value) {
         match primitive {
             Primitive::Read(register) => call.replace_uses(read(&ir, context, register)),
             Primitive::Service => call_service(&ir, context, &call.arguments()),
+            Primitive::Report => {
+                let [address, operand] = [1, 2].map(|index| {
+                    let variable = ir.variable(module.int(64));
+                    ir.store(variable, call.operand(index));
+                    variable
+                });
+                let thread = read(&ir, context, Register::Number);
+                call_report(
+                    &ir,
+                    context,
+                    call.operand(0),
+                    [thread, module.i32(1), address, operand],
+                );
+            }
             Primitive::Missing => call.replace_uses(call.ty().zero()),
             _ => unreachable!("{primitive:?} is only in vector code"),
         }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::order::Order;
 use super::primitives::Primitive;
-use crate::llvm::{Block, Builder, Compare, Module, Op, Value};
+use crate::llvm::{Block, Builder, Compare, Module, Op, Value, base_of};
 
 /// A spin lets other blocks run once in this many turns.
 const TURNS_PER_PAUSE: i64 = 128;
@@ -54,9 +54,7 @@ fn may_spin(order: &Order, blocks: &[Block], body: Range<usize>) -> bool {
         }
         let is_plain = match value.op() {
             Op::Phi => value.block() == blocks[body.start],
-            Op::Load => {
-                !polls(value) && super::primitives::base_of(value.operand(0)).op() != Op::Alloca
-            }
+            Op::Load => !polls(value) && base_of(value.operand(0)).op() != Op::Alloca,
             Op::Call => value.intrinsic().is_some(),
             op => op.is_arithmetic(),
         };

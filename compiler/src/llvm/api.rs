@@ -46,7 +46,8 @@ macro_rules! functions {
             }
         }
 
-        $(pub(super) fn $name($($parameter: $kind),*) $(-> $result)? {
+        $(#[allow(dead_code, reason = "loading calls one through the table")]
+        pub(super) fn $name($($parameter: $kind),*) $(-> $result)? {
             let api = API.get().expect("a module is made only after LLVM has been loaded");
             // SAFETY: the callers in `llvm` pass live handles, and pointers with their true lengths.
             unsafe { (api.$name)($($parameter),*) }
@@ -72,6 +73,10 @@ pub fn load(path: &Path) -> Result<(), String> {
     let parts = parts.into_iter().collect::<Result<Vec<_>, _>>()?;
     API.get_or_init(|| {
         parts.into_iter().for_each(|initialise| initialise());
+        // A wide load for every other element would show the checker reads that the program lacks.
+        let words = [c"davit", c"-enable-interleaved-mem-accesses=false"].map(CStr::as_ptr);
+        // SAFETY: that is the number of words, and they are terminated.
+        unsafe { (api.ParseCommandLineOptions)(words.len() as c_int, words.as_ptr(), words[0]) };
         api
     });
     Ok(())
@@ -111,6 +116,7 @@ pub(super) fn bytes(buffer: Buffer) -> Vec<u8> {
 
 functions! {
     DisposeMessage(text: Text);
+    ParseCommandLineOptions(count: c_int, words: *const Text, overview: Text);
     ContextCreate() -> Context;
     ContextDispose(context: Context);
     CreateMemoryBufferWithMemoryRangeCopy(start: *const u8, len: usize, name: Text) -> Buffer;
@@ -126,6 +132,7 @@ functions! {
     SetDataLayout(module: IrModule, layout: Text);
     GetModuleDataLayout(module: IrModule) -> Layout;
     ABISizeOfType(layout: Layout, ty: Type) -> u64;
+    StoreSizeOfType(layout: Layout, ty: Type) -> u64;
     ABIAlignmentOfType(layout: Layout, ty: Type) -> N;
     OffsetOfElement(layout: Layout, ty: Type, index: N) -> u64;
 
@@ -176,6 +183,8 @@ functions! {
     IsAConstant(value: V) -> Option<V>;
     IsAConstantInt(value: V) -> Option<V>;
     IsAConstantExpr(value: V) -> Option<V>;
+    IsAGlobalVariable(value: V) -> Option<V>;
+    IsAArgument(value: V) -> Option<V>;
     IsAFunction(value: V) -> Option<V>;
     IsAInlineAsm(value: V) -> Option<V>;
     GetInlineAsmAsmString(value: V, len: &mut usize) -> Text;
@@ -269,6 +278,7 @@ functions! {
     GetFastMathFlags(value: V) -> N;
     SetFastMathFlags(value: V, flags: N);
 
+    GetMetadata(value: V, kind: N) -> Option<V>;
     GetMDKindIDInContext(context: Context, name: *const u8, len: N) -> N;
     MDStringInContext2(context: Context, text: *const u8, len: usize) -> Md;
     MDNodeInContext2(context: Context, items: *const Md, count: usize) -> Md;
@@ -289,6 +299,7 @@ functions! {
     DILocationGetInlinedAt(location: Md) -> Option<Md>;
     DIScopeGetFile(scope: Md) -> Option<Md>;
     DIFileGetFilename(file: Md, len: &mut N) -> Text;
+    DIFileGetDirectory(file: Md, len: &mut N) -> Text;
     GetSubprogram(function: V) -> Option<Md>;
     SetSubprogram(function: V, subprogram: Md);
     CreateDIBuilder(module: IrModule) -> DebugBuilder;
@@ -306,6 +317,7 @@ functions! {
     PositionBuilderAtEnd(b: B, block: Block);
     PositionBuilderBefore(b: B, instruction: V);
     GetInsertBlock(b: B) -> Block;
+    GetCurrentDebugLocation2(b: B) -> Option<Md>;
     SetCurrentDebugLocation2(b: B, location: Option<Md>);
     InsertIntoBuilder(b: B, instruction: V);
     BuildRetVoid(b: B) -> V;

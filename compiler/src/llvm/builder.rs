@@ -194,6 +194,17 @@ impl<'m> Builder<'m> {
         BuildStore(self.raw, value, to)
     }
 
+    /// Adds the code of `body` before an instruction, to run only under a condition that seldom holds.
+    pub fn before_if(&self, instruction: Value, condition: Value, body: impl FnOnce()) {
+        let (location, rest) = (GetCurrentDebugLocation2(self.raw), self.split_at(instruction));
+        let rare = || {
+            body();
+            None
+        };
+        self.locate(location).either(self.not(condition), || None, rare);
+        self.jump(rest);
+    }
+
     /// Keeps the optimiser from moving accesses across this point.
     pub fn compiler_fence(&self) {
         BuildFence(self.raw, SEQUENTIALLY_CONSISTENT, 1, UNNAMED);

@@ -53,7 +53,10 @@ codes! {
 
 codes! {
     /// A global's linkage.
-    Linkage { External = 0, LinkOnce = 2, LinkOnceOdr = 3, Weak = 5, WeakOdr = 6, Internal = 8, Private = 9 }
+    Linkage {
+        External = 0, LinkOnce = 2, LinkOnceOdr = 3, Weak = 5, WeakOdr = 6, Internal = 8, Private = 9,
+        ExternalWeak = 12,
+    }
 }
 
 impl Op {

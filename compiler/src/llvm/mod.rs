@@ -10,6 +10,7 @@ mod api;
 mod builder;
 mod code;
 mod module;
+mod pointers;
 mod types;
 mod value;
 
@@ -17,3 +18,4 @@ pub use self::api::{Block, Type, Value, load};
 pub use self::builder::Builder;
 pub use self::code::{Atomic, Compare, Linkage, Op};
 pub use self::module::{Machine, Module};
+pub use self::pointers::{base_of, terms, uses};

@@ -64,7 +64,11 @@ impl Module {
         let mut error = null();
         let has_failed = VerifyModule(self.raw, RETURN_STATUS, &mut error) != 0;
         let message = owned(error);
-        if has_failed { Err(message) } else { Ok(()) }
+        if has_failed {
+            Err(format!("Davit has made invalid IR; please report this:\n{message}"))
+        } else {
+            Ok(())
+        }
     }
 
     /// Runs a pipeline, in the syntax of `opt -passes`.
@@ -117,6 +121,11 @@ impl Module {
 
     pub fn size_of(&self, ty: Type) -> u64 {
         ABISizeOfType(GetModuleDataLayout(self.raw), ty)
+    }
+
+    /// The bytes that a store writes, which leave out any padding at the end.
+    pub fn stored_size(&self, ty: Type) -> u64 {
+        StoreSizeOfType(GetModuleDataLayout(self.raw), ty)
     }
 
     pub fn align_of(&self, ty: Type) -> u32 {

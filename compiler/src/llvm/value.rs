@@ -2,6 +2,7 @@
 
 use std::ffi::CString;
 use std::iter::successors;
+use std::path::PathBuf;
 
 use super::api::*;
 use super::code::{Atomic, Compare, Linkage, Op};
@@ -48,6 +49,19 @@ impl Value {
         IsAConstant(self).is_some()
     }
 
+    pub fn is_variable(self) -> bool {
+        IsAGlobalVariable(self).is_some()
+    }
+
+    pub fn is_parameter(self) -> bool {
+        IsAArgument(self).is_some()
+    }
+
+    /// Whether it is a variable that cannot change.
+    pub fn is_read_only(self) -> bool {
+        self.is_variable() && IsGlobalConstant(self) != 0
+    }
+
     /// Whether it is a constant with operands, such as an offset from a global.
     pub fn is_expression(self) -> bool {
         IsAConstantExpr(self).is_some()
@@ -58,6 +72,11 @@ impl Value {
         IsAConstantInt(self)
             .filter(|it| (1..=64).contains(&it.ty().bits()))
             .map(ConstIntGetSExtValue)
+    }
+
+    pub fn is_indirect_branch(self) -> bool {
+        const INDIRECT_BRANCH: u32 = 4;
+        GetInstructionOpcode(self) == INDIRECT_BRANCH
     }
 
     /// The opcode of an instruction or a constant expression.
@@ -215,6 +234,12 @@ impl Value {
         }
     }
 
+    /// Whether it is a load, store or `atomicrmw` that orders other accesses too.
+    pub fn is_ordered(self) -> bool {
+        const ACQUIRE: u32 = 4;
+        matches!(self.op(), Op::Load | Op::Store | Op::AtomicRmw) && GetOrdering(self) >= ACQUIRE
+    }
+
     pub fn is_sequentially_consistent(self) -> bool {
         GetOrdering(self) == SEQUENTIALLY_CONSISTENT
     }
@@ -257,19 +282,34 @@ impl Value {
         self
     }
 
+    pub fn has_annotation(self, kind: &str) -> bool {
+        GetMetadata(self, GetMDKindIDInContext(self.context(), kind.as_ptr(), kind.len() as u32))
+            .is_some()
+    }
+
     pub fn location(self) -> Option<Metadata> {
         InstructionGetDebugLoc(self)
     }
 
-    /// The innermost line that is not in one of Davit's headers, or zero.
-    pub fn line(self) -> u32 {
-        let is_own = |&location: &Metadata| {
-            let Some(file) = DIScopeGetFile(DILocationGetScope(location)) else { return false };
-            !terminated(DIFileGetFilename(file, &mut 0)).contains("include/davit/")
+    /// Its file and line, and then those of each call that it has been inlined through.
+    pub fn sources(self) -> impl Iterator<Item = (String, u32)> {
+        let source = |location| {
+            let file = DIScopeGetFile(DILocationGetScope(location))?;
+            let parts =
+                [DIFileGetDirectory, DIFileGetFilename].map(|it| terminated(it(file, &mut 0)));
+            Some((PathBuf::from_iter(parts).display().to_string(), DILocationGetLine(location)))
         };
-        successors(self.location(), |&it| DILocationGetInlinedAt(it))
-            .find(is_own)
-            .map_or(0, DILocationGetLine)
+        successors(self.location(), |&it| DILocationGetInlinedAt(it)).filter_map(source)
+    }
+
+    /// The innermost of those that is not in a header of Davit's or of the C++ library's.
+    pub fn source(self) -> Option<(String, u32)> {
+        self.sources().find(|(file, _)| !davit_common::is_header(file))
+    }
+
+    /// The line of that, or zero.
+    pub fn line(self) -> u32 {
+        self.source().map_or(0, |(_, line)| line)
     }
 
     /// Takes an attribute off a call, or off one of its arguments.

@@ -12,7 +12,7 @@ mod item;
 mod latch;
 mod per_thread;
 pub mod race_detector;
-pub mod signal_mask;
+pub mod signals;
 pub mod stack;
 pub mod strided;
 pub mod sweeper;

@@ -42,13 +42,13 @@ mod thread {
     use std::time::Duration;
 
     use super::{RUNNING, TASKS};
-    use crate::base::{fork, signal_mask, threads};
+    use crate::base::{fork, signals, threads};
 
     const PERIOD: Duration = Duration::from_secs(1);
 
     #[cold]
     pub fn spawn() {
-        let _mask = signal_mask::Blocked::new();
+        let _mask = signals::Blocked::new();
         // If the system refuses a thread, the next request asks again.
         if std::thread::Builder::new().name("davit-sweeper".into()).spawn(run).is_err() {
             RUNNING.release();

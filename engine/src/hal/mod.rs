@@ -7,6 +7,7 @@ mod observer;
 mod origin;
 mod stream;
 mod thread_state;
+pub mod waits;
 pub mod workers;
 
 pub use backend::{Backend, Foreign, Pages, PoolLimits, Properties};

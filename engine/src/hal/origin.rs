@@ -78,6 +78,11 @@ impl Origin {
         CURRENT.get().unwrap_or_else(|| Self { site: locate(), submission: None })
     }
 
+    /// Whether the calling thread is doing work that was submitted earlier. Only known if there are tools.
+    pub fn is_queued() -> bool {
+        CURRENT.get().is_some_and(|it| it.submission.is_some())
+    }
+
     /// Makes it the thread's, until the result or an older one is dropped.
     #[inline]
     pub(crate) fn enter(self) -> RestoreOrigin {

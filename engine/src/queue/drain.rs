@@ -12,7 +12,7 @@ use crate::base::{Cause, Command, Error, Result, Value};
 use crate::construct::Context;
 use crate::device::Submitter;
 use crate::hal::workers::Job;
-use crate::hal::{Observer, RestoreOrigin, Work};
+use crate::hal::{Observer, RestoreOrigin, Work, waits};
 
 /// The most steps, and spare constructs, that an idle queue keeps room for.
 const ROOM: usize = 4096;
@@ -117,6 +117,9 @@ impl Shared {
             if !matches!(step, Step::Command(_) | Step::Record(_) | Step::Wait(_) | Step::Origin(_))
             {
                 drain.note(self.synchronize_stream());
+            }
+            if matches!(step, Step::Call(_) | Step::Notify(_)) {
+                waits::note_wait();
             }
             match step {
                 Step::Command(_) if drain.error.is_some() => {}

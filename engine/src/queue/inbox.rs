@@ -17,7 +17,7 @@ use super::{Shared, stream};
 use crate::base::sync::{MutexGuard, lock};
 use crate::base::{Command, Error, Operation, Result, Value};
 use crate::construct::Construct;
-use crate::hal::Origin;
+use crate::hal::{Origin, waits};
 
 /// How many steps or values an inbox grows by when the host's heap is exhausted.
 pub(super) const SMALL_GROWTH: usize = 64;
@@ -163,12 +163,26 @@ impl Shared {
     #[inline]
     pub(super) fn submit_work(self: &Arc<Self>, fill: impl FnOnce(&mut Inbox)) {
         let origin = if self.device.has_tools() { self.report_submission() } else { None };
+        let has_tools = origin.is_some();
         self.submit_with(|inbox| {
             if let Some(origin) = origin {
                 inbox.push(Step::Origin(origin));
             }
             fill(inbox);
             self.note_epoch(inbox);
+        });
+        if has_tools {
+            self.let_finish();
+        }
+    }
+
+    #[cold]
+    fn let_finish(self: &Arc<Self>) {
+        waits::let_finish(|| {
+            let inbox = lock(&self.inbox);
+            let is_over = inbox.unfinished == 0;
+            self.start_deferred(inbox);
+            is_over
         });
     }
 
@@ -224,6 +238,7 @@ impl Shared {
     /// Rule 4.
     #[inline]
     pub(super) fn take_error(&self, inbox: &mut Inbox) -> Result<()> {
+        waits::note_wait();
         inbox.error.take().map_or(Ok(()), |error| {
             QueueSet::of(&self.device).remove_failure(self);
             Err(error)

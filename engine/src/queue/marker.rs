@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::Shared;
 use crate::base::sync::{Mutex, lock};
 use crate::base::{Latch, Result};
-use crate::hal::{Recording, Signal};
+use crate::hal::{Recording, Signal, waits};
 
 /// The queues that were waiting for a marker. Whoever reached it resumes them, with no lock held.
 pub(super) type Parked = SmallVec<[Arc<Shared>; 2]>;
@@ -87,7 +87,8 @@ impl Marker {
     }
 
     pub fn outcome(&self) -> Option<Result<Stamp>> {
-        self.latch.is_open().then(|| lock(&self.state).outcome.clone()).flatten()
+        let outcome = self.latch.is_open().then(|| lock(&self.state).outcome.clone());
+        outcome.flatten().inspect(|_| waits::note_wait())
     }
 
     /// Waits for the outcome, but not for much longer than `limit`.

@@ -41,7 +41,7 @@ use self::inbox::{Activity, Inbox, Step};
 use crate::base::sync::{self, Mutex, Padded, lock};
 use crate::base::{Error, Result};
 use crate::device::Device;
-use crate::hal::{Observer, Recording, Stream, Work};
+use crate::hal::{Observer, Recording, Stream, Work, waits};
 
 /// Runs commands one after another, and beside those of every other queue. Any thread may
 /// submit to it, and submitting never waits for work. Clones are the same queue. Work that is
@@ -162,6 +162,7 @@ impl Queue {
                 over => inbox = self.0.note_stream_result(over.map(drop)),
             }
         }
+        waits::note_wait();
         inbox.error.clone().map_or(Ok(true), Err)
     }
 

@@ -117,6 +117,7 @@ impl QueueSet {
             if *was_reported { Ok(()) } else { result }
         };
         let results: Vec<_> = waits.iter().map(wait).collect();
+        crate::hal::waits::note_wait();
         let earlier = std::mem::take(&mut *lock(&self.failed));
         earlier.into_iter().map(|(_, error)| Err(error)).chain(results).collect()
     }

@@ -5,17 +5,21 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use davit_backends::lock;
+use davit_backends::cpu::monitor::LaunchMonitor;
+use davit_backends::{cpu, lock};
 use davit_engine::tool::{EventContext, MappedItem, Site};
-use davit_engine::{KernelId, Value};
+use davit_engine::{KernelId, MemoryKind, Value};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::findings::Mistake;
+use super::findings::Counter;
+use super::kernel::Monitor;
 use super::memory::{PAGE, bytes_at, cut, find_poison};
+use super::mistakes::Mistake;
 use super::record::Record;
 use super::traps::{self, Concern, Outcome, Target, Watch};
-use super::{Care, Check, FIRST_LAUNCHES};
+use super::{Care, Check, FIRST_LAUNCHES, heap, host};
+use crate::names;
 
 /// The most that a thorough launch looks at of what it might reach without being passed it.
 const EXPOSED_RECORDS: usize = 1024;
@@ -32,6 +36,7 @@ struct Launch {
     /// The parts that the host had changed.
     stale: Vec<(Arc<Record>, Range<usize>)>,
     watch: Option<u64>,
+    monitor: Option<Arc<Monitor>>,
     /// The launch whose kernel made this one.
     outer: Option<Box<Launch>>,
 }
@@ -50,6 +55,17 @@ fn take_current() -> Option<Box<Launch>> {
 pub fn site() -> &'static Site {
     // SAFETY: see `CURRENT`.
     unsafe { CURRENT.get().as_ref() }.map_or(Site::unknown(), |launch| launch.site)
+}
+
+/// Whether the calling thread is in a launch that it has made.
+pub fn is_current() -> bool {
+    !CURRENT.get().is_null()
+}
+
+/// That launch's, if its kernel is instrumented.
+pub fn monitor() -> Option<Arc<dyn LaunchMonitor>> {
+    // SAFETY: see `CURRENT`.
+    Some(unsafe { CURRENT.get().as_ref() }?.monitor.clone()?)
 }
 
 impl Check {
@@ -100,7 +116,10 @@ impl Check {
     fn stale_parts(&self, context: &EventContext<'_>, record: &Record) -> Vec<Range<usize>> {
         let Some(mut parts) = record.changed_pages(context.device, record.bytes.clone()) else {
             record.is_freed.store(true, Relaxed);
-            self.findings.add(Mistake::HostGone, record, context.origin.site);
+            // A section that is only too long is reported when it is copied.
+            if record.mapping.get().is_none_or(|it| heap::find(it.0.range.begin().0).is_none()) {
+                self.add(Mistake::HostGone, record, context.origin.site);
+            }
             return Vec::new();
         };
         if record.shadow.get().is_some() {
@@ -109,7 +128,9 @@ impl Check {
             state.baseline =
                 state.debt.filter(|_| state.has_diverged).and_then(|_| record.hash(context.device));
         }
-        if record.is_exposed.load(Relaxed) {
+        // A library may have written to it unseen.
+        if record.is_exposed.load(Relaxed) && !parts.is_empty() {
+            lock(&record.state).is_doubtful = true;
             parts.retain(|part| {
                 record.catch_up_where_written(context.device, part);
                 record.first_change(part).is_some()
@@ -127,6 +148,11 @@ impl Check {
     ) {
         let _inside = traps::Inside::enter();
         let care = Care::of_construct().unwrap_or_else(|| Care::take(kernel.0, FIRST_LAUNCHES));
+        // SAFETY: a kernel is loaded while its command is under way.
+        let is_instrumented =
+            context.device.properties().kind == "cpu" && unsafe { cpu::is_instrumented(kernel) };
+        let care = if is_instrumented { care.max(Care::Thorough) } else { care };
+        self.findings.count(Counter::Kernels);
         let entries = uses.iter().map(|found| found.mapping.device.0);
         let given = entries.chain(values.iter().map(|value| value.bits() as usize));
         let records = self.reach(context, kernel, given.filter(|&addr| addr >= PAGE), care);
@@ -144,9 +170,9 @@ impl Check {
                 .filter(|_| !record.is_direct && is_given())
                 .and_then(|it| record.first_change(it))
             {
-                self.findings.add(Mistake::MayBeStale { addr }, record, context.origin.site);
+                self.add(Mistake::MayBeStale { addr }, record, context.origin.site);
             }
-            if record.has_pages {
+            if record.has_pages && !is_instrumented {
                 pages.extend(parts.iter().map(|part| (part.start, Concern::Stale)));
                 suspicious_pages(record, care, &mut pages);
             }
@@ -160,11 +186,18 @@ impl Check {
         let watch = (!pages.is_empty())
             .then(|| Watch::start(context.origin.site, targets, pages, is_urgent));
         drop(held);
+        let monitor = is_instrumented.then(|| {
+            self.findings.count(Counter::InstrumentedKernels);
+            let mut records: Vec<_> = stale.iter().map(|it| Arc::clone(&it.0)).collect();
+            records.dedup_by(|this, last| Arc::ptr_eq(this, last));
+            Monitor::new(context, names::kernel(context.device, kernel), records)
+        });
         let launch = Launch {
             site: context.origin.site,
             records,
             stale,
             watch: watch.flatten(),
+            monitor: monitor.flatten(),
             outer: take_current(),
         };
         CURRENT.set(Box::into_raw(Box::new(launch)));
@@ -172,22 +205,33 @@ impl Check {
 
     pub(super) fn after_launch(&self, context: &EventContext<'_>) {
         let _inside = traps::Inside::enter();
-        let Some(Launch { records, stale, watch, outer, .. }) = take_current().map(|it| *it) else {
+        let Some(Launch { records, stale, watch, monitor, outer, .. }) =
+            take_current().map(|it| *it)
+        else {
             return;
         };
         CURRENT.set(outer.map_or(std::ptr::null_mut(), Box::into_raw));
         let watch = watch.and_then(Watch::stop);
         // What the kernel may have overwritten is no longer the host's to be newer than.
-        for (record, part) in &stale {
+        for (record, part) in stale.iter().filter(|_| monitor.is_none()) {
             let Some(_held) = record.hold() else { continue };
             match watch.as_ref().map_or(Outcome::Unknown, |watch| watch.outcome(part.start)) {
-                Outcome::Unwritten => {}
+                Outcome::Unwritten => continue,
                 Outcome::WrittenElsewhere => record.catch_up_where_written(context.device, part),
                 Outcome::Unknown => record.catch_up(part),
             }
+            lock(&record.state).is_doubtful = true;
         }
         for record in &records {
             let Some(_held) = record.hold() else { continue };
+            match &monitor {
+                // After a fence, a flag may tell the host what is ready.
+                Some(it) if record.kind != MemoryKind::Device && !it.time.has_fences() => {
+                    host::note_launch(context, record, it.time.first)
+                }
+                Some(_) => {}
+                None => record.note_kernel_write(),
+            }
             let suspect = watch.as_ref().and_then(|watch| watch.suspect(record));
             self.check_margins(
                 context.device,

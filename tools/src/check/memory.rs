@@ -29,7 +29,7 @@ pub unsafe fn bytes_at<'a>(range: Range<usize>) -> &'a [u8] {
 }
 
 /// The poison that belongs in a range within one page.
-fn poison_for(range: &Range<usize>) -> &'static [u8] {
+pub fn poison_for(range: &Range<usize>) -> &'static [u8] {
     &POISONED.as_flattened()[range.start % 4..][..range.len()]
 }
 
@@ -47,6 +47,17 @@ pub fn find_poison(addr: usize, bytes: &[u8]) -> Option<usize> {
     let has_any = |block: &[[u8; 4]]| block.iter().fold(false, |any, word| any | (*word == POISON));
     let block = words.chunks(64).position(has_any)? * 64;
     Some(addr + skipped + 4 * (block + words[block..].iter().position(|word| *word == POISON)?))
+}
+
+/// # Safety
+/// The bytes are writable, and nothing is using them.
+pub unsafe fn fill_with_poison(range: Range<usize>) {
+    for part in cut(range, PAGE) {
+        // SAFETY: the bytes are writable.
+        unsafe {
+            HostAddr(part.start).as_ptr::<u8>().copy_from(poison_for(&part).as_ptr(), part.len())
+        };
+    }
 }
 
 impl Record {
@@ -79,21 +90,14 @@ impl Record {
 
     /// Poisons some bytes of its block, which the program must not be using.
     pub fn poison(&self, device: &Device, range: Range<usize>) {
-        for part in cut(range, PAGE) {
-            let from = poison_for(&part).as_ptr();
-            // SAFETY: a record's block is allocated. After a failure nothing is read back either.
-            unsafe {
-                match self.is_direct {
-                    true => HostAddr(part.start).as_ptr::<u8>().copy_from(from, part.len()),
-                    false => {
-                        _ = device.copy_unseen(
-                            Route::ToDevice,
-                            part.start,
-                            HostAddr::of(from).0,
-                            part.len(),
-                        )
-                    }
-                }
+        // SAFETY: a record's block is allocated. After a failure nothing is read back either.
+        unsafe {
+            if self.is_direct {
+                return fill_with_poison(range);
+            }
+            for part in cut(range, PAGE) {
+                let from = HostAddr::of(poison_for(&part).as_ptr()).0;
+                let _ = device.copy_unseen(Route::ToDevice, part.start, from, part.len());
             }
         }
     }

@@ -1,6 +1,7 @@
-//! The checker: finds mistakes in a program's mappings, without any help from its compiler.
+//! The checker: finds mistakes in a program's mappings and kernels.
 //!
-//! It keeps a [`record`] of each block of device memory, and works in three ways:
+//! It keeps a [`record`] of each block of device memory. With no help from the compiler, it works in
+//! three ways:
 //!
 //! - It [`place`]s each block between margins, fills it with poison, and holds it back once freed.
 //! - It keeps a [`shadow`] of the host's bytes, and so sees what the host changes.
@@ -8,15 +9,23 @@
 //!
 //! Closing a page costs microseconds. So that is for *thorough* runs: the first few of each line or
 //! kernel, and a sample of the rest. Margins and shadows are checked every time.
+//!
+//! Code that `davit cc --check` has instrumented reports each access instead, to [`kernel`] or [`host`].
 
 mod access;
+mod copies;
 mod findings;
-mod frees;
+mod heap;
+pub(crate) mod host;
 mod index;
+mod kernel;
 mod launch;
+mod leaks;
 mod memory;
+mod mistakes;
 mod place;
 mod record;
+mod sections;
 mod shadow;
 mod traps;
 mod verdict;
@@ -25,29 +34,33 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use davit_backends::lock;
+use davit_common::instrumentation::symbol;
 use davit_engine::backend::Command;
 use davit_engine::interface::{Mapping, Operation};
-use davit_engine::tool::{Change, EventContext, Interval, MappedItem, Site, Tool, Work};
+use davit_engine::tool::{Change, EventContext, Interval, MappedItem, Site, Tool, Work, waits};
 use davit_engine::{Device, HostAddr, HostRange, MapFlags, Storage};
 use object::read::elf::ElfFile64;
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, ObjectSymbol};
 pub(crate) use traps::answer_signal;
 
-use self::findings::{Findings, Mistake};
+pub(crate) use self::findings::FOLDER;
+use self::findings::{Counter, Findings};
+pub use self::kernel::note_host_accessible;
+pub(crate) use self::launch::monitor;
+use self::mistakes::Mistake;
 use self::record::Record;
-use crate::{Ending, Memo, names};
+use crate::report::Gate;
+use crate::{Ending, Memo, names, sites};
 
 /// The thorough runs that a kernel starts with, and that any other line does.
 const FIRST_LAUNCHES: u32 = 16;
 const FIRST_CALLS: u32 = 2048;
 /// After those, one in this many is thorough. A prime, so that it keeps step with no loop.
 const SAMPLE: u32 = 4093;
-/// The number of things left by one line that makes a pile.
-const PILE: u64 = 8;
 
 #[derive(Default)]
 pub struct Check {
@@ -58,6 +71,8 @@ pub struct Check {
     quarantine: place::Quarantine,
     /// A bit for each device that has been used.
     started: AtomicU64,
+    /// Whether any image that has been loaded is instrumented.
+    has_instrumented_kernels: AtomicBool,
 }
 
 impl std::fmt::Debug for Check {
@@ -77,6 +92,8 @@ enum Care {
 thread_local! {
     /// The construct that the thread is in.
     static CONSTRUCT: Cell<Option<(Operation, Care)>> = const { Cell::new(None) };
+    /// Tells that from the thread's other constructs, and nearly always from other threads'.
+    static SERIAL: Cell<u64> = const { Cell::new(0) };
     /// Whether the image that it is loading has any, besides the C runtime's own.
     static HAS_CONSTRUCTORS: Cell<bool> = const { Cell::new(false) };
 }
@@ -105,10 +122,40 @@ impl Care {
     }
 }
 
+/// Starts to follow the host's memory, before the program has allocated any.
+pub fn prepare() {
+    kernel::note_main_stack();
+    heap::intercept();
+}
+
+/// Whether the calling thread is running a kernel, or an image's constructors.
+pub fn is_in_device_code() -> bool {
+    launch::is_current() || davit_backends::cpu::is_in_device_code()
+}
+
 impl Check {
     pub fn get() -> &'static Self {
         static CHECK: LazyLock<Check> = LazyLock::new(Check::default);
         &CHECK
+    }
+
+    /// Whether the program is instrumented, so that nothing is to be left to chance.
+    fn is_exact(&self) -> bool {
+        host::is_instrumented() || self.has_instrumented_kernels.load(Relaxed)
+    }
+
+    /// The program is freeing a block of the host's heap.
+    fn host_freed(range: Range<usize>) {
+        let Some(check) = crate::running().and_then(|it| it.check).filter(|_| !range.is_empty())
+        else {
+            return;
+        };
+        host::forget(range.clone());
+        check.each_record_over(range, None, |record| {
+            if !record.is_freed.swap(true, Relaxed) {
+                lock(&record.state).freed = Some(sites::caller());
+            }
+        });
     }
 
     /// The record of an entry that has a device copy of its own.
@@ -158,7 +205,8 @@ impl Check {
         if found.is_new {
             record.start_shadow();
         }
-        let (site, name) = (context.origin.site, names::variable(found.item.label));
+        let (site, name) =
+            (context.origin.site, names::variable(found.item.label, found.item.range));
         let mut state = lock(&record.state);
         let is_exit = matches!(operation, Operation::Exit);
         if let Some(freed) = state.freed.take() {
@@ -167,13 +215,15 @@ impl Check {
                 false => Mistake::FreedAndUsed { freed, name },
             };
             record.is_freed.store(true, Relaxed);
-            self.findings.add(mistake, &record, site);
+            self.add(mistake, &record, site);
+        }
+        match operation {
+            Operation::Enter => state.references.take(site, SERIAL.get()),
+            Operation::Exit => state.references.release(site, SERIAL.get()),
+            _ => {}
         }
         if matches!(operation, Operation::Update) || flags.contains(MapFlags::IMPLICIT) {
             return;
-        }
-        if matches!(operation, Operation::Enter) {
-            state.entered = Some(site);
         }
         if flags & (MapFlags::TO | MapFlags::ALWAYS) == MapFlags::TO && !found.is_new && !is_exit {
             state.idle_map = Some((site, name));
@@ -183,65 +233,50 @@ impl Check {
         }
     }
 
-    fn end_of(&self, context: &EventContext<'_>, record: &Record) {
+    fn end_of(&self, context: &EventContext<'_>, record: &Arc<Record>) {
+        record.end_watches(context.device, context.origin.site);
         record.ended.get_or_init(|| context.origin.site);
         if record.is_exposed.load(Relaxed) {
             lock(&self.exposed).remove(&record.bytes.start);
         }
     }
 
-    /// Reports what is still there, and prints everything.
-    pub fn finish(&self, devices: &[Arc<Device>], ending: Ending) {
-        let _inside = traps::Inside::enter();
-        let (mut piles, records) = (BTreeMap::<_, Vec<_>>::new(), self.records.shared.values());
-        for record in records.iter().filter(|_| ending == Ending::Exit) {
+    /// Reports what is still there, and concludes. Returns the status if the process is to fail.
+    pub fn finish(&self, devices: &[Arc<Device>], gate: &Gate, ending: Ending) -> Option<u8> {
+        let (_inside, mut records) = (traps::Inside::enter(), self.records.shared.values());
+        records.retain(|_| ending == Ending::Exit);
+        for record in &records {
             let Some(_held) = record.hold() else { continue };
             let device = &devices[record.device];
             self.check_margins(device, record, Site::unknown(), true);
             self.check_debt(device, record, None);
-            let (freed, entered) =
-                Some(lock(&record.state)).map(|it| (it.freed, it.entered)).unwrap_or_default();
-            if let Some(site) = freed {
-                self.findings.add(Mistake::FreedAndLeft, record, site);
-            }
-            let entry =
-                record.mapping.get().and_then(|it| device.mapping_at(it.0.range.begin()).ok()?);
-            if let (Some((entry, _)), Some(site)) = (entry, entered)
-                && let count @ PILE.. = entry.references + entry.holds
-                && entry.storage == Storage::Pooled
-            {
-                self.findings.add(Mistake::References { count }, record, site);
-            }
-            if !record.is_global() {
-                piles
-                    .entry((&record.site.file, record.site.line, record.name()))
-                    .or_default()
-                    .push(record);
-            }
+            let freed = lock(&record.state).freed;
+            freed.inspect(|site| self.add(Mistake::FreedAndLeft, record, site));
         }
-        for pile in piles.values().filter(|pile| pile.len() as u64 >= PILE) {
-            let bytes = pile.iter().map(|record| record.bytes.len()).sum();
-            self.findings.add(Mistake::Pile { count: pile.len(), bytes }, pile[0], pile[0].site);
-        }
-        self.findings.conclude();
+        self.note_leaks(&records);
+        self.findings.conclude(gate)
     }
 }
 
 impl Tool for &'static Check {
     fn begin(&self, context: &EventContext<'_>, work: &Work<'_>) {
         match *work {
-            Work::Construct(operation, ..) => {
+            Work::Construct(operation, items, _) => {
                 let care = match operation {
                     Operation::Launch(kernel, _) => Care::take(kernel.0, FIRST_LAUNCHES),
                     Operation::Enter => Care::of_call(context.origin.site),
                     _ => Care::Light,
                 };
                 CONSTRUCT.set(Some((*operation, care)));
+                SERIAL.with(|it| it.set(it.get().max(std::ptr::from_ref(it).addr() as u64) + 1));
+                self.check_items(context, operation, items);
             }
             Work::Command(&Command::Launch { kernel, .. }, values, uses) => {
                 self.before_launch(context, kernel, values, uses);
             }
-            Work::Command(command, ..) => self.before_copy(context, command),
+            Work::Command(command, _, uses) => {
+                self.before_copy(context, command, names::subject(context.device, command, uses))
+            }
             _ => {}
         }
     }
@@ -253,8 +288,17 @@ impl Tool for &'static Check {
                 self.records.disown();
             }
             Work::Command(Command::Launch { .. }, ..) => self.after_launch(context),
-            Work::Command(command, ..) => self.after_copy(command),
+            Work::Command(command, _, uses) => {
+                self.after_copy(context, command, names::subject(context.device, command, uses))
+            }
             _ => {}
+        }
+        // A plain call may have waited for its device's queues, or found them idle.
+        if matches!(work, Work::Command(..))
+            && context.origin.submission.is_none()
+            && CONSTRUCT.get().is_none()
+        {
+            waits::note_wait();
         }
     }
 
@@ -263,17 +307,24 @@ impl Tool for &'static Check {
         match *change {
             Change::Start => {
                 self.started.fetch_or(1 << (context.device.number() % 64), Relaxed);
-                frees::intercept();
+                heap::intercept();
             }
             Change::Load(_, _, image) => {
                 let file = ElfFile64::<object::LittleEndian>::parse(image).ok();
                 let list = file.as_ref().and_then(|file| file.section_by_name(".init_array"));
+                let reports = file.as_ref().is_some_and(|it| {
+                    it.dynamic_symbols().any(|it| it.name() == Ok(symbol::EVENT))
+                });
+                self.has_instrumented_kernels.fetch_or(reports, Relaxed);
                 HAS_CONSTRUCTORS.set(list.is_some_and(|list| list.size() > 8));
-                frees::intercept();
+                heap::intercept();
             }
-            Change::Map(mapping, Storage::Pooled) => {
-                let named = || (*mapping, names::variable(mapping.label));
-                if let Some(it) = self.records.get(mapping.device.0) {
+            Change::Map(mapping, _) => {
+                self.findings.count(Counter::Mappings);
+                let named = || (*mapping, names::variable(mapping.label, mapping.range));
+                if matches!(change, Change::Map(_, Storage::Pooled))
+                    && let Some(it) = self.records.get(mapping.device.0)
+                {
                     _ = it.mapping.get_or_init(named);
                 }
             }
@@ -294,12 +345,22 @@ impl Tool for &'static Check {
                     self.records.remove(&record);
                 }
             }
+            Change::Allocate(addr, ..) => {
+                self.findings.count(Counter::Allocations);
+                host::is_instrumented()
+                    .then(|| self.records.get(addr.0).inspect(Record::watch_device_addresses));
+            }
             Change::Free(addr) => {
+                waits::note_wait();
                 _ = self.records.get(addr.0).inspect(|it| self.end_of(context, it))
             }
             Change::Hit(operation, found) => self.hit(context, operation, found),
             Change::Expose(mapping) => {
-                _ = self.records.get(mapping.device.0).inspect(|it| self.expose(it))
+                _ = self
+                    .records
+                    .get(mapping.device.0)
+                    .inspect(|it| self.expose(it))
+                    .inspect(Record::watch_device_addresses)
             }
             Change::Attach(place, pointee) => {
                 let holder = self.records.get(place.0);

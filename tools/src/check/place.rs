@@ -2,6 +2,7 @@
 //!
 //! Every block has poisoned margins. A *fenced* one also has pages of its own between closed ones,
 //! ends as near the last as its alignment allows, and stays closed for a while after it is freed.
+//! Instrumented kernels need no closed pages, so for them any block is held back.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
@@ -14,8 +15,8 @@ use davit_engine::tool::{AllocatorHook, BlockRequest, EventContext, Reserved, Si
 use davit_engine::{Device, DeviceAddr, HostAddr, HostRange, MemoryKind, Result};
 use rustc_hash::FxHashMap;
 
-use super::findings::Mistake;
 use super::memory::{PAGE, is_poison, set_open};
+use super::mistakes::Mistake;
 use super::record::Record;
 use super::{CONSTRUCT, Care, Check, traps};
 use crate::{names, signals};
@@ -63,11 +64,7 @@ impl Check {
             let addr =
                 addrs.find(|&(addr, byte)| !is_poison(addr, byte)).map_or(margin.start, |it| it.0);
             if !record.is_overrun.load(Relaxed) {
-                self.findings.add(
-                    Mistake::Outside { addr, is_write: true, by: "a kernel" },
-                    record,
-                    site,
-                );
+                self.add(Mistake::Outside { addr, is_write: true, by: "a kernel" }, record, site);
             }
             record.poison(device, margin);
         }
@@ -86,11 +83,13 @@ impl Check {
             *held -= record.block.len();
             // SAFETY: the block is ours, and is open again before anything else gets it.
             unsafe {
-                set_open(record.block.clone(), true);
+                if record.is_fenced() {
+                    set_open(record.block.clone(), true);
+                    self.quarantine.fenced.fetch_sub(1, Relaxed);
+                }
                 self.records.remove(&record);
                 device.unreserve(block);
             }
-            self.quarantine.fenced.fetch_sub(1, Relaxed);
         }
     }
 }
@@ -135,6 +134,7 @@ unsafe impl AllocatorHook for Check {
         // The host may hand memory that it shares to a system call, which cannot trap.
         let is_private = kind == MemoryKind::Device && plain.is_direct;
         let record = Arc::new(Record {
+            kind,
             margins: base + open..base + close,
             block: base..base + end,
             has_pages: is_fenced && is_private,
@@ -147,7 +147,7 @@ unsafe impl AllocatorHook for Check {
             record.poison_margins(device);
         }
         let is_in_region = matches!(CONSTRUCT.get(), Some((Operation::Launch(..), _)));
-        self.records.insert(&record, is_in_region && !is_fenced && len < LARGE);
+        self.records.insert(&record, is_in_region && !is_fenced && len < LARGE && !self.is_exact());
         if is_fenced {
             self.quarantine.fenced.fetch_add(1, Relaxed);
             signals::catch_traps();
@@ -168,7 +168,9 @@ unsafe impl AllocatorHook for Check {
         };
         record.die();
         self.check_margins(device, &record, Site::unknown(), true);
-        if !record.is_fenced() {
+        record.cells.clear();
+        let is_held_back = record.is_fenced() || self.is_exact() && record.is_direct;
+        if !is_held_back {
             self.records.remove(&record);
             // SAFETY: its last command is done.
             return unsafe { device.unreserve(block) };
@@ -176,8 +178,10 @@ unsafe impl AllocatorHook for Check {
         record.ended.get_or_init(|| context.origin.site);
         traps::forget(&record);
         record.is_closed.store(true, Relaxed);
-        // SAFETY: they are the block's pages, and it keeps its record.
-        unsafe { set_open(record.margins.clone(), false) };
+        if record.is_fenced() {
+            // SAFETY: they are the block's pages, and it keeps its record.
+            unsafe { set_open(record.margins.clone(), false) };
+        }
         let mut all = lock(&self.quarantine.held);
         let (queue, held) = all.entry(device.number()).or_default();
         *held += record.block.len();
@@ -194,7 +198,7 @@ unsafe impl AllocatorHook for Check {
         base: HostAddr,
     ) -> Option<DeviceAddr> {
         let (device, byte) = (context.device, HostRange::new(item.range.begin(), 1)?);
-        if Care::of_construct() == Some(Care::Light)
+        if Care::of_construct() == Some(Care::Light) && !self.is_exact()
             || base == HostAddr(0)
             || device.maps_in_place()
             || device.pinned_in(byte).is_some()
@@ -208,8 +212,8 @@ unsafe impl AllocatorHook for Check {
             .filter_map(|(record, _)| Some((record, record.mapping.get()?.0)))
             .find(|(_, it)| it.range.contains(byte) || it.base == base);
         let old = old.filter(|(record, _)| !record.is_freed.load(Relaxed));
-        if old.is_none() && device.properties().shares_host_memory {
-            self.findings.add_unmapped(names::variable(item.label), context.origin.site);
+        if old.is_none() && device.properties().shares_host_memory && !self.is_exact() {
+            self.add_unmapped(names::spelling(item.label), context.origin.site);
         }
         old.map(|(_, mapping)| mapping.translate(base))
     }

@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, OnceLock, RwLock, RwLockReadGuard};
 
 use davit_engine::interface::{Mapping, Operation};
 use davit_engine::tool::{EventContext, Site};
-use davit_engine::{KernelId, MapFlags};
+use davit_engine::{KernelId, MapFlags, MemoryKind};
 
+use super::leaks::References;
 use super::shadow::Shadow;
+use super::{host, kernel};
 
 /// Ranges are of device addresses. A trap's handler uses everything but the state.
 pub struct Record {
@@ -20,6 +23,7 @@ pub struct Record {
     pub margins: Range<usize>,
     /// Those, with any closed pages around them.
     pub block: Range<usize>,
+    pub kind: MemoryKind,
     /// The host can use its addresses.
     pub is_direct: bool,
     /// Its pages can be closed: the host has no data of its own in them.
@@ -47,19 +51,20 @@ pub struct Record {
     pub is_removed: AtomicBool,
     /// Whether its memory is still the program's. A launch may look at what it has no claim on.
     pub is_alive: RwLock<bool>,
-    /// Its block is being held back, with all its pages closed.
+    /// Its block is being held back. If it is fenced, all its pages are closed.
     pub is_closed: AtomicBool,
+    /// What instrumented kernels have done to it.
+    pub cells: kernel::Slot,
     pub state: Mutex<State>,
 }
 
 #[derive(Default)]
 pub struct State {
-    /// For each attached pointer in it, the address of the entry that it leads to.
+    /// For each attached pointer in it, the address of the entry that it leads to, or zero.
     pub pointees: BTreeMap<usize, usize>,
     /// Where its host memory was freed, until that is reported.
     pub freed: Option<&'static Site>,
-    /// The last line that took a reference.
-    pub entered: Option<&'static Site>,
+    pub references: References,
     /// The last `map(to:)` that found it mapped since it was sent, and that item's name.
     pub idle_map: Option<(&'static Site, &'static str)>,
     pub debt: Option<Debt>,
@@ -72,6 +77,13 @@ pub struct State {
     pub baseline: Option<u64>,
     /// The kernels that it has been given since its last copy.
     pub kernels: Kernels,
+    /// A kernel may have written to it since all of it was copied. Only kept for an instrumented host.
+    pub may_be_newer: bool,
+    /// That may not be the reason where it differs from its shadow.
+    pub is_doubtful: bool,
+    /// Those on its host's bytes, and on its own.
+    pub watch: Option<host::Key>,
+    pub address_watch: Option<host::Key>,
 }
 
 /// A `from` that has not copied anything back yet.
@@ -101,6 +113,11 @@ impl State {
         self.debt = Some(Debt { site, is_tofrom: flags.contains(MapFlags::TO), launches });
     }
 
+    /// Whether the word at this address has a part of an attached pointer.
+    pub fn is_pointer(&self, addr: usize) -> bool {
+        self.pointees.range(addr.saturating_sub(7)..addr / 8 * 8 + 8).next().is_some()
+    }
+
     pub fn give_to(&mut self, kernel: KernelId) {
         let is_only = matches!(self.kernels, Kernels::None) || self.kernels == Kernels::One(kernel);
         self.kernels = if is_only { Kernels::One(kernel) } else { Kernels::Several };
@@ -112,14 +129,16 @@ impl State {
 impl Record {
     /// One with no margins.
     pub fn new(context: &EventContext<'_>, bytes: Range<usize>) -> Self {
-        let (mapping, shadow, ended, may_be_unfilled, is_exposed, is_freed, is_overrun, state) =
+        let (mapping, shadow, ended, may_be_unfilled, is_exposed, is_freed, is_overrun, cells) =
             Default::default();
+        let is_direct = context.device.properties().shares_host_memory;
         Self {
             device: context.device.number(),
             margins: bytes.clone(),
             block: bytes.clone(),
             bytes,
-            is_direct: context.device.properties().shares_host_memory,
+            kind: MemoryKind::Device,
+            is_direct,
             has_pages: false,
             site: context.origin.site,
             mapping,
@@ -134,7 +153,9 @@ impl Record {
             is_closed: false.into(),
             is_alive: true.into(),
             is_removed: false.into(),
-            state,
+            cells,
+            // Only direct memory starts as poison.
+            state: State { is_doubtful: !is_direct, ..State::default() }.into(),
         }
     }
 
@@ -165,6 +186,16 @@ impl Record {
 
     pub fn name(&self) -> &'static str {
         self.mapping.get().map_or("", |(_, name)| name)
+    }
+
+    /// Whether only the device may use its addresses.
+    pub fn is_private(&self) -> bool {
+        self.kind == MemoryKind::Device && !self.is_global()
+    }
+
+    /// The line that has ended it, once no work that came before that can be using it.
+    pub fn end_if_retired(&self) -> Option<&'static Site> {
+        self.ended.get().copied().filter(|_| self.is_closed.load(Relaxed))
     }
 
     /// The part of `range` that is the program's.

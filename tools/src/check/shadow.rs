@@ -1,7 +1,8 @@
-//! Telling what the host has changed, and what a copy back would lose or has not brought.
+//! Telling what the host has changed, and what only the device has.
 //!
 //! A shadow has the host's bytes as they were when the device's last caught up with them: by a copy
 //! either way, or by being overwritten. Where the host's differ from it, they are the newer.
+//! Where an instrumented host has written over a device's newer value, the shadow is poison.
 
 use std::cell::UnsafeCell;
 use std::ops::Range;
@@ -9,21 +10,16 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
 use davit_backends::lock;
-use davit_engine::backend::{Command, Route, strided};
-use davit_engine::interface::Operation;
-use davit_engine::tool::{EventContext, Site};
 use davit_engine::{Device, HostAddr};
 use rustix::mm::{MsyncFlags, msync};
 
-use super::findings::Mistake;
-use super::memory::{PAGE, bytes_at, cut, find_poison, is_poison, is_readable};
-use super::record::{Kernels, Record};
-use super::{CONSTRUCT, Check, traps};
+use super::memory::{PAGE, bytes_at, cut, is_poison, is_readable, poison_for};
+use super::record::Record;
 
 /// What one thread takes of a large comparison.
 const PART: usize = 1 << 20;
 /// Bytes are judged in aligned words of this size, since a new value may share some with the old.
-const WORD: usize = 8;
+pub const WORD: usize = 8;
 
 /// Threads use its bytes at once only where the program does the same with the host's.
 pub struct Shadow(Box<[UnsafeCell<u8>]>);
@@ -32,9 +28,15 @@ pub struct Shadow(Box<[UnsafeCell<u8>]>);
 unsafe impl Sync for Shadow {}
 
 /// The same bytes on the host and in the shadow.
-struct Pair<'a> {
-    host: &'a [u8],
-    shadow: &'a mut [u8],
+pub struct Pair<'a> {
+    pub host: &'a [u8],
+    pub shadow: &'a mut [u8],
+}
+
+/// A kernel that stores one is attaching a pointer, and has no result for the host.
+fn is_device_address(word: &[u8]) -> bool {
+    let value = word.try_into().map_or(0, usize::from_ne_bytes);
+    (1 << 32..1 << 47).contains(&value) && super::Check::get().records.shared.get(value).is_some()
 }
 
 impl Record {
@@ -53,7 +55,7 @@ impl Record {
     }
 
     /// Whether `host` is the address that its mapping puts at `addr`.
-    fn maps(&self, host: Option<usize>, addr: usize) -> bool {
+    pub fn maps(&self, host: Option<usize>, addr: usize) -> bool {
         let both = self.mapping.get().zip(host);
         both.is_some_and(|((mapping, _), host)| mapping.translate(HostAddr(host)).0 == addr)
     }
@@ -85,8 +87,10 @@ impl Record {
             (PAGE..1 << 47).contains(&value)
                 && unsafe { msync(page, PAGE, MsyncFlags::ASYNC) }.is_ok()
         };
-        self.each_word(device, self.bytes.clone(), |_, pair, there| {
-            if pair.host != there && !is_address(pair.host) {
+        self.each_word(device, self.bytes.clone(), |addr, pair, there| {
+            if pair.host != there && is_address(pair.host) {
+                lock(&self.state).pointees.entry(addr).or_insert(0);
+            } else if pair.host != there {
                 pair.shadow.copy_from_slice(there);
                 self.is_constructed.store(has_constructors, Relaxed);
             }
@@ -111,7 +115,7 @@ impl Record {
     }
 
     /// Shows `visit` each word's address, and its bytes here and on the device, until it answers.
-    fn each_word<R>(
+    pub fn each_word<R>(
         &self,
         device: &Device,
         range: Range<usize>,
@@ -132,6 +136,77 @@ impl Record {
     pub fn first_change(&self, range: &Range<usize>) -> Option<usize> {
         let Pair { host, shadow } = self.pair(&self.clip(range), false)?;
         Some(self.clip(range).start + host.iter().zip(shadow).position(|(new, old)| new != old)?)
+    }
+
+    /// The first byte of a range that the host has changed, and that the device has another value in.
+    pub fn first_stale(&self, range: &Range<usize>) -> Option<usize> {
+        cut(self.clip(range), PAGE).find_map(|part| {
+            let Pair { host, shadow } = self.pair(&part, false)?;
+            // SAFETY: only a kernel on a CPU asks, about bytes that it is about to read.
+            let there = unsafe { bytes_at(part.clone()) };
+            let is_stale = |&at: &usize| host[at] != shadow[at] && host[at] != there[at];
+            (host != shadow)
+                .then(|| (0..part.len()).find(is_stale))
+                .flatten()
+                .map(|at| part.start + at)
+        })
+    }
+
+    /// Shows `visit` each word with a result that only the device has, and a bit for each such byte of
+    /// it, until it answers. With no shadow, the host has changed nothing.
+    pub fn each_newer<R>(
+        &self,
+        device: &Device,
+        range: Range<usize>,
+        mut visit: impl FnMut(Range<usize>, u8) -> Option<R>,
+    ) -> Option<R> {
+        let to_host = self.mapping.get()?.0.range.begin().0.wrapping_sub(self.bytes.start);
+        cut(range, PAGE).find_map(|page| {
+            let (start, there) =
+                (page.start.wrapping_add(to_host), self.read(device, page.clone())?);
+            let is_there = !self.is_freed.load(Relaxed)
+                && is_readable(start)
+                && is_readable(start + page.len() - 1);
+            // SAFETY: the host's bytes are there.
+            let host = is_there
+                .then(|| unsafe { bytes_at(start..start + page.len()) })
+                .filter(|it| **it != *there)?;
+            let (shadow, state) =
+                (self.pair(&page, false).map_or(host, |it| it.shadow), lock(&self.state));
+            cut(page.clone(), WORD).find_map(|word| {
+                let part = word.start - page.start..word.end - page.start;
+                let bytes =
+                    there[part.clone()].iter().zip(&host[part.clone()]).zip(poison_for(&word));
+                let bits = bytes.rev().fold(0, |bits, ((there, host), poison)| {
+                    bits << 1 | u8::from(there != host && there != poison)
+                });
+                let is_unchanged = || {
+                    host[part.clone()] == shadow[part.clone()]
+                        && !is_poison(word.start, &shadow[part.clone()])
+                };
+                (bits != 0
+                    && is_unchanged()
+                    && !state.is_pointer(word.start)
+                    && !is_device_address(&there[part.clone()]))
+                .then(|| visit(word, bits))?
+            })
+        })
+    }
+
+    /// The first element in a range that has such a byte.
+    pub fn first_newer(&self, device: &Device, range: Range<usize>) -> Option<usize> {
+        let addr = self.each_newer(device, range, |word, _| Some(word.start))?;
+        (!lock(&self.state).is_doubtful).then_some(addr)
+    }
+
+    /// The host is about to write. Even if it writes what was there, that is then the newer value.
+    pub fn note_host_write(&self, device: &Device, range: Range<usize>) {
+        self.each_word(device, range, |addr, Pair { shadow, .. }, there| {
+            if shadow != there && !is_poison(addr, there) {
+                shadow.copy_from_slice(poison_for(&(addr..addr + shadow.len())));
+            }
+            None::<()>
+        });
     }
 
     /// The parts of `range`, each within a page, that the host has changed. `None` if it has
@@ -156,158 +231,5 @@ impl Record {
         workers.share(parts.len(), helpers, &|at| *lock(&parts[at].1) = scan(parts[at].0.clone()));
         let found: Option<Vec<_>> = parts.iter().map(|(_, found)| lock(found).take()).collect();
         found.map(|found| found.concat())
-    }
-}
-
-/// Calls `visit` with each run of device bytes that a command reads or writes, whether it writes
-/// them, and the host address at the other end if there is one.
-fn each_run(command: &Command, mut visit: impl FnMut(Range<usize>, bool, Option<usize>)) {
-    match (command, command.runs()) {
-        (_, Some((first, axes))) => drop(strided::for_each_run(first, axes, &mut |run| {
-            if run.route != Route::ToDevice {
-                visit(
-                    run.from..run.from + run.len,
-                    false,
-                    (run.route == Route::ToHost).then_some(run.to),
-                );
-            }
-            if run.route != Route::ToHost {
-                visit(
-                    run.to..run.to + run.len,
-                    true,
-                    (run.route == Route::ToDevice).then_some(run.from),
-                );
-            }
-            Ok(())
-        })),
-        (Command::Fill { to, .. } | Command::Attach { to, .. }, _) => {
-            visit(to.0..to.0 + command.bytes(), true, None)
-        }
-        (&Command::FillRows { to, len, rows, .. }, _) => {
-            let starts = (0..rows.count).map(|row| to.0 + row * rows.to_stride);
-            starts.for_each(|start| visit(start..start + len, true, None));
-        }
-        _ => {}
-    }
-}
-
-impl Check {
-    pub(super) fn before_copy(&self, context: &EventContext<'_>, command: &Command) {
-        traps::Inside::set(true);
-        let mut found = None;
-        each_run(command, |range, is_write, host| {
-            let Some(record) = self.records.get(range.start).filter(|_| found.is_none()) else {
-                return;
-            };
-            traps::forget(&record);
-            let is_own = record.maps(host, range.start);
-            let mistake = if record.clip(&range) != range && !record.is_global() {
-                record.is_overrun.fetch_or(is_write, Relaxed);
-                let addr =
-                    if range.start < record.bytes.start { range.start } else { record.bytes.end };
-                Some(Mistake::Outside { addr, is_write, by: "a copy" })
-            } else if is_own && !is_write {
-                self.judge_copy_back(context.device, &record, record.clip(&range))
-            } else {
-                None
-            };
-            found = mistake.map(|mistake| (mistake, record));
-        });
-        if let Some((mistake, record)) = &found {
-            self.findings.add(*mistake, record, context.origin.site);
-        }
-    }
-
-    fn judge_copy_back(
-        &self,
-        device: &Device,
-        record: &Record,
-        range: Range<usize>,
-    ) -> Option<Mistake> {
-        let is_asked_for = CONSTRUCT.get().is_none_or(|(it, _)| matches!(it, Operation::Update));
-        let may_be_meant = is_asked_for || lock(&record.state).has_rival;
-        let mut doubt = None;
-        let lost = record.changed_pages(device, range.clone())?.into_iter().find_map(|page| {
-            record.each_word(device, page, |addr, Pair { host, shadow }, there| {
-                let is_lost = host != shadow && host != there;
-                let is_written = there != shadow && !is_poison(addr, there);
-                if is_lost && is_written && !record.is_exposed.load(Relaxed) {
-                    let both = Mistake::Overwrites { addr, is_sure: !may_be_meant };
-                    doubt = doubt.or(Some(both));
-                }
-                (is_lost && !is_written).then_some(Mistake::Overwrites { addr, is_sure: true })
-            })
-        });
-        lost.or(doubt).or_else(|| {
-            let there = record
-                .may_be_unfilled
-                .load(Relaxed)
-                .then(|| record.read(device, range.clone()))??;
-            // Short runs are more likely padding than a mistake.
-            let rest = |addr: usize| {
-                &there[addr - range.start..(addr + 2 * WORD).min(range.end) - range.start]
-            };
-            let mut from = range.start;
-            while let Some(addr) = find_poison(from, &there[from - range.start..]) {
-                if is_poison(addr, rest(addr))
-                    && (rest(addr).len() == 2 * WORD || addr == range.start)
-                {
-                    return Some(Mistake::BringsUnfilled { addr });
-                }
-                from = addr + 4;
-            }
-            None
-        })
-    }
-
-    pub(super) fn after_copy(&self, command: &Command) {
-        each_run(command, |range, is_write, host| {
-            let Some(record) = self.records.get(range.start) else { return };
-            if is_write && range == record.bytes {
-                record.may_be_unfilled.store(false, Relaxed);
-            }
-            let is_own = record.maps(host, range.start);
-            if let Some(host) = host.filter(|_| is_own && !is_write) {
-                let rival = |other: &Record| lock(&other.state).has_rival = true;
-                self.each_record_over(host..host + range.len(), Some(record.device), rival);
-            }
-            let state = &mut *lock(&record.state);
-            if is_own && range == record.bytes {
-                (state.has_diverged, state.has_rival, state.baseline) = (false, false, None);
-            }
-            state.has_diverged |= is_write && !is_own && !matches!(command, Command::Attach { .. });
-            if is_write || is_own {
-                record.is_constructed.store(false, Relaxed);
-                record.catch_up(&range);
-            }
-            match (is_write, is_own) {
-                (true, true) => {
-                    (state.is_sent, state.idle_map, state.kernels) = (true, None, Kernels::None)
-                }
-                (false, _) => (state.debt, state.kernels) = (None, Kernels::None),
-                _ => {}
-            }
-        });
-        traps::Inside::set(false);
-    }
-
-    /// Reports results that a `from` was to bring back. `end` has unmapped them, if anything has.
-    pub(super) fn check_debt(&self, device: &Device, record: &Record, end: Option<&'static Site>) {
-        let mut state = lock(&record.state);
-        // A program may exit from inside `target data`.
-        let debt = state.debt.take().filter(|debt| end.is_some() || debt.launches.is_some());
-        let Some(debt) = debt.filter(|_| state.kernels != Kernels::None) else { return };
-        let is_pointer = |addr: usize| {
-            state.pointees.range(addr.saturating_sub(7)..addr + WORD).next().is_some()
-        };
-        let is_result = |addr, pair: Pair<'_>, there: &[u8]| {
-            (there != pair.shadow && !is_poison(addr, there) && !is_pointer(addr)).then_some(())
-        };
-        let is_unchanged = state.baseline.is_some() && state.baseline == record.hash(device);
-        if !is_unchanged && record.each_word(device, record.bytes.clone(), is_result).is_some() {
-            // Routines often say `tofrom` of scratch space, or of what they only read.
-            let is_sure = !debt.is_tofrom || (state.is_sent && state.kernels != Kernels::Several);
-            self.findings.add(Mistake::Lost { end, is_sure }, record, debt.site);
-        }
     }
 }

@@ -22,10 +22,11 @@ use rustc_hash::FxHashMap;
 
 use super::Check;
 use super::access::Access;
-use super::findings::Mistake;
 use super::memory::{PAGE, fail_probe, set_open, set_readable};
+use super::mistakes::Mistake;
 use super::record::Record;
 use super::verdict::{History, judge};
+use crate::report::Level;
 use crate::sites::{self, Owner};
 
 const TRAP_FLAG: i64 = 0x100;
@@ -261,7 +262,7 @@ impl Watch {
                 && access.is_write
                 && target.record.clip(&access.range) != access.range
             {
-                target.suspect = culprit(ip);
+                target.suspect = sites::line_at(ip);
             }
             let state = (page.concern == Concern::Stale, &mut page.history);
             // SAFETY: the page is readable.
@@ -270,12 +271,10 @@ impl Watch {
             };
             let Some(mistake) = verdict else { continue };
             if !target.reported.contains(&std::mem::discriminant(&mistake)) {
-                target.reported.extend(mistake.is_sure().then(|| std::mem::discriminant(&mistake)));
-                Check::get().findings.add(
-                    mistake,
-                    &target.record,
-                    culprit(ip).unwrap_or(self.site),
+                target.reported.extend(
+                    (mistake.class().1 == Level::Finding).then(|| std::mem::discriminant(&mistake)),
                 );
+                Check::get().add(mistake, &target.record, sites::line_at(ip).unwrap_or(self.site));
             }
             page.history.has_stale_writes |= matches!(mistake, Mistake::Stale { .. });
             page.is_open |=
@@ -318,13 +317,6 @@ pub fn forget(record: &Record) {
     }
 }
 
-/// The program's line that the faulting thread is at.
-fn culprit(ip: usize) -> Option<&'static Site> {
-    let code = sites::code_at(ip);
-    let site = if code.owner == Owner::Program { &code.site } else { sites::caller() };
-    Some(site).filter(|site| site.line > 0)
-}
-
 /// A fault on a page that no watch has closed.
 fn answer_fence(context: &ucontext_t, addr: usize) -> bool {
     let check = Check::get();
@@ -336,9 +328,9 @@ fn answer_fence(context: &ucontext_t, addr: usize) -> bool {
         (registers[libc::REG_RIP as usize] as usize, registers[libc::REG_ERR as usize] & 2 != 0);
     let by = if IS_INSIDE.get() { "a copy" } else { "a kernel" };
     // Until it is closed, the fault was a watch's that has ended since.
-    let end = record.ended.get().filter(|_| record.is_closed.load(Relaxed));
+    let end = record.end_if_retired();
     let (mistake, pages) = match end {
-        Some(&end) => (Mistake::AfterEnd { end, by }, record.block.clone()),
+        Some(end) => (Mistake::AfterEnd { end, by }, record.block.clone()),
         None if addr < record.margins.start => {
             (Mistake::Outside { addr, is_write, by }, record.block.start..record.margins.start)
         }
@@ -352,10 +344,15 @@ fn answer_fence(context: &ucontext_t, addr: usize) -> bool {
         Arc::ptr_eq(&it.record, &record) && it.reported.contains(&std::mem::discriminant(&mistake))
     };
     let is_known = lock(&WATCHES).all.iter().any(|watch| watch.targets.iter().any(is_same));
-    // A copy has been checked beforehand.
-    if !is_known && (!IS_INSIDE.get() || end.is_some()) {
+    // A copy has been checked beforehand, and so has an instrumented kernel's access.
+    let is_checked = if IS_INSIDE.get() {
+        end.is_none()
+    } else {
+        super::kernel::is_under_way() && super::is_in_device_code()
+    };
+    if !is_known && !is_checked {
         record.is_overrun.fetch_or(is_write, Relaxed);
-        check.findings.add(mistake, &record, culprit(ip).unwrap_or(super::launch::site()));
+        check.add(mistake, &record, sites::line_at(ip).unwrap_or(super::launch::site()));
     }
     // SAFETY: they are the block's own.
     unsafe { set_open(pages, true) };
@@ -412,7 +409,9 @@ fn finish_step(context: &mut ucontext_t) -> bool {
 pub unsafe fn answer_signal(signal: i32, info: &libc::siginfo_t, context: &mut ucontext_t) -> bool {
     match signal {
         libc::SIGSEGV | libc::SIGBUS if fail_probe(context) => true,
-        libc::SIGSEGV if info.si_code == CLOSED => {
+        libc::SIGSEGV
+            if info.si_code == CLOSED && crate::running().is_some_and(|it| it.check.is_some()) =>
+        {
             // SAFETY: such a signal has an address.
             answer_fault(context, unsafe { info.si_addr() }.addr())
         }

@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::access::{Access, Purpose};
-use super::findings::Mistake;
 use super::memory::{bytes_at, find_poison, is_poison};
+use super::mistakes::Mistake;
 use super::traps::Target;
 
 /// What a kernel has done to a page so far.

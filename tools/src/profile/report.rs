@@ -3,14 +3,16 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use comfy_table::{CellAlignment, Table, presets};
-use davit_common::printable;
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
+use davit_common::{printable, short_name};
 
 use super::{Row, Summary, Total, Waste};
-use crate::names::counted;
+use crate::names::{COLUMNS, counted};
 
 /// The rows that a table shows.
 const SHOWN: usize = 30;
+/// The most that a line or a name takes, so that a table fits in [`COLUMNS`].
+const NAME_WIDTH: usize = 28;
 
 /// Three digits, and the largest unit that leaves a whole part. Each is 1,000 of the last.
 fn scaled(value: f64, units: &[&str]) -> String {
@@ -64,6 +66,9 @@ fn table(
 ) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header(heading).add_rows(rows);
+    // Only the last column wraps.
+    table.set_content_arrangement(ContentArrangement::Dynamic).set_width(COLUMNS as u16);
+    table.set_constraints(heading.iter().skip(1).map(|_| ColumnConstraint::ContentWidth));
     let numbers = table.column_iter_mut().take(numbers.end).skip(numbers.start);
     numbers.for_each(|column| column.set_cell_alignment(CellAlignment::Right));
     table.lines().map(|line| format!("\n {}", line.trim_end())).collect()
@@ -74,8 +79,20 @@ type Named<'a> = ([&'a str; 2], Row);
 
 const FIGURES: [&str; 6] = ["Launches", "Copies", "Time", "To device", "To host", "Bandwidth"];
 
-fn start_of([line, name]: [&str; 2]) -> Vec<String> {
-    [line, if name.is_empty() { "-" } else { name }].map(printable).into()
+/// A row's line, and its kernel or variable. A long path loses its start, and a long name its end.
+fn start_of(([line, name], row): Named<'_>) -> Vec<String> {
+    let name = if row.launches.count > 0 { short_name(name) } else { name.into() };
+    let [line, name] = [line, if name.is_empty() { "-" } else { &name }]
+        .map(|it| Vec::from_iter(printable(it).chars()));
+    let cut = |text: &[char]| text.len().checked_sub(NAME_WIDTH + 1).map(|excess| excess + 2);
+    vec![
+        cut(&line).map_or(String::from_iter(&line), |cut| {
+            format!("…{}", String::from_iter(&line[cut..]))
+        }),
+        cut(&name).map_or(String::from_iter(&name), |cut| {
+            String::from_iter(&name[..name.len() - cut]) + "…"
+        }),
+    ]
 }
 
 fn whole<'a>(rows: impl IntoIterator<Item = Named<'a>>) -> Row {
@@ -119,14 +136,14 @@ impl Summary {
         let others = (!rest.is_empty()).then(|| {
             (vec![counted(rest.len() as u64, "more row"), String::new()], whole(rest.to_vec()))
         });
-        let lines = shown.iter().map(|&(subject, row)| (start_of(subject), row)).chain(others);
+        let lines = shown.iter().map(|&it| (start_of(it), it.1)).chain(others);
         let heading = [&["Line", "Kernel or variable"][..], &FIGURES].concat();
         table(&heading, 2..8, lines.map(|(start, row)| [start, row.cells().into()].concat()))
     }
 
     fn wastes(rows: &[Named<'_>]) -> String {
         let each = rows.iter().flat_map(|&(subject, row)| {
-            row.waste.into_iter().zip(Waste::ALL).zip(std::iter::repeat(subject))
+            row.waste.into_iter().zip(Waste::ALL).zip(std::iter::repeat((subject, row)))
         });
         let mut all: Vec<_> = each.filter(|((total, _), _)| total.count > 0).collect();
         if all.is_empty() {

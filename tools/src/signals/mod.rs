@@ -1,14 +1,18 @@
-//! The signals that end a process, and those that the checker's traps raise. The program's own
+//! The signals that end a process, [`faults`] among them, and those that the checker's traps raise. The program's own
 //! handlers still get every signal that is not a trap's.
 
+mod faults;
 mod postpone;
 
 use std::ffi::c_void;
 use std::mem::{transmute, zeroed};
 use std::ptr::{null, null_mut};
+use std::sync::Once;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use davit_common::Sanitizer;
+use davit_engine::backend::signals::HandlerStack;
 use libc::{SIG_DFL, SIG_IGN, sigaction, siginfo_t};
 
 use crate::{Ending, check};
@@ -41,10 +45,28 @@ fn catch(signal: i32, yields_to: impl Fn(usize) -> bool) {
         let old = action_of(signal);
         if old.sa_sigaction != handler && !yields_to(old.sa_sigaction) {
             REPLACED[signal as usize].store(Box::leak(Box::new(old)), Release);
-            let sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | (old.sa_flags & libc::SA_ONSTACK);
+            let stack = if signal == libc::SIGSEGV {
+                libc::SA_ONSTACK
+            } else {
+                old.sa_flags & libc::SA_ONSTACK
+            };
+            let sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | stack;
             sigaction(signal, &sigaction { sa_sigaction: handler, sa_flags, ..old }, null_mut());
         }
     }
+}
+
+/// Has a fault in a kernel or a copy explained, with or without tools. A sanitizer does that itself.
+pub fn catch_faults() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        if Sanitizer::of_process().is_none() {
+            std::mem::forget(
+                (rustix::thread::gettid() == rustix::process::getpid()).then(HandlerStack::new),
+            );
+            faults::EXPLAINED.iter().for_each(|&signal| catch(signal, |old| old == SIG_IGN));
+        }
+    });
 }
 
 /// Has the tools finish before a signal ends the process.
@@ -59,12 +81,23 @@ pub fn catch_traps() {
     FAULTS[..2].iter().for_each(|&signal| catch(signal, |_| false));
 }
 
+/// The process is ending, and is not to hang on the way.
+fn limit_time() {
+    // SAFETY: the default action takes no handler.
+    unsafe {
+        libc::signal(libc::SIGALRM, SIG_DFL);
+        libc::alarm(PATIENCE);
+    }
+}
+
 unsafe extern "C" fn on_signal(signal: i32, info: *mut siginfo_t, context: *mut c_void) {
     // SAFETY: the system passes these, and the action is one that it gave us.
     unsafe {
         let errno = *libc::__errno_location();
         if !check::answer_signal(signal, &*info, &mut *context.cast()) {
-            pass_on(&*REPLACED[signal as usize].load(Acquire), signal, info, context);
+            let old = &*REPLACED[signal as usize].load(Acquire);
+            faults::explain(&*info, &*context.cast(), old.sa_sigaction != SIG_DFL);
+            pass_on(old, signal, info, context);
         }
         *libc::__errno_location() = errno;
     }
@@ -99,8 +132,7 @@ unsafe fn pass_on(old: &sigaction, signal: i32, info: *mut siginfo_t, context: *
             return;
         }
         libc::signal(signal, SIG_DFL);
-        libc::signal(libc::SIGALRM, SIG_DFL);
-        libc::alarm(PATIENCE);
+        limit_time();
         crate::finish(Ending::Abrupt);
         // It is blocked until we return, so a core dump shows where it came from.
         libc::raise(signal);

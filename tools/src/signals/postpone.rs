@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{siginfo_t, ucontext_t};
 
-use crate::objects::{self, Object};
+use crate::Object;
 
 /// The nanoseconds until the signal comes again, and how often it may.
 const DELAY: i64 = 200_000;
@@ -18,7 +18,7 @@ const TRIES: u32 = 1000;
 static ALLOCATOR: OnceLock<Option<Object>> = OnceLock::new();
 
 pub(super) fn prepare() {
-    ALLOCATOR.get_or_init(|| objects::holding(libc::malloc as *const () as usize));
+    ALLOCATOR.get_or_init(|| Object::holding(libc::malloc as *const () as usize));
 }
 
 /// Whether the thread may be inside `malloc`. One that was waiting in a system call, or signalling

@@ -3,15 +3,18 @@
 use std::cell::{Cell, RefCell};
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use davit_common::grid::{ALIGNMENT, Context, Layout, Spill, flag, service};
+use davit_common::instrumentation::{Lanes, Site};
 use davit_engine::{Error, Result};
 
 use super::Launch;
 use super::threads::{Suspender, Threads};
 use super::units::{Units, WARPS};
 use super::waits::Failure;
+use crate::cpu::monitor::{Synchronization, TeamKind, TeamMonitor};
 use crate::cpu::scheduler;
 
 /// The threads that take a grid-stride loop's turns together. More would not keep their frames in the cache.
@@ -52,6 +55,7 @@ pub struct Services<'a> {
     launch: &'a Launch<'a>,
     core: &'static scheduler::Context,
     failure: Cell<Option<Failure>>,
+    monitor: Option<RefCell<Box<dyn TeamMonitor>>>,
     /// That of the running thread, if it has a stack of its own.
     pub suspender: Cell<*const Suspender>,
 }
@@ -71,7 +75,17 @@ impl Services<'_> {
                 return false;
             }
         }
+        self.monitor.iter().for_each(|it| it.borrow_mut().synchronize(0, Synchronization::Launch));
         true
+    }
+}
+
+unsafe extern "C" fn report(context: *mut Context, site: &Site, lanes: &Lanes) {
+    // SAFETY: a kernel passes the context that it was given, whose services outlive it, and its own event.
+    unsafe {
+        if let Some(monitor) = &(*(*context).runtime.cast::<Services<'_>>()).monitor {
+            monitor.borrow_mut().warp_event(site, lanes);
+        }
     }
 }
 
@@ -134,6 +148,13 @@ unsafe fn spill(mut list: *const Spill, context: &Context, layout: Layout) -> Ve
 }
 
 impl Launch<'_> {
+    #[cold]
+    fn describe_block(&self, context: &Context) -> TeamKind {
+        let (middle, dynamic_bytes) = (context.shared.addr(), self.shared_bytes as usize);
+        let shared = middle - self.kernel.descriptor.shared_bytes as usize..middle + dynamic_bytes;
+        TeamKind::Block { index: context.block, size: self.block_size, shared, dynamic_bytes }
+    }
+
     /// Runs blocks by their number, unless one has failed.
     ///
     /// # Safety
@@ -166,7 +187,9 @@ impl Launch<'_> {
         let (Workspace { memory, units, threads }, descriptor) =
             (workspace, self.kernel.descriptor);
         let layout = self.vector.map_or(WARPS, |it| it.1);
-        let batches = self.vector.is_some() && descriptor.flags & flag::BATCHES != 0;
+        let monitor = self.run.monitor.map(|it| Arc::clone(it).team_monitor().into());
+        let batches =
+            self.vector.is_some() && descriptor.flags & flag::BATCHES != 0 && monitor.is_none();
         let batch = if batches {
             (BATCH_THREADS / self.threads.next_multiple_of(32)).min(self.grid_size[0])
         } else {
@@ -188,6 +211,7 @@ impl Launch<'_> {
             launch: self,
             core,
             failure: None.into(),
+            monitor,
             suspender: Cell::new(std::ptr::null()),
         };
         let mut context = Context {
@@ -208,6 +232,7 @@ impl Launch<'_> {
             coordinates: units.coordinates.as_ptr(),
             service: serve,
             runtime: (&raw const services).cast(),
+            report,
         };
         let [width, height, _] = self.grid_size.map(u64::from);
         core.call_closure(|| {
@@ -219,6 +244,10 @@ impl Launch<'_> {
                 };
                 context.block = [x, row % height, row / height].map(|it| it as u32);
                 context.end_x = width.min(x + (blocks.end - blocks.start)) as u32;
+                if let Some(monitor) = &services.monitor {
+                    context.end_x = x as u32 + 1;
+                    monitor.borrow_mut().begin(self.describe_block(&context));
+                }
                 // SAFETY: the context is as the kernel's descriptor asks, and its memory outlives the calls.
                 let result = unsafe {
                     let live = match self.vector.map(|(entry, _)| entry(&raw mut context)) {

@@ -69,6 +69,10 @@ impl Kernel {
         Ok(Self { descriptor: head, title, signature })
     }
 
+    pub fn is_instrumented(&self) -> bool {
+        self.descriptor.flags & flag::REPORTS != 0
+    }
+
     fn refuse(&self, problem: std::fmt::Arguments<'_>) -> Error {
         Error::invalid(format!("cannot launch {}: {problem}", self.title))
     }

@@ -10,6 +10,7 @@ use super::Location;
 use super::protocols::Count;
 use super::survey::Calls;
 use super::thread::Thread;
+use crate::cpu::monitor::Synchronization;
 use crate::cpu::scheduler::Status;
 use crate::lock;
 
@@ -37,6 +38,7 @@ impl Thread<'_> {
         self.finish_team_s_tasks();
         self.team.turn.reset();
         self.team.is_loop_cancelled.store(false, Relaxed);
+        self.note_meeting_of(self.team);
         self.team.barrier.release(count);
     }
 
@@ -139,7 +141,9 @@ impl Thread<'_> {
 
 pub(super) extern "C" fn flush(_: Location) {
     fence(SeqCst);
-    Thread::current().note_poll();
+    let thread = Thread::current();
+    thread.tell_monitor(Synchronization::Fence);
+    thread.note_poll();
 }
 
 pub(super) extern "C" fn master(_: Location, _: i32) -> i32 {

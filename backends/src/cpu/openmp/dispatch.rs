@@ -13,6 +13,7 @@ use super::protocols::Turn;
 use super::settings::MONOTONIC;
 use super::survey::Calls;
 use super::thread::Thread;
+use crate::cpu::monitor::Synchronization;
 use crate::cpu::scheduler::Status;
 use crate::lock;
 
@@ -215,11 +216,15 @@ pub(super) extern "C" fn end_iteration(_: Location, _: i32) {
 }
 
 pub(super) extern "C" fn ordered(_: Location, _: i32) {
-    Thread::current().await_iteration();
+    let thread = Thread::current();
+    thread.await_iteration();
+    thread.tell_monitor(Synchronization::Acquire);
 }
 
 pub(super) extern "C" fn end_ordered(_: Location, _: i32) {
-    Thread::current().pass_iteration();
+    let thread = Thread::current();
+    thread.tell_monitor(Synchronization::Release);
+    thread.pass_iteration();
 }
 
 impl Construct {

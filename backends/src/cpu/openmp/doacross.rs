@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use super::Location;
 use super::dispatch::Construct;
 use super::thread::Thread;
+use crate::cpu::monitor::Synchronization;
 use crate::cpu::scheduler::Status;
 
 /// One loop of the nest. clang counts each from zero in steps of one.
@@ -61,6 +62,7 @@ pub(super) unsafe extern "C" fn wait(_: Location, _: i32, vector: *const u64) {
     // SAFETY: the compiler passes an index for each loop.
     if let Some((word, bit)) = unsafe { construct.doacross.place(vector) } {
         Thread::current().wait(Status::Blocked, || word.load(Acquire) & bit != 0);
+        Thread::current().tell_monitor(Synchronization::Acquire);
     }
 }
 
@@ -68,6 +70,7 @@ pub(super) unsafe extern "C" fn post(_: Location, _: i32, vector: *const u64) {
     let Some(construct) = current() else { return };
     // SAFETY: the compiler passes an index for each loop.
     if let Some((word, bit)) = unsafe { construct.doacross.place(vector) } {
+        Thread::current().tell_monitor(Synchronization::Release);
         word.fetch_or(bit, Release);
     }
 }

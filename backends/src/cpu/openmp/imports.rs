@@ -5,8 +5,8 @@
 
 use super::survey::Calls;
 use super::{
-    affinity, allocators, barrier, dispatch, doacross, flang, libc_calls, locks, loops, parallel,
-    reduction, routines, task_groups, task_loops, tasks, teams,
+    affinity, allocators, barrier, dispatch, doacross, flang, libc_calls, locks, loops, monitoring,
+    parallel, reduction, routines, task_groups, task_loops, tasks, teams,
 };
 
 /// Makes a function's address and what it is for, from the first line that has the name.
@@ -224,6 +224,8 @@ fn by_pointer(name: &str) -> Option<(usize, Calls)> {
 
 fn library_function(name: &str) -> Option<(usize, Calls)> {
     table! { name;
+        "__davit_check_thread" => monitoring::handle, MONITOR;
+        "__davit_check_event" => monitoring::event;
         "sched_yield" => libc_calls::sched_yield;
         "sleep" => libc_calls::sleep;
         "usleep" => libc_calls::usleep;

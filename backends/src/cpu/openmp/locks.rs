@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Location;
 use super::protocols::Lock;
 use super::thread::Thread;
+use crate::cpu::monitor::Synchronization;
 use crate::cpu::scheduler::Status;
 
 /// Tries before the thread lets others run. The owner is usually on another core, and brief.
@@ -29,6 +30,9 @@ impl Thread<'_> {
     fn try_acquire(&self, lock: &Lock, owner: u32) -> bool {
         let has_it = lock.try_acquire(owner);
         self.locks.set(self.locks.get() + u32::from(has_it));
+        if has_it {
+            self.tell_monitor(Synchronization::Lock(std::ptr::from_ref(lock).addr()));
+        }
         has_it
     }
 
@@ -69,6 +73,7 @@ impl Thread<'_> {
 
     pub(super) fn release_lock(&self, lock: &Lock) {
         self.locks.set(self.locks.get().saturating_sub(1));
+        self.tell_monitor(Synchronization::Unlock(std::ptr::from_ref(lock).addr()));
         lock.release();
     }
 }

@@ -18,6 +18,7 @@ mod imports;
 mod libc_calls;
 mod locks;
 mod loops;
+mod monitoring;
 mod native;
 mod parallel;
 mod protocols;
@@ -37,11 +38,13 @@ use std::sync::atomic;
 use davit_engine::{Geometry, HostAddr, Value};
 
 pub(super) use self::imports::{find as find_routine, is_unknown_entry};
+use self::monitoring::Monitor;
 pub use self::settings::Environment;
 pub(super) use self::settings::Settings;
 pub(super) use self::survey::Survey;
 use self::thread::{League, Run, Team, Thread};
 use super::call::call;
+use super::monitor::TeamKind;
 use super::scheduler::{Context, History, Launch};
 
 /// libomp's `ident_t`, which says where a construct is.
@@ -74,7 +77,9 @@ impl Kernel<'_> {
         let Self { symbol, entry, history, survey, settings, .. } = *self;
         let run = Run { launch, symbol, history, survey, settings, trips: geometry.trip_count };
         let league = League::ALONE;
-        let team = Team::initial(&run, &league, 0, launch.scheduler.workers.cores());
+        let monitor = launch.monitor.map(|it| Monitor::new(it, TeamKind::Initial));
+        let team =
+            Team::initial(&run, &league, 0, launch.scheduler.workers.cores(), monitor.as_ref());
         // The compiler sets a region's limit on the host's task. Other kernels have no shape.
         let is_limited = geometry.threads[0] > 0 && symbol.starts_with("__omp_offloading_");
         let icvs = settings.icvs().limited_to(if is_limited { geometry.threads[0] } else { 0 });

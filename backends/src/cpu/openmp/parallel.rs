@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::Location;
 use super::settings::Icvs;
 use super::survey::Calls;
 use super::thread::{Chunks, Request, Team, Thread};
+use super::{Location, monitoring};
+use crate::cpu::monitor::Synchronization;
 use crate::cpu::scheduler::{Context, Group, Members};
 
 /// A region's function, and the words that each of its threads calls it with.
@@ -48,10 +49,11 @@ impl Chunks {
 }
 
 impl Thread<'_> {
-    /// The cores that a team of this thread's may use.
+    /// The cores that a team of this thread's may use. A monitored one only has threads for them.
     #[inline]
     fn cores(&self) -> u32 {
         match (self.team.cores, self.team.size) {
+            (cores, 1) if self.team.monitor.is_some() => cores.max(monitoring::THREADS),
             (cores, 1) => cores,
             (cores, size) => (cores / size).max(1),
         }
@@ -121,6 +123,7 @@ impl Thread<'_> {
         let (run, asked) = (self.team.run, self.request.take().threads);
         let (function, reach) = run.survey.function(body.entry);
         let (size, cores) = self.shape(&self.task.borrow().icvs, asked, reach.all, body.words);
+        let cores = if self.team.monitor.is_some() { 1 } else { cores };
         let (team, icvs) = (Team::forked_by(self, size, cores, reach.all), self.inherit());
         if size == 1 {
             // SAFETY: the function is sound to call with these words.
@@ -135,7 +138,17 @@ impl Thread<'_> {
         let (count, cores, history) = (size.into(), cores as usize, &function.history);
         let group =
             Group { members: Members::Threads, count, cores, history, size: run.trips, body };
+        self.note_meeting_of(&team);
         run.launch.run(&group, self.context);
+        self.note_meeting_of(&team);
+    }
+
+    /// Tells any monitor that all the threads of a team with several are in step.
+    #[inline]
+    pub(super) fn note_meeting_of(&self, team: &Team<'_>) {
+        if team.active_level == 1 {
+            self.tell_monitor(Synchronization::Team);
+        }
     }
 }
 

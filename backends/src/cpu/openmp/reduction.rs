@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Location;
 use super::protocols::Lock;
 use super::thread::Thread;
+use crate::cpu::monitor::Synchronization;
 use crate::cpu::scheduler::Status;
 
 /// What tells the compiled code to add its part and then end the reduction, or to do neither.
@@ -51,11 +52,13 @@ pub(super) extern "C" fn begin(
             None => thread.acquire(lock),
         }
     }
+    thread.tell_monitor(Synchronization::Reducing(true));
     COMBINE
 }
 
 pub(super) extern "C" fn end(_: Location, _: i32, lock: &Lock) {
     let thread = Thread::current();
+    thread.tell_monitor(Synchronization::Reducing(false));
     if thread.reduces_for_league() && thread.team.league.turn.is_none() {
         thread.release_lock(lock);
     }

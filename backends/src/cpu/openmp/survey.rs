@@ -41,6 +41,8 @@ bitflags::bitflags! {
         const TASKS = 1 << 9;
         /// Telling teams apart, or counting them.
         const LEAGUE = 1 << 10;
+        /// Reporting to the checker.
+        const MONITOR = 1 << 11;
     }
 }
 
@@ -89,6 +91,12 @@ fn targets(code: &[u8], address: usize) -> impl Iterator<Item = (usize, bool)> {
 }
 
 impl Survey {
+    /// Whether the function at this address reports to the checker.
+    pub fn is_instrumented(&self, entry: usize) -> bool {
+        let has_any = self.routines.values().any(|it| it.contains(Calls::MONITOR));
+        has_any && self.function(entry).1.all.contains(Calls::MONITOR)
+    }
+
     /// `routines` are the imports that have been bound to this runtime.
     ///
     /// # Safety

@@ -16,6 +16,7 @@ use super::settings::Icvs;
 use super::task_block::{Record, Routine, TaskBlock, flags};
 use super::task_groups::TaskGroup;
 use super::thread::Thread;
+use crate::cpu::monitor::Synchronization;
 use crate::cpu::scheduler::Status;
 use crate::lock;
 
@@ -212,7 +213,7 @@ impl Thread<'_> {
             table.record(dependences, &task);
         }
         if task.awaited.fetch_sub(1, AcqRel) > 1 {
-            return;
+            return self.tell_monitor(Synchronization::Release);
         }
         // Which thread adds which part decides how a task reduction rounds.
         let is_worth_sharing = self.team.is_spread()
@@ -267,7 +268,9 @@ impl Thread<'_> {
                 }
             });
             let Some(task) = task else { return };
+            self.tell_monitor(Synchronization::Acquire);
             self.execute(task);
+            self.tell_monitor(Synchronization::Release);
         }
     }
 
@@ -282,6 +285,7 @@ impl Thread<'_> {
         if !is_over() {
             let own = Arc::clone(&self.task.borrow_mut().children().parent);
             self.run_tasks_until(Some(&own), is_over);
+            self.tell_monitor(Synchronization::Acquire);
         }
     }
 

@@ -4,11 +4,13 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Location;
+use super::monitoring::{self, Monitor};
 use super::parallel::Outlined;
 use super::protocols::Turn;
 use super::settings::{Icvs, thread_count};
 use super::survey::{Calls, Reach};
 use super::thread::{League, Request, Run, Team, Thread};
+use crate::cpu::monitor::{Synchronization, TeamKind};
 use crate::cpu::scheduler::{Context, Group, Members, Status};
 
 /// The teams for each core, if the program names no number. More even out iterations of unequal
@@ -80,7 +82,12 @@ impl Thread<'_> {
             if request.teams > 0 { request.teams } else { run.settings.teams.load(Relaxed) };
         let reduces =
             if reduces_in_threads { reach.all } else { reach.own }.contains(Calls::REDUCE);
-        let count = team_count(asked, run.trips, cores, reach.all.contains(Calls::LEAGUE), reduces);
+        let mut count =
+            team_count(asked, run.trips, cores, reach.all.contains(Calls::LEAGUE), reduces);
+        if run.launch.monitor.is_some() {
+            let limits = [asked.into(), run.trips].into_iter().filter(|&it| it > 0);
+            count = count.max(limits.fold(monitoring::TEAMS.into(), u64::min) as u32);
+        }
         let turn = (count > 1 && reduces).then(Turn::default);
         let members = if turn.is_some() { Members::OrderedTeams } else { Members::Teams };
         let league = League { count, turn, reduces_in_threads };
@@ -88,7 +95,9 @@ impl Thread<'_> {
         let cores_each = cores.div_ceil(count) as usize;
 
         let body = &|teams: Range<u64>, context: &'static Context| {
-            let team = Team::initial(run, &league, teams.start as u32, cores_each);
+            let number = teams.start as u32;
+            let monitor = run.launch.monitor.map(|it| Monitor::new(it, TeamKind::League(number)));
+            let team = Team::initial(run, &league, number, cores_each, monitor.as_ref());
             Thread::new(&team, 0, icvs, context).run(&body);
             if let Some(turn) = &league.turn {
                 let has_turn = || turn.has_come(teams.start) || run.launch.has_failed();
@@ -99,7 +108,9 @@ impl Thread<'_> {
         let (count, history) = (u64::from(count), run.history);
         let size = if run.trips > 0 { run.trips } else { count };
         let group = Group { members, count, cores: cores as usize, history, size, body };
+        self.tell_monitor(Synchronization::Launch);
         run.launch.run(&group, self.context);
+        self.tell_monitor(Synchronization::Launch);
     }
 }
 

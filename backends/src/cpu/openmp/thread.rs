@@ -12,6 +12,7 @@ use davit_common::say;
 use davit_engine::{Cause, Fault};
 
 use super::dispatch::{Construct, Constructs, Loop};
+use super::monitoring::Monitor;
 use super::protocols::{Barrier, Turn};
 use super::settings::{Environment, Icvs, Settings};
 use super::survey::{Calls, Survey};
@@ -52,6 +53,7 @@ pub(super) struct Team<'a> {
     /// The cores that its threads may be spread over.
     pub cores: u32,
     pub calls: Calls,
+    pub monitor: Option<&'a Monitor>,
     pub barrier: Barrier,
     /// Counts the parts that have been added to reductions since the last barrier.
     pub turn: Turn,
@@ -128,7 +130,13 @@ impl League {
 
 impl<'a> Team<'a> {
     #[inline]
-    pub fn initial(run: &'a Run<'a>, league: &'a League, number: u32, cores: usize) -> Self {
+    pub fn initial(
+        run: &'a Run<'a>,
+        league: &'a League,
+        number: u32,
+        cores: usize,
+        monitor: Option<&'a Monitor>,
+    ) -> Self {
         Self {
             run,
             league,
@@ -139,6 +147,7 @@ impl<'a> Team<'a> {
             active_level: 0,
             cores: cores as u32,
             calls: Calls::empty(),
+            monitor,
             barrier: Barrier::default(),
             turn: Turn::default(),
             singles: AtomicU64::new(0),
@@ -158,7 +167,13 @@ impl<'a> Team<'a> {
             level: outer.level + 1,
             active_level: outer.active_level + u32::from(size > 1),
             calls,
-            ..Self::initial(outer.run, outer.league, outer.league_number, cores as usize)
+            ..Self::initial(
+                outer.run,
+                outer.league,
+                outer.league_number,
+                cores as usize,
+                outer.monitor,
+            )
         }
     }
 
@@ -285,7 +300,7 @@ fn stray<'a>(context: &'static Context) -> &'a Thread<'a> {
     type State = (Box<Thread<'static>>, Box<Team<'static>>);
     thread_local!(static STATE: OnceCell<State> = const { OnceCell::new() });
     let make = || {
-        let team = Box::new(Team::initial(&RUN, &LEAGUE, 0, 1));
+        let team = Box::new(Team::initial(&RUN, &LEAGUE, 0, 1, None));
         let boxed = &raw const *team;
         // SAFETY: the team stays in its box, which is kept beside the thread.
         let thread = Thread::new(unsafe { &*boxed }, 0, RUN.settings.icvs(), context);

@@ -184,6 +184,10 @@ impl Context {
         unsafe { self.code.get().as_ref() }
     }
 
+    pub fn is_in_launch(&self) -> bool {
+        !self.code.get().is_null()
+    }
+
     /// Whether the caller is one of several members.
     #[inline]
     pub fn is_in_group(&self) -> bool {

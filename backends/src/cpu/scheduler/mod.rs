@@ -35,6 +35,7 @@ use self::stacks::StackPool;
 pub use self::stacks::{Stack, StackSizes};
 use self::supply::{Shared, Supply};
 use super::floats::Controls;
+use super::monitor::LaunchMonitor;
 
 /// One device's scheduler.
 pub struct Scheduler {
@@ -61,6 +62,7 @@ pub type Exceptions = unsafe extern "C" fn() -> *mut [usize; 2];
 pub struct Launch<'a> {
     pub scheduler: &'a Scheduler,
     code: &'a Code,
+    pub monitor: Option<&'a Arc<dyn LaunchMonitor>>,
     error: OnceLock<Error>,
     has_failed: AtomicBool,
 }
@@ -115,9 +117,10 @@ impl Scheduler {
     pub fn launch(
         &self,
         code: &Code,
+        monitor: Option<&Arc<dyn LaunchMonitor>>,
         kernel: impl FnOnce(&Launch<'_>, &'static Context),
     ) -> Result<()> {
-        let (launch, context) = (Launch::new(self, code), Context::get());
+        let (launch, context) = (Launch { monitor, ..Launch::new(self, code) }, Context::get());
         let outer = context.enter(code);
         kernel(&launch, context);
         context.restore(outer);
@@ -136,7 +139,13 @@ impl Scheduler {
 
 impl<'a> Launch<'a> {
     pub fn new(scheduler: &'a Scheduler, code: &'a Code) -> Self {
-        Self { scheduler, code, error: OnceLock::new(), has_failed: AtomicBool::new(false) }
+        Self {
+            scheduler,
+            code,
+            monitor: None,
+            error: OnceLock::new(),
+            has_failed: AtomicBool::new(false),
+        }
     }
 
     /// Ends the launch: no more members start, and those that wait are abandoned.

@@ -195,6 +195,7 @@ fn run() -> io::Result<()> {
     let Setup { number, offload_number, stack, polls, .. } = setup;
     NUMBERS.get_or_init(|| [number, offload_number]);
     let cpu = Cpu::new(cpu::Options {
+        monitor: None,
         index: number,
         offload_number,
         stack: Some(stack),

@@ -11,8 +11,6 @@ use crate::isolated::ring::Crash;
 
 const FAULTS: [i32; 6] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP];
-/// Room for the unwinder, when a thread's own stack is what has run out.
-const STACK: usize = 64 << 10;
 
 static CRASH: OnceLock<&Crash> = OnceLock::new();
 thread_local!(static LANE: Cell<u32> = const { Cell::new(0) });
@@ -74,7 +72,5 @@ pub fn catch(crash: &'static Crash) {
 /// Makes the calling thread, which never ends, the one of a channel.
 pub fn adopt_thread(channel: usize) {
     LANE.set(channel as u32 + 1);
-    let ss_sp = Box::leak(Box::<[u8]>::new_uninit_slice(STACK)).as_mut_ptr().cast();
-    // SAFETY: the memory is there for good.
-    unsafe { libc::sigaltstack(&libc::stack_t { ss_sp, ss_flags: 0, ss_size: STACK }, null_mut()) };
+    std::mem::forget(davit_engine::backend::signals::HandlerStack::new());
 }

@@ -92,8 +92,13 @@ __device__ unsigned __isLocal(const void *) __asm__("unsupported: __isLocal");
 DAVIT_DEVICE void __threadfence_block() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
 DAVIT_DEVICE void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 DAVIT_DEVICE void __threadfence_system() { __threadfence(); }
+#ifdef __DAVIT_CHECK__
+// As on a GPU, it orders no other access.
+#define DAVIT_ATOMIC_ORDER __ATOMIC_RELAXED
+#else
 // It costs no more than a relaxed one here.
 #define DAVIT_ATOMIC_ORDER __ATOMIC_SEQ_CST
+#endif
 
 DAVIT_DEVICE long long clock64() {
   timespec now;

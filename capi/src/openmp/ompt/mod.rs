@@ -10,7 +10,7 @@ use std::ptr::null_mut;
 use std::sync::{Arc, Once, OnceLock};
 
 use davit_common::variables;
-use davit_tools::objects;
+use davit_tools::Object;
 
 use self::abi::{Lookup, Ompt, Start};
 use super::libomp;
@@ -34,8 +34,8 @@ pub fn finalize() {
 /// Whether libomp could find a tool. Asking libomp itself would start it before `main`.
 fn may_have_tool(libomp: usize) -> bool {
     let mut others = Vec::new();
-    objects::each(|object| others.extend((!object.holds(libomp)).then_some(object)));
-    let is_tool = |object: &objects::Object| {
+    Object::each(|object| others.extend((!object.holds(libomp)).then_some(object)));
+    let is_tool = |object: &Object| {
         let path = Some(&*object.path).filter(|path| !path.is_empty());
         // SAFETY: the strings are terminated, and `RTLD_NOLOAD` runs no code.
         unsafe {

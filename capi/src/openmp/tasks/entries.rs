@@ -10,10 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use davit_backends::cpu::openmp::task_block::{Record, Routine, TaskBlock, flags};
 use davit_engine::backend::fork;
 use davit_engine::tool;
+use davit_tools::interpose::Replacement;
 
 use super::family::{Parent, TargetTask};
 use super::{IS_INTERPOSED, host, keep_workers, stand_ins};
-use crate::interpose::Replacement;
 use crate::openmp::abi::{Dependence, Ident};
 use crate::openmp::libomp::Libomp;
 use crate::openmp::{devices, location};
@@ -187,6 +187,7 @@ unsafe fn wait_for_both(
         all.extend(parent.order_host_task(&all));
     }
     wait(&mut all);
+    tool::waits::note_wait();
 }
 
 pub unsafe extern "C" fn wait_for_dependences(
@@ -225,7 +226,9 @@ pub unsafe extern "C" fn wait_for_children(location: *const Ident, thread: i32) 
         if let Some(parent) = Parent::with_children(thread) {
             parent.wait_for_children();
         }
-        (host().wait_for_children)(location, thread)
+        let result = (host().wait_for_children)(location, thread);
+        tool::waits::note_wait();
+        result
     }
 }
 

@@ -28,6 +28,7 @@ use davit_backends::lock;
 use davit_engine::Device;
 use davit_engine::backend::{Job, bucket, fork, poll_briefly, threads};
 use davit_engine::tool::Origin;
+use davit_engine::tool::waits;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -377,6 +378,9 @@ impl Parent {
     pub fn start(&self, task: Box<TargetTask>, dependences: &[Dependence]) {
         let _inside = threads::enter();
         let (key, node) = (self.key, self.add(task, dependences));
+        waits::let_finish(|| {
+            self.with_family(|it| it.ready.is_empty() && it.runs == 0) != Some(false)
+        });
         if (host().in_explicit_task)() != 0 {
             let sleep = move || {
                 let mut families = key.lock();

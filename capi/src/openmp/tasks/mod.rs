@@ -20,13 +20,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use davit_backends::cpu::openmp::task_block::{Record, flags};
 use davit_engine::backend::Workers;
 use davit_engine::{Error, Result};
+use davit_tools::{Object, interpose};
 
 pub use self::family::default_device_of_task;
 use super::abi::{self, Dependence};
 use super::libomp::{Libomp, libomp};
 use super::ompt;
 use crate::boundary::boundary;
-use crate::interpose::{self, Object};
 use crate::process::die;
 
 /// The imports by which an object makes target tasks, or has Davit make them.

@@ -15,9 +15,9 @@ __global__ void __launch_bounds__(N) sort(int *values) {
     for (unsigned stride = size / 2; stride > 0; stride /= 2) {
       __syncthreads();
       unsigned other = t ^ stride;
+      if (other < t) continue;
       int own = cells[t];
-      if (other > t && (own > cells[other]) == !(t & size))
-        cells[t] = cells[other], cells[other] = own;
+      if ((own > cells[other]) == !(t & size)) cells[t] = cells[other], cells[other] = own;
     }
   __syncthreads();
   values[blockIdx.x * N + t] = cells[t];

@@ -2,9 +2,10 @@
 
 use std::mem::offset_of;
 
-use davit_common::grid::Context;
+use davit_common::grid::{Context, Unit};
 
 use super::super::primitives::Register;
+use super::super::thread::call_report;
 use super::values::Emitter;
 use crate::llvm::{Compare, Op, Type, Value};
 
@@ -110,6 +111,21 @@ impl Emitter<'_> {
             });
             body(operands)
         })
+    }
+
+    /// Tells the checker of an event of all the active lanes at once. They are a warp's.
+    pub fn report(&self, call: Value) {
+        let ir = self.ir;
+        let [addresses, operands] = [1, 2].map(|index| {
+            let (array, values) = (self.array_of(ir.module.int(64)), call.operand(index));
+            ir.store(array, ir.freeze(self.vector(values))).aligned(64);
+            array
+        });
+        let first =
+            ir.load(ir.module.int(32), ir.at(self.place.unit, offset_of!(Unit, first) + 12));
+        let lanes = [first, self.bits(self.mask.get()), addresses, operands];
+        call_report(ir, self.entry.context, self.scalar(call.operand(0)), lanes);
+        self.spare.borrow_mut().extend([addresses, operands]);
     }
 
     /// A vector from which each lane's address follows, and how. Narrow indices are less to move than pointers.

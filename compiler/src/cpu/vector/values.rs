@@ -404,6 +404,7 @@ impl<'a> Emitter<'a> {
             Primitive::Ballot => return vec![self.ballot(call)],
             Primitive::Active => return vec![self.bits(self.mask.get())],
             Primitive::Save => self.save(call),
+            Primitive::Report => self.report(call),
             Primitive::Stop => {
                 _ = ir.store(self.place.stopped[&constant(call, 0)], self.bits(self.mask.get()))
             }

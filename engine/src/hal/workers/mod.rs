@@ -33,7 +33,7 @@ pub use self::parts::{Cursor, Parts};
 pub use self::watcher::Executor;
 use self::watcher::Watcher;
 use crate::base::sync::{self, Condvar, Mutex, MutexGuard, Padded, lock, thread};
-use crate::base::{Error, Result, race_detector, signal_mask, threads};
+use crate::base::{Error, Result, race_detector, signals, threads};
 
 /// How long a thread sleeps without work before it exits.
 const RETIREMENT: Duration = Duration::from_secs(10);
@@ -301,13 +301,14 @@ impl Shared {
         let shared = Arc::clone(self);
         let builder = thread::Builder::new().name(name.into());
         let builder = if cfg!(loom) { builder } else { builder.stack_size(self.placement.stack) };
-        let _mask = signal_mask::Blocked::new();
+        let _mask = signals::Blocked::new();
         let spawned = builder.spawn(move || {
             if !cfg!(loom) {
                 CURRENT_POOL.set(Arc::as_ptr(&shared));
                 // If those cores have been taken from the process, the inherited ones will do.
                 let _ = sched_setaffinity(None, &shared.placement.cores);
             }
+            let _stack = signals::HandlerStack::new();
             body(&shared);
         });
         let thread = spawned.map_err(|error| Error::system("start a worker thread", error))?;

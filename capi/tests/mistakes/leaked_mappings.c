@@ -1,4 +1,4 @@
-// finding: 50 mappings like 'a[0:N]', with 20000 bytes, are never unmapped
+// note: 50 mappings of 'a[0:N]' (20000 bytes) are left at exit
 #include "twin.h"
 
 PROGRAM {

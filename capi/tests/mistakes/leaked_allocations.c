@@ -1,4 +1,4 @@
-// finding: 50 allocations, with 5000 bytes, are never freed
+// note: 50 allocations (5000 bytes) are never freed
 #include "twin.h"
 #include <omp.h>
 

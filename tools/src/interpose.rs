@@ -4,76 +4,29 @@
 //! Instead each loaded object's slots for those imports are rewritten, and so are the library's own
 //! symbols, which serve the objects that are loaded later.
 
-use std::ffi::{CStr, c_char, c_void};
-use std::ops::Range;
+use std::ffi::{CStr, c_char};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Release;
 
 use davit_engine::HostAddr;
-use libc::{Elf64_Phdr, Elf64_Rela, Elf64_Sym};
+use davit_engine::backend::PAGE;
+use libc::{Elf64_Rela, Elf64_Sym};
 use object::elf;
 use rustix::mm::{MprotectFlags, mprotect};
 
-const PAGE: usize = 4096;
+use crate::objects::Object;
 
 /// A function, and what takes its place.
 pub struct Replacement {
+    /// As objects import it.
     pub name: &'static CStr,
+    /// Its address.
     pub original: usize,
+    /// That of the other.
     pub new: usize,
 }
 
-/// An executable or a shared object, as it is loaded.
-pub struct Object {
-    base: usize,
-    segments: &'static [Elf64_Phdr],
-}
-
-/// Shows `visit` each loaded object. None is unloaded meanwhile.
-fn each_object(mut visit: &mut dyn FnMut(Object)) {
-    unsafe extern "C" fn callback(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        visit: *mut c_void,
-    ) -> i32 {
-        // SAFETY: the loader passes its record of an object, and the closure from below.
-        unsafe {
-            let segments = std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-            (*visit.cast::<&mut dyn FnMut(Object)>())(Object {
-                base: (*info).dlpi_addr as usize,
-                segments,
-            });
-        }
-        0
-    }
-    // SAFETY: the callback takes that closure.
-    unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut visit).cast()) };
-}
-
 impl Object {
-    /// The one with that address, which has to stay loaded while the result is used.
-    pub fn holding(address: usize) -> Option<Self> {
-        let mut found = None;
-        each_object(&mut |object| {
-            if object.addresses().contains(&address) {
-                found = Some(object);
-            }
-        });
-        found
-    }
-
-    fn segments(&self, kind: u32) -> impl Iterator<Item = (Range<usize>, u32)> {
-        self.segments.iter().filter(move |it| it.p_type == kind).map(|it| {
-            let begin = self.base + it.p_vaddr as usize;
-            (begin..begin + it.p_memsz as usize, it.p_flags)
-        })
-    }
-
-    pub fn addresses(&self) -> Range<usize> {
-        let loaded = self.segments(libc::PT_LOAD).map(|(range, _)| range);
-        loaded.reduce(|first, last| first.start..last.end).unwrap_or(0..0)
-    }
-
     /// The value of an entry of its dynamic section.
     fn dynamic(&self, tag: elf::DynamicTag) -> Option<usize> {
         let (range, _) = self.segments(libc::PT_DYNAMIC).next()?;
@@ -91,7 +44,7 @@ impl Object {
     /// The same, for an address. The loader has moved it, unless the section is read-only.
     fn table<T>(&self, tag: elf::DynamicTag) -> Option<*const T> {
         let address = self.dynamic(tag)?;
-        Some(HostAddr(if address < self.base { self.base + address } else { address }).as_ptr())
+        Some(HostAddr(if address < self.bias { self.bias + address } else { address }).as_ptr())
     }
 
     /// The slots that hold, or will hold, the addresses of functions, each with the function's name.
@@ -114,11 +67,12 @@ impl Object {
                 let name = CStr::from_ptr(names?.add(symbol.st_name as usize));
                 // An absolute one is a device image's, which has a runtime of its own.
                 (symbol.st_shndx != elf::SHN_ABS.0)
-                    .then(|| (self.base + relocation.r_offset as usize, name))
+                    .then(|| (self.bias + relocation.r_offset as usize, name))
             }
         })
     }
 
+    /// Whether it calls a function by one of these names.
     pub fn imports_any(&self, names: &[&CStr]) -> bool {
         self.slots().any(|(_, name)| names.contains(&name))
     }
@@ -188,10 +142,10 @@ pub unsafe fn replace(replacements: &[Replacement]) -> bool {
         // SAFETY: the new function can stand for the original, and no thread is loading an object.
         // A symbol's value is relative to its object.
         export.is_some_and(|(symbol, library)| unsafe {
-            library.store((&raw const (*symbol).st_value).addr(), new.wrapping_sub(library.base))
+            library.store((&raw const (*symbol).st_value).addr(), new.wrapping_sub(library.bias))
         })
     });
     // SAFETY: the caller says that each new function can stand for its original.
-    each_object(&mut |object| is_whole &= unsafe { object.rebind(replacements) });
+    Object::each(|object| is_whole &= unsafe { object.rebind(replacements) });
     is_whole
 }
