@@ -9,7 +9,7 @@ macro_rules! versioned {
     ($($(#[$doc:meta])* fn $name:ident($($arg:tt: $type:ty),* $(,)?) $(-> $result:ty)? $body:block)*) => {$(
         $(#[$doc])*
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($arg: $type),*) $(-> $result)? $body
+        pub(crate) unsafe extern "C" fn $name($($arg: $type),*) $(-> $result)? $body
         #[cfg(not(fuzzing))]
         std::arch::global_asm!(concat!(".symver ", stringify!($name), ",", stringify!($name), "@@@VERS1.0"));
     )*};
@@ -20,6 +20,7 @@ mod convert;
 mod cuda;
 mod diagnostics;
 mod driver_shutdown;
+mod gcc;
 mod instrumented;
 mod intel;
 mod labels;

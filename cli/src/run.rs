@@ -110,6 +110,9 @@ fn command(words: &[OsString], options: &Options) -> Result<Command> {
     );
     // After the user's own, since a sanitizer's runtime has to come first.
     command.env("LD_PRELOAD", joined([&variables::LD_PRELOAD.raw().unwrap_or_default(), preload]));
+    if variables::DAVIT_GCC.get().is_none() {
+        command.env(variables::DAVIT_GCC.name, "1");
+    }
     // A linked one would refuse to follow the library, which takes the place of none of its functions.
     let order = "verify_asan_link_order=0".as_ref();
     command

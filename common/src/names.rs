@@ -3,6 +3,9 @@
 use std::fmt::Display;
 use std::io::Write;
 
+/// What follows the name of a function in those of its regions, where gcc has compiled it.
+const GCC_REGION: &str = "._omp_fn.";
+
 /// A symbol as the source spells it, with control characters escaped.
 pub fn demangle(symbol: &str) -> String {
     let plain = cpp_demangle::Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"));
@@ -59,6 +62,9 @@ fn region(symbol: &str) -> Option<(&str, u32)> {
 
 /// Such as `scale(float*)`, or `main:12` for the target region at that line of that function.
 pub fn kernel_name(symbol: &str) -> String {
+    if let Some((function, _)) = symbol.split_once(GCC_REGION) {
+        return if function.is_empty() { "a region".into() } else { demangle(function) };
+    }
     region(symbol)
         .map_or_else(|| demangle(symbol), |(name, line)| format!("{}:{line}", demangle(name)))
 }
@@ -85,6 +91,8 @@ pub fn kernel_title(symbol: &str) -> String {
             demangle(function),
             symbol.escape_debug()
         ),
+        None if symbol.starts_with(GCC_REGION) => kernel_name(symbol),
+        None if symbol.contains(GCC_REGION) => format!("a region in {}", kernel_name(symbol)),
         None => format!("the kernel '{}'", demangle(symbol)),
     }
 }

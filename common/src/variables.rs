@@ -29,6 +29,10 @@ variables! {
             "Idle memory that each device keeps for reuse, for any length of time. Each thread also caches up to 4 MiB for each device";
         OMP_TARGET_OFFLOAD = "`default`",
             "`mandatory`, `disabled` or `default`. The native API ignores it";
+        ACC_DEVICE_TYPE = "",
+            "`host` has [OpenACC's regions](gcc.md#openacc) run on the host's data. Any other value means Davit's devices";
+        ACC_DEVICE_NUM = "`0`",
+            "OpenACC's first current device";
         OMP_DEFAULT_DEVICE = "`0`",
             "The device of a construct that names none, and of `__offload_target_acquire1`";
         LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS = "`0`",
@@ -179,6 +183,8 @@ variables! {
             "`davit run` and `MIC_LD_LIBRARY_PATH` add to it";
         ASAN_OPTIONS = "",
             "`davit run` adds to it";
+        DAVIT_GCC = "`0`; `1` under `davit run`",
+            "Whether Davit takes [gcc's constructs](gcc.md) from libgomp";
         DAVIT_RUN_ID = "",
             "Set by `davit run`, so that the programs of one run share a trace";
         DAVIT_CHECK_FOLDER = "",

@@ -19,21 +19,29 @@ pub fn spelling(label: Label) -> &'static str {
     NAMES.get(label.0, || NAME_OF.get().and_then(|name_of| name_of(label)).unwrap_or_default())
 }
 
-/// The same, for an item with this range. flang gives many a label with no name, and then a symbol may have one.
+/// The same, for an item with this range. gcc, and flang for many, give it a label with no name.
 #[inline]
 pub fn variable(label: Label, range: HostRange) -> &'static str {
-    static SYMBOLS: Memo<String> = Memo::new();
-    let of_symbol = |symbol: &'static str| -> &'static str {
-        SYMBOLS.get(symbol.as_ptr().addr(), || {
-            demangle(symbol).rsplit("::").next().unwrap_or_default().into()
-        })
-    };
     match spelling(label) {
-        "" if label.0 != 0 => {
-            crate::sites::variable_at(range.begin().0).map_or("", |it| of_symbol(it.1))
-        }
+        "" if label.0 != 0 => symbol_at(range),
         name => name,
     }
+}
+
+/// The executable's variable that a range starts in. Empty if there is none.
+pub fn symbol_at(range: HostRange) -> &'static str {
+    static SYMBOLS: Memo<String> = Memo::new();
+    // Scopes come before the name, and gcc's number for a static one after it.
+    let name_of = |symbol: &str| {
+        demangle(symbol.split('.').next().unwrap_or(symbol))
+            .rsplit("::")
+            .next()
+            .and_then(|it| it.rsplit("_MOD_").next())
+            .unwrap_or_default()
+            .into()
+    };
+    crate::sites::variable_at(range.begin().0)
+        .map_or("", |(_, symbol)| SYMBOLS.get(symbol.as_ptr().addr(), || name_of(symbol)))
 }
 
 /// That of a kernel whose command is under way.

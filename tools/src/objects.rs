@@ -1,16 +1,21 @@
 //! The executable and the shared objects that the process has loaded.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, OsStr, c_void};
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
 
 use libc::Elf64_Phdr;
+use memmap2::Mmap;
 
 /// One of them.
 pub struct Object {
     /// Empty for the executable.
     pub path: CString,
     /// What has been added to the addresses in its file.
-    pub(crate) bias: usize,
+    pub bias: usize,
     headers: Vec<Elf64_Phdr>,
 }
 
@@ -44,6 +49,21 @@ impl Object {
             found = Some(object).filter(|object| object.holds(addr)).or(found.take())
         });
         found
+    }
+
+    pub(crate) fn file_name(&self) -> &Path {
+        let path = self.path.to_bytes();
+        Path::new(if path.is_empty() {
+            "/proc/thread-self/exe".as_ref()
+        } else {
+            OsStr::from_bytes(path)
+        })
+    }
+
+    /// The bytes of its file, if that can be read.
+    pub fn map_file(&self) -> Option<Arc<Mmap>> {
+        // SAFETY: the loader has mapped the file too, so it must not change in any case.
+        unsafe { Mmap::map(&File::open(self.file_name()).ok()?) }.ok().map(Arc::new)
     }
 
     /// The addresses and flags of its segments of one kind.

@@ -1,12 +1,10 @@
 //! Finding the program's line from the call stack, for calls that do not say where they are.
 
 use std::collections::BTreeSet;
-use std::ffi::{CStr, OsStr, c_void};
-use std::fs::File;
+use std::ffi::{CStr, c_void};
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex};
 
 use davit_backends::{cpu, lock};
 use davit_common::{Lines, printable};
@@ -35,23 +33,13 @@ pub(crate) struct Code {
     pub owner: Owner,
 }
 
-fn path_of(object: &Object) -> &Path {
-    let path = object.path.to_bytes();
-    Path::new(if path.is_empty() {
-        "/proc/thread-self/exe".as_ref()
-    } else {
-        OsStr::from_bytes(path)
-    })
-}
-
 /// Calls `body` with an object's tables, if its file can be read.
 fn with_lines<R>(object: &Object, body: impl FnOnce(&Lines<'static>) -> R) -> Option<R> {
     static FILES: Memo<Mutex<Option<Lines<'static>>>> = Memo::new();
-    // SAFETY: the loader has mapped the file too, so it must not change in any case.
-    let map =
-        || unsafe { memmap2::Mmap::map(&File::open(path_of(object)).ok()?) }.ok().map(Arc::new);
-    let open =
-        || Lines::new(Box::leak(Box::new(cpu::contents_of_image(path_of(object)).or_else(map)?)));
+    let map = || object.map_file();
+    let open = || {
+        Lines::new(Box::leak(Box::new(cpu::contents_of_image(object.file_name()).or_else(map)?)))
+    };
     lock(FILES.get(object.bias, || open().into())).as_ref().map(body)
 }
 
@@ -145,12 +133,22 @@ fn examine(addr: usize) -> Code {
     let code = addr + 1;
     let elsewhere = |owner| Code { site: Site { code, ..Site::default() }, owner };
     let Some(object) = Object::holding(addr) else { return elsewhere(Owner::System) };
-    let path = path_of(&object).canonicalize().unwrap_or_default();
+    let path = object.file_name().canonicalize().unwrap_or_default();
     let name = printable(&path.file_name().unwrap_or_default().to_string_lossy());
     if object.holds(examine as *const () as usize) {
         return elsewhere(Owner::Davit);
     }
-    let runtimes = ["ld-linux", "libc.", "libm.", "libomp.", "libstdc++.", "libc++", "libgcc_s."];
+    let runtimes = [
+        "ld-linux",
+        "libc.",
+        "libm.",
+        "libomp.",
+        "libgomp.",
+        "libgfortran.",
+        "libstdc++.",
+        "libc++",
+        "libgcc_s.",
+    ];
     if runtimes.iter().any(|start| name.starts_with(start)) {
         return elsewhere(Owner::System);
     }

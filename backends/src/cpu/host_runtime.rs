@@ -1,4 +1,4 @@
-//! Kernels that use the host's OpenMP runtime: those that gcc has built, and those that call a
+//! Kernels that use the host's OpenMP runtime: those of a library that gcc has built, and those that call a
 //! threaded library.
 //!
 //! That runtime keeps its state for each system thread. So such a kernel runs on a worker if its

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use davit_engine::backend::{Export, LoadContext, Module};
+use davit_engine::backend::{Export, LoadContext, Module, Symbol};
 use davit_engine::{Cause, DeviceAddr, Error, HostAddr, KernelId, Result};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use rustc_hash::FxHashMap;
@@ -14,8 +14,8 @@ use super::floats::{self, Controls};
 use super::host_runtime::HostRuntime;
 use super::kernel::{Code, Kernel, Shared};
 use super::openmp::{self, Survey, flang};
-use super::tables::Tables;
-use super::{Options, grid, scheduler, store, thunks};
+use super::tables::{self, Tables};
+use super::{Options, gcc, grid, scheduler, store, thunks};
 
 pub(super) struct Image {
     kernels: FxHashMap<String, Kernel>,
@@ -45,6 +45,8 @@ enum OpenMp {
     Unused,
     Device,
     Host,
+    /// The device's, through libgomp's names. The rest of such an image is the host's code, and never runs.
+    Gcc,
 }
 
 pub(super) fn stem(library: &str) -> &str {
@@ -56,6 +58,14 @@ fn names(all: &[Named]) -> impl Iterator<Item = &str> + Clone {
 }
 
 impl OpenMp {
+    fn find_routine(self, name: &str) -> Option<(usize, openmp::Calls)> {
+        match self {
+            Self::Gcc => openmp::find_gcc_s_routine(name),
+            Self::Device => openmp::find_routine(name),
+            _ => name.starts_with("__davit_check_").then(|| openmp::find_routine(name))?,
+        }
+    }
+
     fn of(linkage: &Linkage) -> Self {
         let mut imports = names(&linkage.imports);
         // Outside a target region, OpenMP has `threadprivate`, which needs system threads.
@@ -96,7 +106,10 @@ impl Image {
     ) -> Result<Self> {
         let LoadContext { number, shared: load, .. } = load_context;
         let linkage = Linkage::read(&image).map_err(|error| Cause::BadImage(error.to_string()))?;
-        linkage.definitions.iter().for_each(|definition| elf::protect(&mut image, definition));
+        // An executable uses its own definitions anyway, and some are to be copied from a library's.
+        if !(gcc::is_copy(&image) && tables::is_executable(&image)) {
+            linkage.definitions.iter().for_each(|definition| elf::protect(&mut image, definition));
+        }
         for library in
             linkage.libraries.iter().filter(|library| stem(&library.name) == "libomptarget")
         {
@@ -104,7 +117,7 @@ impl Image {
                 elf::rename(&mut image, library, name);
             }
         }
-        let openmp = OpenMp::of(&linkage);
+        let openmp = if gcc::is_copy(&image) { OpenMp::Gcc } else { OpenMp::of(&linkage) };
         redirect(&mut image, &linkage, openmp, [number, options.offload_number]);
 
         // The loader takes one path for one library, and runs its constructors once.
@@ -127,6 +140,19 @@ impl Image {
         Self::index(Library::this(), linkage, image, openmp)
     }
 
+    /// One whose kernels, which are among `symbols`, all call `runner`.
+    pub fn in_place([runner, region]: [HostAddr; 2], symbols: &[Symbol]) -> Self {
+        let shared = Arc::new(Shared { is_gcc_s: true, region, ..Shared::default() });
+        let kernel = |it: &Symbol| {
+            (
+                it.name.to_string(),
+                Kernel::new(it.name.to_string(), Code::Function(runner, None), &shared),
+            )
+        };
+        let (kernels, globals) = (symbols.iter().map(kernel).collect(), FxHashMap::default());
+        Self { kernels, globals, _library: Library::this(), _file: None, _contents: None }
+    }
+
     /// Finds what a library that has been loaded offers.
     fn index(library: Library, linkage: Linkage, image: &[u8], openmp: OpenMp) -> Result<Self> {
         let (mut kernels, mut globals) = (FxHashMap::default(), FxHashMap::default());
@@ -137,7 +163,22 @@ impl Image {
             kernels.insert(symbol.clone(), Kernel::new(symbol, code, &shared));
         };
         let is_flang_s = names(&linkage.imports).any(|name| name == "__kmpc_target_init");
-        for definition in linkage.definitions {
+        // SAFETY: the image is loaded there.
+        if let Some(tables) =
+            (openmp == OpenMp::Gcc).then(|| unsafe { gcc::Tables::read(image, base) }).flatten()
+        {
+            tables
+                .regions
+                .into_iter()
+                .for_each(|(name, entry)| add(name, Code::Function(entry, None)));
+            globals.extend(
+                tables
+                    .variables
+                    .into_iter()
+                    .map(|(name, it, _)| (name, (DeviceAddr(it.start), it.len()))),
+            );
+        }
+        for definition in linkage.definitions.into_iter().filter(|_| openmp != OpenMp::Gcc) {
             let name = definition.symbol.name;
             let Some(addr) = find(&library, &name) else { continue };
             match (definition.size, name.strip_suffix(davit_common::grid::DESCRIPTOR_SUFFIX)) {
@@ -223,10 +264,7 @@ fn redirect(
             }
             "_Offload_get_device_number" => thunks::constant(offload_number),
             "omp_is_initial_device" => thunks::constant(0),
-            name if openmp == OpenMp::Device || name.starts_with("__davit_check_") => {
-                openmp::find_routine(&import.name).map(|it| HostAddr(it.0))
-            }
-            _ => None,
+            _ => openmp.find_routine(&import.name).map(|it| HostAddr(it.0)),
         };
         if let Some(addr) = &target {
             elf::bind(image, import, addr.0);
@@ -260,13 +298,23 @@ unsafe fn describe(
     };
     let host_runtime = match openmp {
         OpenMp::Host => HostRuntime::of(library).or_else(|| HostRuntime::of(&Library::this())),
+        OpenMp::Gcc => None,
         _ => HostRuntime::behind(library, names(&linkage.libraries), imports.clone()),
     };
-    let uses_openmp = openmp == OpenMp::Device;
+    let (uses_openmp, is_gcc_s) =
+        (matches!(openmp, OpenMp::Device | OpenMp::Gcc), openmp == OpenMp::Gcc);
     // SAFETY: the image is loaded at `base`, and stays so for longer than the survey.
-    let survey = uses_openmp
-        .then(|| unsafe { Survey::new(image, base, imports.filter_map(openmp::find_routine)) });
-    Shared { code, uses_openmp, survey: survey.unwrap_or_default(), host_runtime }
+    let survey = uses_openmp.then(|| unsafe {
+        Survey::new(image, base, imports.filter_map(|it| openmp.find_routine(it)))
+    });
+    Shared {
+        code,
+        uses_openmp,
+        is_gcc_s,
+        region: HostAddr(0),
+        survey: survey.unwrap_or_default(),
+        host_runtime,
+    }
 }
 
 impl Module for Image {

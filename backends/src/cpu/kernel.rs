@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use davit_engine::backend::Signature;
 use davit_engine::{Geometry, HostAddr, KernelId, Result, Value};
+use smallvec::SmallVec;
 
 use super::call::call;
 use super::floats::Controls;
@@ -19,6 +20,10 @@ pub(super) struct Shared {
     pub code: scheduler::Code,
     /// Whether it calls the device's OpenMP runtime.
     pub uses_openmp: bool,
+    /// Whether gcc has compiled its kernels, which take the array of their arguments.
+    pub is_gcc_s: bool,
+    /// Their second argument, if the image is one for [running in place](super::gcc::in_place).
+    pub region: HostAddr,
     pub survey: Survey,
     pub host_runtime: Option<HostRuntime>,
 }
@@ -72,6 +77,42 @@ impl Kernel {
     /// The kernel is sound to run in that shape with `args`.
     #[inline]
     pub unsafe fn run(&self, geometry: &Geometry, args: &[Value], cpu: &Cpu) -> Result<()> {
+        // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
+        unsafe {
+            if self.image.is_gcc_s || matches!(args, [.., Value::Environment]) {
+                return self.run_with_array(geometry, args, cpu);
+            }
+            self.run_with(geometry, args, cpu)
+        }
+    }
+
+    /// gcc's kernel takes an array of its arguments. One whose hidden argument is last, as clang 23 has
+    /// it, takes an array of their addresses.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    #[inline(never)]
+    unsafe fn run_with_array(&self, geometry: &Geometry, args: &[Value], cpu: &Cpu) -> Result<()> {
+        let mut words: SmallVec<[u64; 24]> = args.iter().map(|it| it.bits()).collect();
+        let mut addresses = SmallVec::<[u64; 24]>::new();
+        if !self.image.is_gcc_s {
+            addresses.extend(words.iter_mut().map(|it| HostAddr::of(it).0 as u64));
+        }
+        let array = if self.image.is_gcc_s { &mut words } else { &mut addresses }.as_mut_ptr();
+        // SAFETY: the kernel takes that array, which outlasts it.
+        unsafe {
+            self.run_with(
+                geometry,
+                &[HostAddr::of(array), self.image.region].map(|it| Value::Word(it.0 as u64)),
+                cpu,
+            )
+        }
+    }
+
+    /// # Safety
+    /// The kernel is sound to run in that shape, when it is called with just these arguments.
+    #[inline(always)]
+    unsafe fn run_with(&self, geometry: &Geometry, args: &[Value], cpu: &Cpu) -> Result<()> {
         // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
         unsafe {
             if cpu.options.is_confined || self.image.host_runtime.is_some() || self.is_instrumented
@@ -151,7 +192,15 @@ impl Kernel {
             match self.code {
                 Code::Function(entry, flang) => {
                     let (survey, settings) = (&image.survey, cpu.settings());
-                    let kernel = openmp::Kernel { symbol, entry, flang, history, survey, settings };
+                    let kernel = openmp::Kernel {
+                        symbol,
+                        entry,
+                        flang,
+                        is_gcc_s: image.is_gcc_s,
+                        history,
+                        survey,
+                        settings,
+                    };
                     kernel.run(geometry, args, launch, context);
                 }
                 Code::Grid(ref kernel) => {

@@ -4,6 +4,7 @@ mod call;
 mod elf;
 mod files;
 mod floats;
+pub mod gcc;
 mod grid;
 mod host_runtime;
 mod image;
@@ -163,7 +164,7 @@ unsafe impl Backend for Cpu {
             let why = &self.options.why_no_gpu;
             return Err(format!("an image was built for another architecture, NVIDIA GPUs: {why}"));
         }
-        elf::check(image)
+        gcc::runner_of(image).map_or_else(|| elf::check(image), |_| Ok(()))
     }
 
     unsafe fn load(
@@ -171,6 +172,9 @@ unsafe impl Backend for Cpu {
         image: Vec<u8>,
         load_context: LoadContext<'_>,
     ) -> Result<Box<dyn Module>> {
+        if let Some(runner) = gcc::runner_of(&image) {
+            return Ok(Box::new(image::Image::in_place(runner, load_context.symbols)));
+        }
         // SAFETY: whoever asked for the load vouches for the image's constructors and destructors.
         Ok(Box::new(unsafe { image::Image::load(image, load_context, &self.options) }?))
     }

@@ -162,7 +162,7 @@ impl Kernel {
             0,
         ];
         let pointers: SmallVec<[*const c_void; 32]>;
-        let (each, extra) = if is_packed || matches!(args, [Value::Environment, ..]) {
+        let (each, extra) = if is_packed || args.contains(&Value::Environment) {
             (null(), buffer.as_ptr())
         } else {
             pointers = words.iter().map(|word| std::ptr::from_ref(word).cast()).collect();

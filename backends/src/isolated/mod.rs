@@ -190,6 +190,8 @@ unsafe impl Backend for Isolated {
     fn check_image(&self, image: &[u8]) -> Result<(), String> {
         if self.executable.get().is_some_and(|own| own == image) {
             Ok(())
+        } else if crate::cpu::gcc::runner_of(image).is_some() {
+            Err("its code cannot be loaded a second time; build it with -fPIE -pie".into())
         } else {
             self.model.check_image(image)
         }

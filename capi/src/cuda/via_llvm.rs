@@ -13,7 +13,7 @@ use crate::process::die;
 
 /// The arguments as the members of a C struct, as clang 22 passes them.
 #[repr(C)]
-struct Packed {
+pub struct Packed {
     size: usize,
     data: *const u8,
     end: usize,

@@ -43,6 +43,10 @@ fn offload_policy() -> Offload {
     *POLICY.get_or_init(read)
 }
 
+pub fn is_mandatory() -> bool {
+    offload_policy() == Offload::Mandatory
+}
+
 /// The devices that OpenMP sees. The host's number is their count.
 #[inline(always)]
 pub fn visible() -> Result<&'static [Arc<Device>]> {

@@ -60,7 +60,8 @@ fn profiles_add_up() {
 
 #[test]
 fn files_of_the_first_format_still_open() {
-    let summary = succeed(&mut shell(&folder("stored"), r#"davit merge "$TESTS"/stored/*.json"#));
+    let summary =
+        succeed(&mut shell(&folder("stored"), r#"davit merge "$TESTS"/stored/profile-*.json"#));
     assert!(summary.starts_with("davit: profile of 2 ranks: 200 kernels"), "{summary}");
     assert!(summary.contains("the same bytes sent again"), "{summary}");
 }

@@ -38,7 +38,7 @@ fn the_profile_has_each_line_and_ranks_the_waste(#[values("cpu", "isolated")] ki
     assert_eq!([&row("state")[2], &row("state")[4], &row("state")[5]], ["4", "8.00 kB", "8.00 kB"]);
     assert!(row("table")[5].ends_with("B/s"));
 
-    let wastes: Vec<_> = wastes.lines().skip(2).map(cells).collect();
+    let wastes: Vec<_> = wastes.lines().skip(2).map(cells).filter(|it| it.len() > 1).collect();
     let describe =
         |it: &Vec<String>| format!("{} {} {}", it[1], it[3], it[5].split(':').next().unwrap());
     let found: BTreeSet<_> = wastes.iter().filter(|it| it[1] != "total").map(describe).collect();

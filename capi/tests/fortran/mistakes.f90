@@ -2,7 +2,7 @@
 program mistakes
   use checks
   real, allocatable :: other(:), field(:)
-  real :: total(1)
+  real, save :: total(1)
   integer :: i
   call insist_on_a_device()
   allocate(field(100), source=0.)

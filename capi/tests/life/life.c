@@ -300,8 +300,10 @@ static void leave_the_host_alone(void) {
   fesetround(FE_TOWARDZERO), _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
   CHECK(fegetround() == FE_UPWARD && (_mm_getcsr() & ~_MM_EXCEPT_MASK) == control);
   CHECK(!sched_getaffinity(0, sizeof *cores, &cores[1]) && CPU_EQUAL(&cores[0], &cores[1]));
+  // Davit explains a kernel's fault, and then passes the signal on. check/faults tests that.
   for (int i = 1; i < 32; i++)
-    sigaction(i, NULL, &after[i]), ({ CHECK(before[i].sa_handler == after[i].sa_handler); });
+    if (i != SIGSEGV && i != SIGBUS && i != SIGFPE && i != SIGILL)
+      sigaction(i, NULL, &after[i]), ({ CHECK(before[i].sa_handler == after[i].sa_handler); });
   // A signal that the program waits for must not go to one of Davit's threads.
   sigemptyset(&request), sigaddset(&request, SIGUSR1);
   CHECK(!pthread_sigmask(SIG_BLOCK, &request, &mask) && sigisemptyset(&mask));

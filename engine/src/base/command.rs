@@ -60,7 +60,8 @@ pub enum Value {
     F32(f32),
     /// A `double`.
     F64(f64),
-    /// The hidden first argument of an OpenMP kernel, which is the device's to supply.
+    /// The hidden argument of an OpenMP kernel, which is the device's to supply. It is the first or the
+    /// last. If it is the last, a CPU's kernel takes only an array of the addresses of its arguments.
     Environment,
     /// The address of a [`TeamInfo`], as a first argument. A device that runs plain functions then
     /// calls the kernel once for each team of its [`Geometry`]; any other refuses it.

@@ -86,6 +86,8 @@ pub enum When {
     NewOrChanged,
     /// Every time.
     Always,
+    /// The same, and as null if its pointee is not mapped.
+    AlwaysOrNull,
 }
 
 /// Makes the device copy of a pointer point into the device copy of what it points to.

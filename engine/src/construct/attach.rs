@@ -59,7 +59,9 @@ impl<C: Operands, O: Observer> Executor<'_, C, O> {
         let pointee =
             self.device.mappings.find_pointee(attach.pointee, guard, &mut self.thread.cache);
         let is_new = |entry| self.plan.claim_on(entry).is_some_and(|n| self.plan.claims[n].created);
+        let nullifies = attach.when == When::AlwaysOrNull;
         let is_due = attach.when == When::Always
+            || nullifies
             || is_new(holder)
             || pointee.is_some_and(|(entry, _)| is_new(entry));
         if !is_due && attach.when == When::New {
@@ -67,14 +69,17 @@ impl<C: Operands, O: Observer> Executor<'_, C, O> {
         }
         // Null is the same on both sides. Any other pointer to unmapped memory is left as it is,
         // unless that is bytes which nothing has filled, and which could be copied back.
-        if pointee.is_none() && base != HostAddr(0) && !is_new(holder) {
+        if pointee.is_none() && base != HostAddr(0) && !is_new(holder) && !nullifies {
             return Ok(());
         }
         let item = Item::new(attach.pointer, MapFlags::empty());
         match self.retain(holder, Counts::NONE).ok_or_else(|| self.overflow(&item))? {
             Attempt::Claimed(claim) => {
-                let value = pointee.map_or(DeviceAddr(base.0), |(_, it)| it.translate(base));
-                let has_pointee = pointee.is_some();
+                let value = pointee
+                    .map_or(DeviceAddr(if nullifies { 0 } else { base.0 }), |(_, it)| {
+                        it.translate(base)
+                    });
+                let has_pointee = pointee.is_some() || nullifies;
                 self.plan.patches.push(Patch { attach: index, claim, value, is_due, has_pointee });
             }
             Attempt::Leaving(entry) => self.leave(entry),

@@ -78,7 +78,7 @@ pub(super) struct Patch {
     pub value: DeviceAddr,
     /// Whether to write it even if it seems to be there already.
     pub is_due: bool,
-    /// Whether it leads to an entry. Otherwise it has the host's value, and does not become attached.
+    /// Whether it leads to an entry, or is null for want of one. Otherwise it has the host's value, and does not become attached.
     pub has_pointee: bool,
 }
 

@@ -73,7 +73,8 @@ impl Program {
         self.images.write().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
-    pub(super) fn has_kernel(&self, key: HostAddr) -> bool {
+    /// Whether `key` stands for one of its kernels.
+    pub fn has_kernel(&self, key: HostAddr) -> bool {
         self.symbols.iter().any(|symbol| symbol.role == Role::Kernel(key))
     }
 

@@ -325,6 +325,15 @@ impl Tool for &'static Check {
                 if matches!(change, Change::Map(_, Storage::Pooled))
                     && let Some(it) = self.records.get(mapping.device.0)
                 {
+                    // A launch's private buffer has no entry, and no results for the host.
+                    if host::is_instrumented()
+                        && context
+                            .device
+                            .mapping_in(mapping.range)
+                            .is_none_or(|it| it.device != mapping.device)
+                    {
+                        lock(&it.state).is_doubtful = true;
+                    }
                     _ = it.mapping.get_or_init(named);
                 }
             }

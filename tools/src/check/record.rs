@@ -161,7 +161,12 @@ impl Record {
 
     pub fn of_global(context: &EventContext<'_>, mapping: &Mapping, symbol: &str) -> Self {
         let record = Self::new(context, mapping.device.0..mapping.device.0 + mapping.range.len());
-        let name = &*davit_common::demangle(symbol).leak();
+        // gcc's tables have no names.
+        let name = if symbol.starts_with('@') {
+            crate::names::symbol_at(mapping.range)
+        } else {
+            davit_common::demangle(symbol).leak()
+        };
         Self { has_pages: record.is_direct, mapping: (*mapping, name).into(), ..record }
     }
 

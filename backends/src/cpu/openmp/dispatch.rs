@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use super::Location;
@@ -25,6 +25,8 @@ pub(super) struct Construct {
     /// The iteration whose `ordered` region may run.
     turn: Turn,
     pub doacross: Doacross,
+    /// For the compiled code, or for a construct of gcc's.
+    pub memory: Box<[AtomicUsize]>,
 }
 
 /// A team's constructs that some thread has yet to join. Every thread joins them in the same order.
@@ -100,7 +102,7 @@ impl Thread<'_> {
         }
     }
 
-    fn begin_loop(&self, kind: i32, space: Space, chunk: u64) {
+    pub(super) fn begin_loop(&self, kind: i32, space: Space, chunk: u64) {
         let kind = kind & schedule::WITHOUT_MODIFIERS;
         let is_ordered = (schedule::STATIC_CHUNKED..=schedule::RUNTIME_SIMD)
             .contains(&(kind - schedule::ORDERED));
@@ -133,6 +135,21 @@ impl Thread<'_> {
             shared.turn.pass(iteration);
             self.rare().borrow_mut().dispatch.iter_mut().for_each(|it| it.has_passed = true);
         }
+    }
+
+    /// Passes on the turns of a whole chunk, from the present iteration.
+    pub(super) fn pass_iterations_to(&self, last: u64) {
+        self.await_iteration().into_iter().for_each(|(shared, _)| shared.turn.pass(last));
+    }
+
+    /// The thread's next iterations of its loop, if it has any.
+    #[inline]
+    pub(super) fn next_chunk(&self) -> Option<Range<u64>> {
+        let dispatch = &mut self.rare().borrow_mut().dispatch;
+        let chunk = dispatch.as_mut()?.next(self.share_of_team());
+        dispatch.take_if(|_| chunk.is_empty());
+        dispatch.as_mut()?.iteration = chunk.start;
+        Some(chunk)
     }
 }
 
@@ -192,14 +209,8 @@ pub(super) extern "C" fn next<T: Index>(
     stride: Option<&mut T::Step>,
 ) -> i32 {
     let thread = Thread::current();
-    let dispatch = &mut thread.rare().borrow_mut().dispatch;
-    let Some(own) = dispatch else { return 0 };
-    let chunk = own.next(thread.share_of_team());
-    if chunk.is_empty() {
-        *dispatch = None;
-        return 0;
-    }
-    own.iteration = chunk.start;
+    let Some(chunk) = thread.next_chunk() else { return 0 };
+    let Some(own) = &thread.rare().borrow().dispatch else { return 0 };
     has_last.into_iter().for_each(|flag| *flag = (chunk.end == own.space.trips).into());
     stride.into_iter().for_each(|stride| *stride = Index::narrow(own.space.step));
     (*lower, *upper) = own.space.bounds(chunk);
@@ -230,5 +241,14 @@ pub(super) extern "C" fn end_ordered(_: Location, _: i32) {
 impl Construct {
     pub fn with(doacross: Doacross) -> Self {
         Self { doacross, ..Self::default() }
+    }
+
+    pub fn with_words(words: impl IntoIterator<Item = usize>) -> Self {
+        Self { memory: words.into_iter().map(AtomicUsize::new).collect(), ..Self::default() }
+    }
+
+    /// One with that many bytes of zeros.
+    pub fn with_memory(bytes: usize) -> Self {
+        Self::with_words(std::iter::repeat_n(0, bytes.div_ceil(size_of::<usize>())))
     }
 }

@@ -21,6 +21,8 @@ macro_rules! table {
     };
 }
 
+pub(super) use table;
+
 /// The function that takes the place of an import, if any does.
 pub fn find(name: &str) -> Option<(usize, Calls)> {
     if let Some(name) = name.strip_prefix("__kmpc_") {

@@ -14,6 +14,7 @@ pub mod dependences;
 mod dispatch;
 mod doacross;
 pub mod flang;
+mod gomp;
 mod imports;
 mod libc_calls;
 mod locks;
@@ -37,11 +38,13 @@ use std::sync::atomic;
 
 use davit_engine::{Geometry, HostAddr, Value};
 
+pub(super) use self::gomp::find as find_gcc_s_routine;
 pub(super) use self::imports::{find as find_routine, is_unknown_entry};
 use self::monitoring::Monitor;
+use self::parallel::Outlined;
 pub use self::settings::Environment;
 pub(super) use self::settings::Settings;
-pub(super) use self::survey::Survey;
+pub(super) use self::survey::{Calls, Survey};
 use self::thread::{League, Run, Team, Thread};
 use super::call::call;
 use super::monitor::TeamKind;
@@ -56,6 +59,8 @@ pub(super) struct Kernel<'a> {
     pub entry: HostAddr,
     /// What flang says of it, if flang compiled it.
     pub flang: Option<flang::Environment>,
+    /// Whether gcc has. Its one argument is then the array of its words.
+    pub is_gcc_s: bool,
     pub history: &'a History,
     pub survey: &'a Survey,
     pub settings: &'a Settings,
@@ -75,14 +80,20 @@ impl Kernel<'_> {
         context: &'static Context,
     ) {
         let Self { symbol, entry, history, survey, settings, .. } = *self;
-        let run = Run { launch, symbol, history, survey, settings, trips: geometry.trip_count };
+        let words = &[args.first().map_or(0, |it| it.bits()), 0, 0, 0, 0, 0];
+        let kernel = self.is_gcc_s.then_some(Outlined { entry: entry.0, words });
+        let run =
+            Run { launch, symbol, history, survey, settings, trips: geometry.trip_count, kernel };
         let league = League::ALONE;
         let monitor = launch.monitor.map(|it| Monitor::new(it, TeamKind::Initial));
         let team =
             Team::initial(&run, &league, 0, launch.scheduler.workers.cores(), monitor.as_ref());
         // The compiler sets a region's limit on the host's task. Other kernels have no shape.
         let is_limited = geometry.threads[0] > 0 && symbol.starts_with("__omp_offloading_");
-        let icvs = settings.icvs().limited_to(if is_limited { geometry.threads[0] } else { 0 });
+        let mut icvs = settings.icvs().limited_to(if is_limited { geometry.threads[0] } else { 0 });
+        if self.is_gcc_s {
+            icvs.thread_limit = icvs.limited_to(geometry.threads[0]).thread_limit;
+        }
         // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
         // flang's kernels take only words.
         Thread::new(&team, 0, icvs, context).run(|thread| unsafe {

@@ -14,6 +14,8 @@ pub(super) struct TaskGroup {
     pub incomplete: AtomicUsize,
     is_cancelled: AtomicBool,
     reductions: OnceLock<Box<[Reduction]>>,
+    /// The reductions that gcc has described, or null.
+    pub gomp_list: AtomicPtr<usize>,
     outer: Option<Arc<TaskGroup>>,
 }
 
@@ -37,7 +39,7 @@ struct Reduction {
 }
 
 impl TaskGroup {
-    fn enclosing(&self) -> impl Iterator<Item = &Self> {
+    pub fn enclosing(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |group| group.outer.as_deref())
     }
 
@@ -50,7 +52,9 @@ impl TaskGroup {
     }
 
     pub fn is_reducing(&self) -> bool {
-        self.enclosing().any(|group| group.reductions.get().is_some())
+        self.enclosing().any(|group| {
+            group.reductions.get().is_some() || !group.gomp_list.load(Relaxed).is_null()
+        })
     }
 }
 
@@ -103,9 +107,14 @@ impl Reduction {
 
 pub(super) extern "C" fn begin(_: Location, _: i32) {
     let group = &mut Thread::current().task.borrow_mut().group;
-    let (incomplete, is_cancelled, reductions) = Default::default();
-    *group =
-        Some(Arc::new(TaskGroup { incomplete, is_cancelled, reductions, outer: group.take() }));
+    let (incomplete, is_cancelled, reductions, gomp_list) = Default::default();
+    *group = Some(Arc::new(TaskGroup {
+        incomplete,
+        is_cancelled,
+        reductions,
+        gomp_list,
+        outer: group.take(),
+    }));
 }
 
 pub(super) extern "C" fn end(_: Location, _: i32) {

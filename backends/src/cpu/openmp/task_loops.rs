@@ -9,15 +9,15 @@ use super::thread::Thread;
 use super::{Location, task_groups};
 
 /// The clause that says how to divide the loop.
-const GRAINSIZE: i32 = 1;
-const NUM_TASKS: i32 = 2;
+pub(super) const GRAINSIZE: i32 = 1;
+pub(super) const NUM_TASKS: i32 = 2;
 /// Without one, this many tasks for each thread.
-const TASKS_PER_THREAD: u64 = 4;
+pub(super) const TASKS_PER_THREAD: u64 = 4;
 
 /// Completes a copy: its constructors, and whether it has the last iteration.
 type Duplicate = unsafe extern "C" fn(*mut Record, *const Record, i32);
 
-fn divide(
+pub(super) fn divide(
     trips: u64,
     clause: i32,
     value: u64,

@@ -296,7 +296,7 @@ impl Thread<'_> {
         }
     }
 
-    fn await_dependences(&self, dependences: &[Dependence]) {
+    pub(super) fn await_dependences(&self, dependences: &[Dependence]) {
         let earlier = self.task.borrow_mut().children().dependences.predecessors(dependences);
         earlier.iter().for_each(|task| self.run_descendants_until(|| task.is_complete()));
     }

@@ -90,7 +90,7 @@ impl Thread<'_> {
         }
         let turn = (count > 1 && reduces).then(Turn::default);
         let members = if turn.is_some() { Members::OrderedTeams } else { Members::Teams };
-        let league = League { count, turn, reduces_in_threads };
+        let league = League { count, turn, reduces_in_threads, is_forked: true };
         let icvs = run.team_icvs(self.icvs(), request.threads);
         let cores_each = cores.div_ceil(count) as usize;
 

@@ -13,6 +13,7 @@ use davit_engine::{Cause, Fault};
 
 use super::dispatch::{Construct, Constructs, Loop};
 use super::monitoring::Monitor;
+use super::parallel::Outlined;
 use super::protocols::{Barrier, Turn};
 use super::settings::{Environment, Icvs, Settings};
 use super::survey::{Calls, Survey};
@@ -29,6 +30,8 @@ pub(super) struct Run<'a> {
     pub settings: &'a Settings,
     /// The iterations of its `distribute` loop, if the host has counted them.
     pub trips: u64,
+    /// The kernel itself, if gcc has compiled it.
+    pub kernel: Option<Outlined<'a>>,
 }
 
 pub(super) struct League {
@@ -37,6 +40,8 @@ pub(super) struct League {
     pub turn: Option<Turn>,
     /// Whether its reductions are made from inside a parallel region, as flang's are.
     pub reduces_in_threads: bool,
+    /// Whether it is that of a `teams` construct.
+    pub is_forked: bool,
 }
 
 /// The threads of a parallel region, or an initial thread alone.
@@ -118,6 +123,7 @@ pub(super) struct Rare {
     pub joined: u64,
     pub dispatch: Option<Loop>,
     pub doacross: Option<Arc<Construct>>,
+    pub gomp: super::gomp::Place,
     /// The tasks that its present one has interrupted.
     pub suspended: Vec<Frame>,
 }
@@ -125,7 +131,8 @@ pub(super) struct Rare {
 impl League {
     /// That of a kernel outside any `teams` construct.
     #[allow(clippy::declare_interior_mutable_const, reason = "each use is a league of its own")]
-    pub const ALONE: Self = Self { count: 1, turn: None, reduces_in_threads: false };
+    pub const ALONE: Self =
+        Self { count: 1, turn: None, reduces_in_threads: false, is_forked: false };
 }
 
 impl<'a> Team<'a> {
@@ -292,7 +299,15 @@ fn stray<'a>(context: &'static Context) -> &'a Thread<'a> {
     static LAUNCH: LazyLock<Launch<'_>> = LazyLock::new(|| Launch::new(&PARTS.0, &PARTS.1));
     static RUN: LazyLock<Run<'_>> = LazyLock::new(|| {
         let (_, _, survey, settings, history) = &*PARTS;
-        Run { launch: &LAUNCH, symbol: "outside any launch", history, survey, settings, trips: 0 }
+        Run {
+            launch: &LAUNCH,
+            symbol: "outside any launch",
+            history,
+            survey,
+            settings,
+            trips: 0,
+            kernel: None,
+        }
     });
     static LEAGUE: League = League::ALONE;
 

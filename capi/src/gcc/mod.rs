@@ -1,0 +1,31 @@
+//! libgomp's ABI for OpenMP's and OpenACC's offloading, as gcc and gfortran use it. `docs/gcc.md`
+//! describes the behaviour.
+
+#[macro_use]
+mod gate;
+
+mod constructs;
+mod libgomp;
+mod links;
+mod objects;
+mod openacc;
+mod openmp;
+mod rows;
+mod translate;
+
+use davit_engine::Result;
+
+/// The boundary of a call that the program cannot go on without. gcc passes no source location.
+#[inline(always)]
+fn or_die<T>(body: impl FnOnce() -> Result<T>) -> T {
+    #[cold]
+    fn fail(error: davit_engine::Error) -> ! {
+        match davit_tools::sites::caller() {
+            site if site.line > 0 => {
+                crate::process::die(format_args!("{site}: in {}: {error}", site.function))
+            }
+            _ => crate::process::die(format_args!("(compile with -g1 for lines) {error}")),
+        }
+    }
+    crate::boundary::boundary(|error| fail(error), body)
+}

@@ -1,0 +1,210 @@
+//! gcc's description of a construct: a row of three arrays for each list item.
+
+use davit_engine::{Device, Error, HostAddr, HostRange, MapFlags, Result};
+
+pub const POINTER: usize = size_of::<usize>();
+
+/// What a row asks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// Bytes to map, unmap or update.
+    Data(MapFlags),
+    /// The same, where OpenACC's directive says `update` or `finalize`.
+    Forced(MapFlags),
+    /// An address to translate if it is mapped, with the flags for its mapping.
+    Lookup(MapFlags),
+    /// A Fortran descriptor.
+    Descriptor,
+    /// A pointer that the region needs a copy of. Its size is the distance to what is mapped.
+    Pointer,
+    /// The same, in something that is mapped.
+    Attach,
+    /// The base of a structure. Its size is the number of its members, which follow.
+    Struct,
+    /// Bytes of which the region gets a copy.
+    Private,
+    /// A value for the region, or nothing at all.
+    Value,
+    /// An address to translate for the host, and whether it has to be mapped.
+    Use(bool),
+    Unknown,
+}
+
+const KINDS: [Kind; 256] = {
+    let (mut kinds, mut code) = ([Kind::Unknown; 256], 0);
+    while code < 256 {
+        let copies =
+            MapFlags::from_bits_retain(code as u32 & MapFlags::TO.union(MapFlags::FROM).bits());
+        kinds[code] = match code {
+            0..=3 => Kind::Data(copies),
+            9 | 23 => Kind::Data(MapFlags::empty()),
+            17..=19 => Kind::Data(copies.union(MapFlags::ALWAYS)),
+            96..=99 => Kind::Data(copies.union(MapFlags::IMPLICIT)),
+            149..=151 => Kind::Data(copies.union(MapFlags::ALWAYS).union(MapFlags::PRESENT)),
+            6 => Kind::Data(MapFlags::PRESENT),
+            7 => Kind::Data(MapFlags::DELETE),
+            128..=131 => Kind::Forced(copies),
+            11 | 15 => Kind::Lookup(MapFlags::empty()),
+            31 => Kind::Lookup(MapFlags::DELETE),
+            5 => Kind::Descriptor,
+            4 | 30 => Kind::Pointer,
+            29 | 80 | 82 => Kind::Attach,
+            28 | 92 => Kind::Struct,
+            8 | 12 => Kind::Private,
+            // An attached pointer is never copied back, so `detach` has nothing to restore.
+            10 | 13 | 81 | 209 => Kind::Value,
+            14 => Kind::Use(true),
+            16 => Kind::Use(false),
+            _ => Kind::Unknown,
+        };
+        code += 1;
+    }
+    kinds
+};
+
+/// OpenACC's `deviceptr`. In Fortran it names the device's memory, and not a pointer to that.
+const DEVICE_POINTER: u8 = 8;
+
+#[derive(Clone, Copy)]
+pub struct Row {
+    pub addr: HostAddr,
+    pub size: usize,
+    /// The kind's number, and above that the logarithm of an alignment.
+    pub code: u16,
+}
+
+impl Row {
+    /// Whether it is for one of OpenMP's pointers that need not lead to anything mapped.
+    pub fn may_dangle(&self) -> bool {
+        [15, 30, 82].contains(&(self.code as u8))
+    }
+
+    #[inline(always)]
+    pub fn kind(&self) -> Kind {
+        match KINDS[usize::from(self.code as u8)] {
+            // An optional argument that is absent, or an array that is not allocated.
+            _ if self.addr == HostAddr(0) => Kind::Value,
+            Kind::Private
+                if self.size == 0 || self.code as u8 == DEVICE_POINTER && self.size != POINTER =>
+            {
+                Kind::Value
+            }
+            kind => kind,
+        }
+    }
+
+    /// Whether it asks for that byte to be mapped.
+    pub fn maps(&self, addr: HostAddr) -> bool {
+        matches!(self.kind(), Kind::Data(_)) && addr.0.wrapping_sub(self.addr.0) < self.size
+    }
+
+    /// The bytes that it names.
+    #[inline(always)]
+    pub fn range(&self) -> Result<HostRange> {
+        let size = match self.kind() {
+            Kind::Pointer | Kind::Attach => POINTER,
+            Kind::Data(_) | Kind::Forced(_) | Kind::Descriptor | Kind::Private => self.size,
+            _ => 0,
+        };
+        let impossible = || {
+            Error::invalid(format!(
+                "cannot map the item at {}: its size, {} bytes, is impossible",
+                self.addr, size as isize
+            ))
+        };
+        HostRange::new(self.addr, size).filter(|_| size as isize >= 0).ok_or_else(impossible)
+    }
+}
+
+/// A construct's rows, which are the compiler's and are valid while this is.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    pub count: usize,
+    pub addrs: *mut usize,
+    pub sizes: *const usize,
+    pub codes: *const u16,
+}
+
+impl Rows {
+    #[inline(always)]
+    pub fn get(&self, index: usize) -> Row {
+        assert!(index < self.count);
+        // SAFETY: the arrays are the compiler's, and have this row.
+        unsafe {
+            Row {
+                addr: HostAddr(*self.addrs.add(index)),
+                size: *self.sizes.add(index),
+                code: *self.codes.add(index),
+            }
+        }
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = Row> + Clone {
+        (0..self.count).map(|index| self.get(index))
+    }
+
+    pub fn set_addr(&self, index: usize, addr: usize) {
+        assert!(index < self.count);
+        // SAFETY: the arrays are the compiler's, and have this row.
+        unsafe { *self.addrs.add(index) = addr }
+    }
+}
+
+/// The rows of a construct that runs later, with copies of the values that it takes now.
+pub struct Saved {
+    addrs: Vec<usize>,
+    sizes: Vec<usize>,
+    codes: Vec<u16>,
+    /// Each with its original.
+    copies: Vec<(HostRange, Box<[usize]>)>,
+}
+
+impl Saved {
+    /// A pointer or descriptor that is not mapped counts as a value: its function may return meanwhile.
+    ///
+    /// # Safety
+    /// The rows are the compiler's.
+    pub unsafe fn new(rows: &Rows, device: &Device) -> Result<Self> {
+        let (sizes, codes) = rows.iter().map(|row| (row.size, row.code)).unzip();
+        let mut saved = Self { addrs: Vec::new(), sizes, codes, copies: Vec::new() };
+        let mut members = 0;
+        for row in rows.iter() {
+            let (range, kind) = (row.range()?, row.kind());
+            let is_loose = members == 0
+                && matches!(kind, Kind::Pointer | Kind::Descriptor)
+                && !device.is_present(row.addr)?;
+            members = if kind == Kind::Struct { row.size } else { members.saturating_sub(1) };
+            let is_value = is_loose || kind == Kind::Private;
+            if is_value && saved.copy_of(row.addr.0).is_none() {
+                let mut copy: Box<[usize]> = vec![0; range.len().div_ceil(POINTER)].into();
+                // SAFETY: the row names those bytes, and the copy has room for them.
+                unsafe { copy.as_mut_ptr().cast::<u8>().copy_from(row.addr.as_ptr(), range.len()) };
+                if kind == Kind::Pointer {
+                    // It may lead to a descriptor that has just been copied.
+                    copy[0] = saved.copy_of(copy[0]).unwrap_or(copy[0]);
+                }
+                saved.copies.push((range, copy));
+            }
+            let is_copied = is_value || kind == Kind::Attach;
+            saved.addrs.push(saved.copy_of(row.addr.0).filter(|_| is_copied).unwrap_or(row.addr.0));
+        }
+        Ok(saved)
+    }
+
+    fn copy_of(&self, addr: usize) -> Option<usize> {
+        let (range, copy) =
+            self.copies.iter().rfind(|it| (it.0.begin().0..it.0.end().0).contains(&addr))?;
+        Some(HostAddr::of(copy.as_ptr()).0 + addr - range.begin().0)
+    }
+
+    /// They are valid while this is.
+    pub fn rows(&mut self) -> Rows {
+        Rows {
+            count: self.addrs.len(),
+            addrs: self.addrs.as_mut_ptr(),
+            sizes: self.sizes.as_ptr(),
+            codes: self.codes.as_ptr(),
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Turning gcc's rows into a construct.
+//!
+//! gcc lists the pointer or descriptor through which the program reaches an array, since a region needs a
+//! copy of that too. `enter data` makes no such copy: each region brings its own, and one that was left on
+//! a stack would later overlap something else.
+
+use davit_engine::interface::{Arg, Attach, Construct, Item, Private, When};
+use davit_engine::{Cause, Device, HostAddr, HostRange, Label, MapFlags, Result, Value};
+
+use super::libgomp::libgomp;
+use super::rows::{Kind, Row, Rows};
+use crate::process::REGISTRY;
+
+/// gcc gives no names. Any label but 0 has the tools look for a symbol.
+pub const UNNAMED: Label = Label(1);
+/// That of an entry which holds some members of a structure.
+pub const MEMBERS: Label = Label(2);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Directive {
+    Region,
+    Data,
+    Enter,
+    Exit,
+    Update,
+}
+
+/// What the rows are for.
+#[derive(Clone, Copy)]
+pub struct Purpose {
+    pub directive: Directive,
+    pub is_openacc: bool,
+}
+
+impl Purpose {
+    /// The flags that all of its items have.
+    #[inline(always)]
+    fn flags(self) -> MapFlags {
+        match (self.is_openacc, self.directive) {
+            // OpenACC counts its structured constructs apart, which is what the hold count is for.
+            (true, Directive::Region | Directive::Data) => MapFlags::HOLD,
+            // Releasing a structure releases those of its members that are mapped.
+            (false, Directive::Exit) => MapFlags::IMPLICIT,
+            _ => MapFlags::empty(),
+        }
+    }
+
+    /// The item of a row that has these flags by its kind.
+    #[inline(always)]
+    pub fn item(self, row: &Row, flags: MapFlags) -> Result<Item> {
+        let (flags, alignment) = (flags | self.flags(), row.code >> 8);
+        let flags = if alignment > 4 { flags.aligned(1 << alignment.min(12))? } else { flags };
+        Ok(Item { label: UNNAMED, ..Item::new(row.range()?, flags) })
+    }
+
+    /// Adds the rows to `construct`.
+    ///
+    /// # Safety
+    /// They are the compiler's.
+    #[inline(always)]
+    pub unsafe fn translate(
+        self,
+        rows: &Rows,
+        device: &Device,
+        construct: &mut Construct,
+    ) -> Result<()> {
+        let mut members_end = 0;
+        for index in 0..rows.count {
+            let (row, item) = (rows.get(index), construct.items.len());
+            let arg = match row.kind() {
+                Kind::Data(flags) => {
+                    construct.items.push(self.item(&row, flags)?);
+                    Arg::Mapped { item, base: row.addr }
+                }
+                Kind::Value | Kind::Use(_) => Arg::Value(Value::Word(row.addr.0 as u64)),
+                // SAFETY: the rows are the compiler's.
+                _ => unsafe { self.add_special(rows, index, &mut members_end, device, construct)? },
+            };
+            if self.directive == Directive::Region {
+                construct.args.push(arg);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds one of the rarer kinds of row. Returns what a region would be passed for it.
+    ///
+    /// # Safety
+    /// The rows are the compiler's.
+    #[inline(never)]
+    unsafe fn add_special(
+        self,
+        rows: &Rows,
+        index: usize,
+        members_end: &mut usize,
+        device: &Device,
+        construct: &mut Construct,
+    ) -> Result<Arg> {
+        let (row, directive) = (rows.get(index), self.directive);
+        let maps = !matches!(directive, Directive::Exit | Directive::Update);
+        let (is_member, is_structured) =
+            (index < *members_end, maps && directive != Directive::Enter);
+        let follows_lookup = row.kind() == Kind::Attach
+            && index > 0
+            && matches!(rows.get(index - 1).kind(), Kind::Lookup(_));
+        let nullifies = is_structured
+            && !self.is_openacc
+            && (row.may_dangle() || follows_lookup)
+            && libgomp()?.nullifies
+            && !REGISTRY.requires_unified_memory();
+        let item = match row.kind() {
+            Kind::Lookup(_)
+                if nullifies
+                    && !device.is_present(row.addr)?
+                    && !rows.iter().any(|it| it.maps(row.addr)) =>
+            {
+                return Ok(Arg::Value(Value::Word(0)));
+            }
+            Kind::Lookup(flags) => Some(self.item(&row, flags)?),
+            Kind::Forced(flags) => Some(self.item(
+                &row,
+                flags
+                    | match directive {
+                        Directive::Update => MapFlags::PRESENT,
+                        Directive::Exit => MapFlags::DELETE,
+                        _ => MapFlags::empty(),
+                    },
+            )?),
+            Kind::Struct => {
+                *members_end = index + 1 + row.size;
+                self.span(&row, (index + 1..*members_end).map(|it| rows.get(it)))?.filter(|_| maps)
+            }
+            // OpenMP's `exit data` releases a descriptor like any data, so one that is mapped is counted.
+            Kind::Descriptor
+                if is_structured
+                    || is_member
+                    || maps && !self.is_openacc && device.is_present(row.addr)? =>
+            {
+                Some(self.item(&row, if maps { MapFlags::TO } else { MapFlags::empty() })?)
+            }
+            kind @ (Kind::Pointer | Kind::Attach) if maps => {
+                let earlier = (0..index).rev().take(3).map(|it| rows.get(it));
+                let descriptor = earlier
+                    .filter(|it| it.kind() == Kind::Descriptor)
+                    .find(|it| it.addr == row.addr);
+                // SAFETY: the row has the address of a pointer.
+                let value = unsafe { row.addr.as_ptr::<usize>().read_unaligned() };
+                construct.attaches.push(Attach {
+                    pointer: descriptor.unwrap_or(row).range()?,
+                    pointee: HostAddr(value.wrapping_add(row.size)),
+                    when: match () {
+                        () if nullifies => When::AlwaysOrNull,
+                        () if is_structured || value == 0 => When::NewOrChanged,
+                        // The array may be a new one at the old address, with other bounds.
+                        () => When::Always,
+                    },
+                });
+                let needs_copy = is_member || kind == Kind::Pointer && is_structured;
+                needs_copy.then(|| self.item(&row, MapFlags::empty())).transpose()?
+            }
+            Kind::Private if directive == Directive::Region => {
+                let item = Self { is_openacc: false, ..self }.item(&row, MapFlags::TO)?;
+                construct.privates.push(Private { item, pointers: Vec::new() });
+                return Ok(Arg::Private(construct.privates.len() - 1));
+            }
+            Kind::Unknown => {
+                let message = format!(
+                    "unknown map kind {}; Davit reads those of gcc 12 to 16",
+                    row.code as u8
+                );
+                return Err(Cause::Unsupported(message).into());
+            }
+            _ => None,
+        };
+        construct.items.extend(item);
+        Ok(match item {
+            Some(_) => Arg::Mapped { item: construct.items.len() - 1, base: row.addr },
+            None => Arg::Value(Value::Word(row.addr.0 as u64)),
+        })
+    }
+
+    /// The item that keeps a structure's members in one entry.
+    fn span(self, base: &Row, members: impl Iterator<Item = Row>) -> Result<Option<Item>> {
+        let (mut begin, mut end) = (usize::MAX, 0);
+        for member in members.filter(|it| it.kind() != Kind::Value) {
+            let range = member.range()?;
+            (begin, end) = (begin.min(range.begin().0), end.max(range.end().0));
+        }
+        let Some(range) =
+            end.checked_sub(begin).and_then(|len| HostRange::new(HostAddr(begin), len))
+        else {
+            return Ok(None);
+        };
+        Ok(Some(Item { range, label: MEMBERS, ..self.item(base, MapFlags::empty())? }))
+    }
+}
