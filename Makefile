@@ -4,8 +4,8 @@ PREFIX ?= /usr/local
 STAGE := $(CURDIR)/build/stage
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-# The names that programs built by clang 19 to 22 ask for, and the one that links.
-ALIASES := libomptarget.so $(patsubst %,libomptarget.so.%.1,19 20 21 22)
+# The names that programs built by clang 19 to 23 ask for, and the one that links.
+ALIASES := libomptarget.so $(patsubst %,libomptarget.so.%.1,19 20 21 22 23)
 FUZZ_SECONDS ?= 20
 # `soak` adds `contention`.
 RACES ?= linearizable

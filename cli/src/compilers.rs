@@ -27,6 +27,12 @@ pub const FLANG: Compiler =
     Compiler { variable: variables::DAVIT_FC, names: &["flang-22", "flang"], packages: "flang-22" };
 
 impl Compiler {
+    /// Whether its variable names gcc or gfortran, or a script that runs one.
+    pub fn is_gnu(&self) -> Result<bool> {
+        Ok(self.variable.get().is_some()
+            && ask(&self.find()?, "--version")?.contains("Free Software Foundation"))
+    }
+
     pub fn find(&self) -> Result<PathBuf> {
         let Self { variable, names, packages } = self;
         let (value, variable) = (variable.raw().unwrap_or_default(), variable.name);

@@ -16,6 +16,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
+use cc::wrappers::{self, Language};
 use clap::{Args, CommandFactory, Parser, ValueHint};
 use davit_backends::{DeviceList, Settings};
 
@@ -112,18 +113,29 @@ fn not_started(command: &Command, error: &io::Error) -> anyhow::Error {
 fn main() -> ExitCode {
     let (name, args) =
         (std::env::args_os().next().unwrap_or_default(), std::env::args_os().skip(1));
-    let (cli, driver) = match std::path::Path::new(&name).file_name().and_then(|it| it.to_str()) {
-        Some("nvcc") => (Cli::Cc { args: args.collect() }, cc::Driver::Nvcc),
-        Some("hipcc") => (Cli::Cc { args: args.collect() }, cc::Driver::Hipcc),
-        Some("davit-link") => (Cli::Cc { args: args.collect() }, cc::Driver::Linker),
-        _ => (Cli::parse(), cc::Driver::Davit),
+    let name = std::path::Path::new(&name).file_name().and_then(|it| it.to_str());
+    let finish =
+        |rest: Option<_>| rest.map_or(Ok(ExitCode::SUCCESS), |mut rest| Err(exec(&mut rest)));
+    let build = |args: &[OsString]| match name {
+        Some("nvcc") => cc::build(args, cc::Driver::Nvcc),
+        Some("hipcc") => cc::build(args, cc::Driver::Hipcc),
+        Some("davit-link") => cc::build(args, cc::Driver::Linker),
+        Some("davit-cc") => wrappers::build(args, Language::C),
+        Some("davit-c++") => wrappers::build(args, Language::Cxx),
+        Some("davit-fc") => wrappers::build(args, Language::Fortran),
+        _ => cc::build(args, cc::Driver::Davit),
+    };
+    let cli = match name {
+        Some("nvcc" | "hipcc" | "davit-link" | "davit-cc" | "davit-c++" | "davit-fc") => {
+            Cli::Cc { args: args.collect() }
+        }
+        _ => Cli::parse(),
     };
     let result = match cli {
         Cli::Run { choice, tools, command } => {
             choice.apply().and_then(|_| run::run(&command, &tools))
         }
-        Cli::Cc { args } => cc::build(&args, driver)
-            .and_then(|rest| rest.map_or(Ok(ExitCode::SUCCESS), |mut rest| Err(exec(&mut rest)))),
+        Cli::Cc { args } => build(&args).and_then(finish),
         Cli::Devices { choice, json } => {
             choice.apply().and_then(|it| devices::list(&it, json)).map(|()| ExitCode::SUCCESS)
         }

@@ -40,7 +40,7 @@ variables! {
     }
     "Compilers", "" {
         DAVIT_CC = "`clang-22`, else `clang`",
-            "The compiler of C, C++, CUDA and HIP for `davit cc`";
+            "The compiler of C, C++, CUDA and HIP for `davit cc`. It can be [gcc](gcc.md), for C and C++";
         DAVIT_FC = "`flang-22`, else `flang`",
             "That of Fortran";
         DAVIT_CC_CHECK = "`0`",

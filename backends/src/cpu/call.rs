@@ -39,7 +39,9 @@ unsafe fn call_any(entry: HostAddr, args: &[Value]) {
         .iter()
         .map(|arg| match arg {
             Value::Word(value) | Value::Packed(value) => (Type::u64(), Arg::new(value)),
-            Value::Environment | Value::Team => (Type::u64(), Arg::new(&0u64)),
+            Value::Environment | Value::EnvironmentLast | Value::Team => {
+                (Type::u64(), Arg::new(&0u64))
+            }
             Value::F32(value) => (Type::f32(), Arg::new(value)),
             Value::F64(value) => (Type::f64(), Arg::new(value)),
         })

@@ -59,13 +59,14 @@ pub(super) fn may_change<'a>(
     mut imports: impl Iterator<Item = &'a str>,
     mut libraries: impl Iterator<Item = &'a str>,
 ) -> bool {
-    const KNOWN: [&str; 8] = [
+    const KNOWN: [&str; 9] = [
         "libc",
         "libm",
         "ld-linux-x86-64",
         "libgcc_s",
         "libstdc++",
         "libomp",
+        "libgomp",
         "libomptarget",
         "libdavit",
     ];

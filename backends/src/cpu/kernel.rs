@@ -1,10 +1,10 @@
 //! Launching one kernel: on which thread, and as what.
 
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use davit_engine::backend::Signature;
 use davit_engine::{Geometry, HostAddr, KernelId, Result, Value};
-use smallvec::SmallVec;
 
 use super::call::call;
 use super::floats::Controls;
@@ -33,6 +33,8 @@ pub(super) struct Kernel {
     pub symbol: String,
     pub code: Code,
     pub is_instrumented: bool,
+    /// Whether it is a function that cannot call the device's runtime, and so needs no state there.
+    is_plain: bool,
     image: Arc<Shared>,
     history: History,
 }
@@ -49,9 +51,11 @@ impl Kernel {
             Code::Function(entry, _) => image.survey.is_instrumented(entry.0),
             Code::Grid(kernel) => kernel.is_instrumented(),
         };
+        let is_plain = matches!(code, Code::Function(entry, _) if !image.uses_openmp || image.survey.is_leaf(entry.0));
         Self {
             symbol,
             code,
+            is_plain,
             is_instrumented,
             image: Arc::clone(image),
             history: History::default(),
@@ -79,7 +83,7 @@ impl Kernel {
     pub unsafe fn run(&self, geometry: &Geometry, args: &[Value], cpu: &Cpu) -> Result<()> {
         // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
         unsafe {
-            if self.image.is_gcc_s || matches!(args, [.., Value::Environment]) {
+            if self.image.is_gcc_s || matches!(args, [.., Value::EnvironmentLast]) {
                 return self.run_with_array(geometry, args, cpu);
             }
             self.run_with(geometry, args, cpu)
@@ -93,20 +97,20 @@ impl Kernel {
     /// As for [`Self::run`].
     #[inline(never)]
     unsafe fn run_with_array(&self, geometry: &Geometry, args: &[Value], cpu: &Cpu) -> Result<()> {
-        let mut words: SmallVec<[u64; 24]> = args.iter().map(|it| it.bits()).collect();
-        let mut addresses = SmallVec::<[u64; 24]>::new();
-        if !self.image.is_gcc_s {
-            addresses.extend(words.iter_mut().map(|it| HostAddr::of(it).0 as u64));
+        let (count, is_gcc_s) = (args.len(), self.image.is_gcc_s);
+        let (mut near, mut far) = ([MaybeUninit::<u64>::uninit(); 64], Vec::new());
+        let words = near.get_mut(..2 * count).unwrap_or_else(|| {
+            far.reserve(2 * count);
+            &mut far.spare_capacity_mut()[..2 * count]
+        });
+        let (values, addresses) = words.split_at_mut(count);
+        for ((value, address), arg) in values.iter_mut().zip(&mut *addresses).zip(args) {
+            address.write(HostAddr::of(value.write(arg.bits())).0 as u64);
         }
-        let array = if self.image.is_gcc_s { &mut words } else { &mut addresses }.as_mut_ptr();
+        let array = HostAddr::of(if is_gcc_s { values } else { addresses }.as_mut_ptr());
+        let args = [array, self.image.region].map(|it| Value::Word(it.0 as u64));
         // SAFETY: the kernel takes that array, which outlasts it.
-        unsafe {
-            self.run_with(
-                geometry,
-                &[HostAddr::of(array), self.image.region].map(|it| Value::Word(it.0 as u64)),
-                cpu,
-            )
-        }
+        unsafe { self.run_with(geometry, &args, cpu) }
     }
 
     /// # Safety
@@ -165,9 +169,7 @@ impl Kernel {
         // SAFETY: the kernel is loaded, and sound to run in this shape with these arguments.
         cpu.scheduler.on_ample_stack(|| unsafe {
             match self.code {
-                Code::Function(entry, _)
-                    if !self.image.uses_openmp && !matches!(args, [Value::Team, ..]) =>
-                {
+                Code::Function(entry, _) if self.is_plain && !matches!(args, [Value::Team, ..]) => {
                     call(entry, args);
                     Ok(())
                 }

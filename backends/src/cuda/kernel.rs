@@ -21,6 +21,8 @@ use crate::lock;
 
 /// The bytes set aside for a launch environment: two counters, then the reduction buffer's address.
 const ENVIRONMENT: usize = 256;
+/// Where they have one for LLVM 23: that address, a null pointer, and one counter.
+const NEWER: usize = 64;
 
 /// A [`KernelId`] is the address of one of these, which its module keeps.
 pub(super) struct Kernel {
@@ -129,7 +131,10 @@ impl Kernel {
         // Until the launch is in the stream, so that no other takes its counters.
         let mut scratch = lock(scratch);
         let words = args.iter().map(|arg| match *arg {
-            Value::Environment => self.environment(driver, stream, gpu, &mut scratch),
+            Value::Environment => self.environment(driver, stream, gpu, &mut scratch, None),
+            Value::EnvironmentLast => {
+                self.environment(driver, stream, gpu, &mut scratch, Some(grid[0]))
+            }
             Value::Team => Err(self.refuse(format_args!(
                 "a GPU's kernel is called for each thread, and takes no team"
             ))),
@@ -162,7 +167,9 @@ impl Kernel {
             0,
         ];
         let pointers: SmallVec<[*const c_void; 32]>;
-        let (each, extra) = if is_packed || args.contains(&Value::Environment) {
+        let (each, extra) = if is_packed
+            || matches!(args, [Value::Environment, ..] | [.., Value::EnvironmentLast])
+        {
             (null(), buffer.as_ptr())
         } else {
             pointers = words.iter().map(|word| std::ptr::from_ref(word).cast()).collect();
@@ -216,30 +223,36 @@ impl Kernel {
         Ok(())
     }
 
-    /// The hidden argument: all ones, unless the kernel's teams reduce.
+    /// The hidden argument: all ones, unless the kernel's teams reduce. From LLVM 23 on, each of the `blocks`
+    /// needs a place in the buffer.
     fn environment(
         &self,
         driver: &Current<'_>,
         stream: Handle,
         gpu: &Arc<Gpu>,
         scratch: &mut Option<Allocation>,
+        blocks: Option<u32>,
     ) -> Result<u64> {
-        let bytes =
-            match self.configuration.map_or(0, |configuration| configuration.reduction_bytes()) {
-                0 => return Ok(u64::MAX),
-                bytes => ENVIRONMENT + bytes,
-            };
+        let (start, counters) = if blocks.is_some() { (NEWER, NEWER + 16) } else { (0, 0) };
+        let bytes = match self
+            .configuration
+            .map_or(0, |configuration| configuration.reduction_bytes(blocks))
+        {
+            0 => return Ok(u64::MAX),
+            bytes => ENVIRONMENT + bytes,
+        };
         if let Some(Allocation { addr, .. }) = *scratch
             && scratch.as_ref().is_some_and(|scratch| scratch.len() >= bytes)
         {
             // SAFETY: the counters are the stream's own.
             return driver
                 .gpu
-                .check(unsafe { driver.cuMemsetD8Async(addr, 0, 8, stream) })
-                .map(|()| addr as u64);
+                .check(unsafe { driver.cuMemsetD8Async(addr + counters, 0, 8, stream) })
+                .map(|()| (addr + start) as u64);
         }
         let larger = Allocation::of_bytes(gpu, MemoryKind::Device, bytes.next_power_of_two())?;
-        let record = [0, larger.addr + ENVIRONMENT];
+        let mut record = [0; ENVIRONMENT / 8];
+        [record[1], record[NEWER / 8]] = [larger.addr + ENVIRONMENT; 2];
         let (to, from, len) = (larger.addr, HostAddr::of(&record).0, size_of_val(&record));
         // SAFETY: both ends are ours. The wait also ends every use of the smaller allocation.
         unsafe {
@@ -247,6 +260,6 @@ impl Kernel {
                 copy::flat(driver, Transfer { route: Route::ToDevice, to, from, len }, stream);
             copied.and(gpu.check(driver.cuStreamSynchronize(stream)))?;
         }
-        Ok(scratch.insert(larger).addr as u64)
+        Ok((scratch.insert(larger).addr + start) as u64)
     }
 }

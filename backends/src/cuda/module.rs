@@ -123,7 +123,7 @@ impl Module {
             Some((_, size)) if size < size_of::<T>() => {
                 let (name, wanted) = (name.escape_debug(), size_of::<T>());
                 Err(Cause::BadImage(format!(
-                    "'{name}' has {size} bytes, not the {wanted} of clang 19 to 22"
+                    "'{name}' has {size} bytes, not the {wanted} of clang 19 to 23"
                 ))
                 .into())
             }

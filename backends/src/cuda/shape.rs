@@ -27,13 +27,14 @@ pub(super) struct Configuration {
     max_threads: i32,
     _teams: [i32; 2],
     reduction_size: u32,
+    /// Until LLVM 22.
     reduction_count: u32,
 }
 
 impl Configuration {
     /// The bytes in which its teams reduce; zero if they do not.
-    pub fn reduction_bytes(&self) -> usize {
-        self.reduction_size as usize * self.reduction_count as usize
+    pub fn reduction_bytes(&self, places: Option<u32>) -> usize {
+        self.reduction_size as usize * places.unwrap_or(self.reduction_count) as usize
     }
 
     /// Blocks, and threads in each. `most` is what the kernel's registers allow.

@@ -104,6 +104,7 @@ pub enum Argument {
     F32(u32),
     F64(u64),
     Environment,
+    EnvironmentLast,
     Team,
     Packed(u64),
 }
@@ -135,6 +136,7 @@ impl From<&Value> for Argument {
             Value::F32(value) => Self::F32(value.to_bits()),
             Value::F64(value) => Self::F64(value.to_bits()),
             Value::Environment => Self::Environment,
+            Value::EnvironmentLast => Self::EnvironmentLast,
             Value::Team => Self::Team,
             Value::Packed(bits) => Self::Packed(bits),
         }
@@ -148,6 +150,7 @@ impl From<Argument> for Value {
             Argument::F32(bits) => Self::F32(f32::from_bits(bits)),
             Argument::F64(bits) => Self::F64(f64::from_bits(bits)),
             Argument::Environment => Self::Environment,
+            Argument::EnvironmentLast => Self::EnvironmentLast,
             Argument::Team => Self::Team,
             Argument::Packed(bits) => Self::Packed(bits),
         }

@@ -128,13 +128,7 @@ pub unsafe extern "C" fn ask() {
 }
 
 extern "C" fn choose(export: &Export, caller: usize) -> usize {
-    static TAKES_CALLS: OnceLock<bool> = OnceLock::new();
-    // Decided outside the cell, because that takes the system loader's lock.
-    let decide = || {
-        let answer = or_die(|| Ok(takes_calls()));
-        *TAKES_CALLS.get_or_init(|| answer)
-    };
-    if TAKES_CALLS.get().copied().unwrap_or_else(decide) {
+    if takes_calls() {
         let object = or_die(|| objects::register_caller(caller));
         let [start, len] = &USUAL_CALLER;
         if len.load(Relaxed) == 0
@@ -153,7 +147,17 @@ extern "C" fn choose(export: &Export, caller: usize) -> usize {
     export.theirs.load(Relaxed)
 }
 
-fn takes_calls() -> bool {
+/// Whether the calls are Davit's, and not libgomp's.
+pub fn takes_calls() -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    ANSWER.get().copied().unwrap_or_else(|| {
+        // Decided outside the cell, because that takes the system loader's lock.
+        let answer = or_die(|| Ok(decide()));
+        *ANSWER.get_or_init(|| answer)
+    })
+}
+
+fn decide() -> bool {
     // SAFETY: the name is terminated.
     let is_marked = || !unsafe { libc::dlsym(libc::RTLD_DEFAULT, MARK.as_ptr()) }.is_null();
     if !variables::DAVIT_GCC.read_or_warn(parse_switch).unwrap_or_else(is_marked) {

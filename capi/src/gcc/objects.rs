@@ -80,7 +80,7 @@ pub fn register_caller(addr: usize) -> Result<Range<usize>> {
     Ok(addresses)
 }
 
-fn register_all() -> Result<()> {
+pub fn register_all() -> Result<()> {
     loaded()
         .iter()
         .filter(|it| !lock(&REGISTERED).contains(&it.addresses().start))

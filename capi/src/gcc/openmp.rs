@@ -1,7 +1,6 @@
 //! OpenMP's `target` constructs and device routines.
 
 use std::ffi::c_void;
-use std::ptr::null;
 
 use davit_engine::interface::{Context, Operation};
 use davit_engine::{Cause, Device, Geometry, HostAddr, HostRange, Result, tool};
@@ -141,7 +140,7 @@ unsafe fn run_as_task(
 ) -> Result<()> {
     // SAFETY: the arguments are the compiler's.
     unsafe {
-        let saved = device.map(|it| Saved::new(rows, it)).transpose()?;
+        let saved = device.map(|it| Saved::new(rows, it, false)).transpose()?;
         let job = move || {
             device.zip(saved).map_or(Ok(()), |(device, mut saved)| body(device, &saved.rows()))
         };
@@ -306,10 +305,10 @@ unsafe extern "C" fn is_present(pointer: *const c_void, number: i32) -> i32 {
 ///
 /// # Safety
 /// There are that many, of two words each.
-unsafe fn await_objects(count: i32, first: *const [usize; 2]) {
+pub unsafe fn await_objects(count: i32, first: *const [usize; 2]) {
     let objects = (0..count.max(0) as usize).map(|it| first.wrapping_add(it).expose_provenance());
     let list: Vec<usize> = [0, objects.len(), 0, 0, 0].into_iter().chain(objects).collect();
-    if count > 0 && first != null() {
+    if count > 0 && !first.is_null() {
         // SAFETY: that is a list of nothing but depend objects.
         unsafe { (or_die(libgomp).wait_for_dependences)(list.as_ptr()) };
     }

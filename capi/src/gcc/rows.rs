@@ -144,6 +144,12 @@ impl Rows {
         (0..self.count).map(|index| self.get(index))
     }
 
+    /// Whether a row only sends a few bytes, to which no other row leads.
+    pub fn is_small_input(&self, index: usize) -> bool {
+        let (row, next) = (self.get(index), self.iter().nth(index + 1).map(|it| it.kind()));
+        row.kind() == Kind::Data(MapFlags::TO) && row.size <= 256 && !matches!(next, Some(Kind::Descriptor | Kind::Pointer | Kind::Attach))
+    }
+
     pub fn set_addr(&self, index: usize, addr: usize) {
         assert!(index < self.count);
         // SAFETY: the arrays are the compiler's, and have this row.
@@ -162,20 +168,19 @@ pub struct Saved {
 
 impl Saved {
     /// A pointer or descriptor that is not mapped counts as a value: its function may return meanwhile.
+    /// So does a small input to an OpenACC region, which is how gcc passes `firstprivate` there.
     ///
     /// # Safety
     /// The rows are the compiler's.
-    pub unsafe fn new(rows: &Rows, device: &Device) -> Result<Self> {
+    pub unsafe fn new(rows: &Rows, device: &Device, is_openacc: bool) -> Result<Self> {
         let (sizes, codes) = rows.iter().map(|row| (row.size, row.code)).unzip();
         let mut saved = Self { addrs: Vec::new(), sizes, codes, copies: Vec::new() };
         let mut members = 0;
-        for row in rows.iter() {
+        for (index, row) in rows.iter().enumerate() {
             let (range, kind) = (row.range()?, row.kind());
-            let is_loose = members == 0
-                && matches!(kind, Kind::Pointer | Kind::Descriptor)
-                && !device.is_present(row.addr)?;
+            let may_be_value = matches!(kind, Kind::Pointer | Kind::Descriptor) || is_openacc && rows.is_small_input(index);
+            let is_value = kind == Kind::Private || may_be_value && members == 0 && !device.is_present(row.addr)?;
             members = if kind == Kind::Struct { row.size } else { members.saturating_sub(1) };
-            let is_value = is_loose || kind == Kind::Private;
             if is_value && saved.copy_of(row.addr.0).is_none() {
                 let mut copy: Box<[usize]> = vec![0; range.len().div_ceil(POINTER)].into();
                 // SAFETY: the row names those bytes, and the copy has room for them.

@@ -86,7 +86,11 @@ pub mod map {
     pub const PRESENT: u64 = 0x1000;
     pub const HOLD: u64 = 0x2000;
     pub const ATTACH: u64 = 0x4000;
+    /// `use_device_ptr(fb_nullify: p)`
+    pub const NULLIFY: u64 = 0x8000;
     pub const NON_CONTIG: u64 = 1 << 44;
+    /// The bits below the parent's index that no compiler is known to set.
+    pub const UNKNOWN: u64 = ((1 << MEMBER_OF_SHIFT) - 1) & !(NON_CONTIG | 0xffff & !0x800);
     /// The bits above this hold the parent's index plus one.
     pub const MEMBER_OF_SHIFT: u32 = 48;
 
@@ -141,8 +145,10 @@ pub struct KernelArgs {
 }
 
 impl KernelArgs {
-    /// The newest version, and the first whose kernels take a hidden first argument.
-    pub const VERSION: u32 = 3;
+    /// The version whose kernels take a hidden first argument.
+    pub const HIDDEN_FIRST: u32 = 3;
+    /// That of clang 23, whose last row stands for the hidden argument. No release has had the one between.
+    pub const HIDDEN_LAST: u32 = 5;
     pub const PACKED: u64 = 2;
 }
 

@@ -108,7 +108,7 @@ impl Call {
         key: *const c_void,
         rows: Rows,
         geometry: Geometry,
-        takes_environment: bool,
+        version: u32,
     ) -> Result<i32> {
         let Some(device) = device_for(self.device)? else { return Ok(RUN_ON_HOST) };
         Context::with_construct(
@@ -116,10 +116,15 @@ impl Call {
             |construct, context| {
                 let operation =
                     Operation::Launch(device.kernel(HostAddr::of(key), context)?, geometry);
-                if takes_environment {
+                if version == KernelArgs::HIDDEN_FIRST {
                     construct.args.push(Arg::Value(Value::Environment));
                 }
                 rows.translate(Directive::Target, construct)?;
+                if version == KernelArgs::HIDDEN_LAST
+                    && let Some(last) = construct.args.last_mut()
+                {
+                    *last = Arg::Value(Value::EnvironmentLast);
+                }
                 // SAFETY: the compiler has made the rows for this kernel, and the memory is the program's.
                 unsafe { self.run(device, &operation, construct, context) }.map(|()| 0)
             },
@@ -147,10 +152,9 @@ pub unsafe fn kernel(
     unsafe {
         or_die(call.location, || {
             let version = (*args).version;
-            if !(1..=KernelArgs::VERSION).contains(&version) {
-                let newest = KernelArgs::VERSION;
+            if !matches!(version, 1..=KernelArgs::HIDDEN_FIRST | KernelArgs::HIDDEN_LAST) {
                 let message = format!(
-                    "unknown ABI version {version} of a kernel's arguments; Davit reads versions 1 to {newest}, as from clang 22 and earlier"
+                    "unknown ABI version {version} of a kernel's arguments; Davit reads 1 to 3 and 5, as from clang 23 and earlier"
                 );
                 return Err(Cause::Unsupported(message).into());
             }
@@ -165,7 +169,7 @@ pub unsafe fn kernel(
                 let teams = if teams[0] == u32::MAX { geometry.teams } else { teams };
                 geometry = Geometry { teams, threads, shared_bytes, ..geometry };
             }
-            call.target(key, Rows::new((*args).columns, (*args).count), geometry, version >= 3)
+            call.target(key, Rows::new((*args).columns, (*args).count), geometry, version)
         })
     }
 }

@@ -69,16 +69,18 @@ fn asking(rows: &Rows) -> impl Iterator<Item = (usize, Row)> {
     rows.iter().enumerate().filter(|(_, row)| row.has(map::RETURN_PARAM))
 }
 
-/// Replaces the bases, once the rows have been mapped. What is not mapped keeps its host address.
+/// Replaces the bases, once the rows have been mapped. What is not mapped keeps its host address,
+/// unless the clause asks for null.
 ///
 /// # Safety
 /// The rows are the compiler's.
 #[inline(never)]
 pub unsafe fn hand_out(rows: &Rows, device: &Device, context: &mut Context) {
-    let mut translate = |base: HostAddr, begin| {
-        device.translate_pointer(base, begin, context).map_or(base.0, |addr| addr.0)
-    };
     for (index, row) in asking(rows) {
+        let mut translate = |base: HostAddr, begin| {
+            let otherwise = if row.has(map::NULLIFY) { 0 } else { base.0 };
+            device.translate_pointer(base, begin, context).map_or(otherwise, |addr| addr.0)
+        };
         // SAFETY: the rows are the compiler's, and `of` has found a descriptor of that many words.
         let base = unsafe {
             match Descriptor::of(rows, &row) {

@@ -59,6 +59,10 @@ pub fn visible() -> Result<&'static [Arc<Device>]> {
         {
             ALWAYS_ATTACHES.store(true, Relaxed);
         }
+        // A gcc program calls these routines directly if it was linked with this library.
+        if libomp().is_none() && !crate::gcc::offers_devices()? {
+            return Ok(&[]);
+        }
         let devices =
             if offload_policy() == Offload::Disabled { &[] } else { runtime()?.devices() };
         Ok(OFFERED.get_or_init(|| devices))
@@ -217,6 +221,25 @@ versioned! {
         or_report("__tgt_print_device_info", 0, || {
             Ok(named(number)?.inspect(|device| crate::process::print(device)).is_some().into())
         })
+    }
+
+    /// Gives `take` a device's properties, in the words that PyOMP looks for. Says whether it could.
+    fn __tgt_get_device_info(number: i32, take: extern "C" fn(*const u8, usize)) -> i32 {
+        or_report("__tgt_get_device_info", 0, || {
+            let Some(device) = named(number)? else { return Ok(0) };
+            let name = &device.properties().name;
+            let text = match name.rsplit_once(", ").filter(|_| device.properties().kind == "cuda") {
+                Some((name, architecture)) => format!("CUDA OpenMP Device Number  {number}\nDevice Name  {name}\nCompute Capabilities  {architecture}\n"),
+                None => format!("Device Type  Generic-elf-64bit\nDevice Name  {name}\n"),
+            };
+            take(text.as_ptr(), text.len());
+            Ok(1)
+        })
+    }
+
+    /// The most bytes that `dyn_groupprivate` can ask for. Davit does not offer that clause's memory.
+    fn omp_get_gprivate_limit(_device: i32, _group: i32) -> usize {
+        0
     }
 
     /// Prints every device's mappings to stderr.

@@ -34,7 +34,7 @@ unsafe fn target(
     let (call, geometry) =
         (Call { location, device }, Geometry { trip_count: TRIP_COUNT.take(), ..shape });
     // SAFETY: the location and the arguments are the compiler's.
-    unsafe { or_die(location, || call.target(key, Rows::new(columns, count), geometry, false)) }
+    unsafe { or_die(location, || call.target(key, Rows::new(columns, count), geometry, 1)) }
 }
 
 /// # Safety

@@ -18,6 +18,7 @@ mod objects;
 mod ompt;
 mod properties;
 mod registration;
+mod release;
 mod rows;
 mod sections;
 mod tasks;

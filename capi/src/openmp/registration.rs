@@ -26,7 +26,7 @@ unsafe fn entries(descriptor: &Descriptor, object: &str) -> Result<Vec<Entry>> {
     );
     let unknown = |what: String| {
         Cause::Unsupported(format!(
-            "{object} uses an unknown offload ABI version: {what}. Davit reads those of clang 19 to 22"
+            "{object} uses an unknown offload ABI version: {what}. Davit reads those of clang 19 to 23"
         ))
     };
     // SAFETY: the descriptor bounds the table, and both layouts are plain data.

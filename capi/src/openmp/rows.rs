@@ -16,7 +16,8 @@ pub const SPECIAL: u64 = map::PTR_AND_OBJ
     | map::PRIVATE
     | map::LITERAL
     | map::ATTACH
-    | map::NON_CONTIG;
+    | map::NON_CONTIG
+    | map::UNKNOWN;
 
 /// `LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS`. It is set before any construct finds a device.
 pub static ALWAYS_ATTACHES: AtomicBool = AtomicBool::new(false);
@@ -148,6 +149,11 @@ impl Rows {
         self.count
     }
 
+    /// An address in the object that they are from.
+    pub fn origin(&self) -> usize {
+        self.columns.types.addr()
+    }
+
     /// Hands the program a row's device address, for `use_device_ptr` and `use_device_addr`.
     pub fn set_base(&self, index: usize, base: usize) {
         assert!(index < self.count);
@@ -184,7 +190,7 @@ pub unsafe fn add(row: Row, directive: Directive, construct: &mut Construct) -> 
     }
     // use_device_ptr(p) alone maps nothing. Were it counted, it could miss on entry and then
     // release a mapping made inside the region.
-    if row.bits == map::RETURN_PARAM && row.size == 0 {
+    if row.bits & !map::NULLIFY == map::RETURN_PARAM && row.size == 0 {
         return Ok(());
     }
     // SAFETY: the row is the compiler's, so a pointer that it names is readable.

@@ -125,6 +125,12 @@ impl Rows {
         construct: &mut Construct,
     ) -> Result<Option<Arg>> {
         let (row, first) = (self.mended(index), construct.items.len());
+        if row.has(map::UNKNOWN) {
+            let bits = row.bits & map::UNKNOWN;
+            return Err(row.invalid(&format!(
+                "its map type has the unknown bit {bits:#x}. Davit reads those of clang 19 to 23"
+            )));
+        }
         Ok(Some(if row.has(map::LITERAL) {
             if row.has(map::PTR_AND_OBJ) && directive == Directive::Target {
                 add_capture(&row, construct)?;

@@ -9,6 +9,7 @@ mod conformance;
 mod cuda;
 mod fortran;
 mod gate;
+mod gcc;
 mod generated;
 mod generated_kernels;
 mod gpu;

@@ -1,4 +1,4 @@
-//! `davit cc`: clang and flang, with the flags that make a program offload to Davit.
+//! `davit cc`: clang and flang, or GNU's compilers, with the flags that make a program offload to Davit.
 
 /// A regular expression, compiled once.
 macro_rules! pattern {
@@ -13,6 +13,7 @@ mod chevrons;
 mod cpu_images;
 mod device_link;
 mod fortran;
+mod gcc;
 mod jobs;
 mod nvcc;
 mod options;
@@ -20,6 +21,7 @@ mod request;
 mod sanitizers;
 mod source;
 mod toolkit;
+pub mod wrappers;
 
 use std::ffi::OsString;
 use std::fmt;
@@ -159,7 +161,16 @@ pub fn build(args: &[OsString], driver: Driver) -> Result<Option<Command>> {
     let args = nvcc::translate(args, driver)?;
     let mut request = Request::read(&args);
     request.check_output()?;
+    if let Some(compiler) =
+        gcc::find(&request)?.filter(|_| driver == Driver::Davit || request.has_kernels())
+    {
+        return gcc::command(compiler, &tree, request).map(Some);
+    }
     if request.has_option(|option| option == "-foffload-via-llvm") {
+        anyhow::ensure!(
+            !request.take_flag("--check"),
+            "--check cannot instrument what -foffload-via-llvm builds; leave out the latter"
+        );
         return command(&tree, &request, &args, true, driver).map(Some);
     }
     let only_links_kernels = request.take_flag("--device-link");

@@ -60,9 +60,11 @@ pub enum Value {
     F32(f32),
     /// A `double`.
     F64(f64),
-    /// The hidden argument of an OpenMP kernel, which is the device's to supply. It is the first or the
-    /// last. If it is the last, a CPU's kernel takes only an array of the addresses of its arguments.
+    /// The hidden first argument of an OpenMP kernel, which is the device's to supply.
     Environment,
+    /// The same as a last argument, from LLVM 23 on. A CPU's kernel then takes only an array of the
+    /// addresses of its arguments.
+    EnvironmentLast,
     /// The address of a [`TeamInfo`], as a first argument. A device that runs plain functions then
     /// calls the kernel once for each team of its [`Geometry`]; any other refuses it.
     Team,
@@ -79,7 +81,7 @@ impl Value {
             Self::Word(bits) | Self::Packed(bits) => bits,
             Self::F32(value) => value.to_bits().into(),
             Self::F64(value) => value.to_bits(),
-            Self::Environment | Self::Team => 0,
+            Self::Environment | Self::EnvironmentLast | Self::Team => 0,
         }
     }
 

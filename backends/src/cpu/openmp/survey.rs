@@ -97,6 +97,24 @@ impl Survey {
         has_any && self.function(entry).1.all.contains(Calls::MONITOR)
     }
 
+    /// Whether the function at this address certainly calls no other.
+    pub fn is_leaf(&self, entry: usize) -> bool {
+        let Some(Function { len, .. }) = self.functions.get(&entry) else { return false };
+        // SAFETY: the function lies in the image, which is loaded.
+        let code = unsafe { std::slice::from_raw_parts(at::<u8>(entry), *len) };
+        let leaves = |(at, pair): (usize, &[u8])| match *pair {
+            // A call or a jump through a register or memory.
+            [0xff, operand] => (2..=5).contains(&(operand >> 3 & 7)),
+            [0xeb | 0x70..=0x7f, offset] => {
+                (at + 2).wrapping_add_signed(offset as i8 as isize) >= *len
+            }
+            _ => false,
+        };
+        let is_own =
+            |(target, is_branch): (usize, bool)| !is_branch || target.wrapping_sub(entry) < *len;
+        targets(code, entry).all(is_own) && !code.windows(2).enumerate().any(leaves)
+    }
+
     /// `routines` are the imports that have been bound to this runtime.
     ///
     /// # Safety

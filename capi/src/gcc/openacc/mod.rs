@@ -54,15 +54,17 @@ unsafe fn try_submit(
     directive: Directive,
     rows: &Rows,
 ) -> Result<bool> {
-    for row in rows.iter().filter(|row| matches!(row.kind(), Kind::Data(_) | Kind::Forced(_))) {
-        if !data::is_present(device, row.range()?)? {
+    for (index, row) in rows.iter().enumerate() {
+        let is_saved = directive == Directive::Region && rows.is_small_input(index);
+        let is_mapped = matches!(row.kind(), Kind::Data(_) | Kind::Forced(_)) && !is_saved;
+        if (is_mapped || row.kind() == Kind::Struct) && !data::is_present(device, rows.get(index + usize::from(!is_mapped)).range()?)? {
             return Ok(false);
         }
     }
     let queue = queues::get(device, queue)?;
     // SAFETY: the program keeps what is present until it has waited, and `saved` has all the rest.
     unsafe {
-        let (mut saved, mut construct) = (Saved::new(rows, device)?, Construct::default());
+        let (mut saved, mut construct) = (Saved::new(rows, device, directive == Directive::Region)?, Construct::default());
         Purpose { directive, is_openacc: true }.translate(&saved.rows(), device, &mut construct)?;
         queue.run(operation, &mut construct);
         queue.call(move |so_far| {
