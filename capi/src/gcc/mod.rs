@@ -4,6 +4,7 @@
 #[macro_use]
 mod gate;
 
+mod constants;
 mod constructs;
 mod libgomp;
 mod links;

@@ -22,7 +22,7 @@ use davit_tools::Object;
 use object::{Object as _, ObjectSymbol};
 
 use super::libgomp::{Region, libgomp};
-use super::{links, or_die};
+use super::{constants, links, or_die};
 use crate::process::{self, REGISTRY, lock};
 
 const NO_TABLES: &str = "has no table of its `declare target` variables";
@@ -96,11 +96,15 @@ fn name_of(object: &Object) -> String {
 }
 
 fn register(object: &Object) -> Result<()> {
+    if object.path.is_empty() {
+        constants::add(object.read_only());
+    }
     let Some(file) = object.map_file() else { return Ok(()) };
     let has_regions = imports(&file, &["GOMP_target_ext", "GOACC_parallel_keyed"]);
     if !has_regions && !gcc::Tables::are_in(&file) || !keep(object) {
         return Ok(());
     }
+    constants::add(object.read_only());
     // SAFETY: the file is that of the object, which is loaded there.
     let (tables, name) = (unsafe { gcc::Tables::read(&file, object.bias) }, name_of(object));
     let mut registered = lock(&REGISTERED);

@@ -74,6 +74,11 @@ pub struct Row {
 }
 
 impl Row {
+    /// Whether it has a `firstprivate` value in place of an address.
+    pub fn is_by_value(&self) -> bool {
+        self.code as u8 == 13
+    }
+
     /// Whether it is for one of OpenMP's pointers that need not lead to anything mapped.
     pub fn may_dangle(&self) -> bool {
         [15, 30, 82].contains(&(self.code as u8))

@@ -7,8 +7,9 @@
 use davit_engine::interface::{Arg, Attach, Construct, Item, Private, When};
 use davit_engine::{Cause, Device, HostAddr, HostRange, Label, MapFlags, Result, Value};
 
+use super::constants;
 use super::libgomp::libgomp;
-use super::rows::{Kind, Row, Rows};
+use super::rows::{Kind, POINTER, Row, Rows};
 use crate::process::REGISTRY;
 
 /// gcc gives no names. Any label but 0 has the tools look for a symbol.
@@ -48,7 +49,10 @@ impl Purpose {
     /// The item of a row that has these flags by its kind.
     #[inline(always)]
     pub fn item(self, row: &Row, flags: MapFlags) -> Result<Item> {
-        let (flags, alignment) = (flags | self.flags(), row.code >> 8);
+        let (mut flags, alignment) = (flags | self.flags(), row.code >> 8);
+        if flags.contains(MapFlags::FROM) && constants::include(row.addr) {
+            flags -= MapFlags::FROM;
+        }
         let flags = if alignment > 4 { flags.aligned(1 << alignment.min(12))? } else { flags };
         Ok(Item { label: UNNAMED, ..Item::new(row.range()?, flags) })
     }
@@ -67,6 +71,12 @@ impl Purpose {
         let mut members_end = 0;
         for index in 0..rows.count {
             let (row, item) = (rows.get(index), construct.items.len());
+            let may_be_scalar = self.is_openacc && self.directive == Directive::Region && index >= members_end;
+            // SAFETY: the rows are the compiler's.
+            if may_be_scalar && let Some(arg) = unsafe { add_firstprivate(rows, index, device, construct)? } {
+                construct.args.push(arg);
+                continue;
+            }
             let arg = match row.kind() {
                 Kind::Data(flags) => {
                     construct.items.push(self.item(&row, flags)?);
@@ -193,4 +203,26 @@ impl Purpose {
         };
         Ok(Some(Item { range, label: MEMBERS, ..self.item(base, MapFlags::empty())? }))
     }
+}
+
+/// Adds a row of an OpenACC region if it is a scalar's value, which gcc passes as `copyin` or in place of
+/// the address. Programs count on other compilers to translate one that points to what is present.
+///
+/// # Safety
+/// The rows are the compiler's.
+unsafe fn add_firstprivate(rows: &Rows, index: usize, device: &Device, construct: &mut Construct) -> Result<Option<Arg>> {
+    let row = rows.get(index);
+    if row.is_by_value() && device.is_present(row.addr)? {
+        construct.items.push(Item::new(HostRange::at(row.addr), MapFlags::HOLD));
+        return Ok(Some(Arg::Mapped { item: construct.items.len() - 1, base: row.addr }));
+    }
+    if row.size != POINTER || !rows.is_small_input(index) || device.is_present(row.addr)? {
+        return Ok(None);
+    }
+    let item = Item { label: UNNAMED, ..Item::new(row.range()?, MapFlags::TO) };
+    // SAFETY: the row names that many bytes.
+    let pointee = HostAddr(unsafe { row.addr.as_ptr::<usize>().read_unaligned() });
+    let pointers = device.is_present(pointee)?.then_some(Attach { pointer: item.range, pointee, when: When::Always });
+    construct.privates.push(Private { item, pointers: Vec::from_iter(pointers) });
+    Ok(Some(Arg::Private(construct.privates.len() - 1)))
 }

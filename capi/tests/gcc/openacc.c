@@ -74,6 +74,20 @@ static void the_program_has_device_addresses(void) {
   CHECK(a[1] == 7);
 }
 
+static int *unlisted;
+static void triple_unlisted(int *same) {
+#pragma acc parallel
+  unlisted[0] *= 3, same[1] *= 3;
+}
+
+static void a_pointer_with_no_clause_is_translated(void) {
+  int a[2] = {1, 2};
+  unlisted = a;
+#pragma acc data copy(a)
+  triple_unlisted(a);
+  CHECK(a[0] == 3 && a[1] == 6 && unlisted == a);
+}
+
 static void each_device_has_its_own_data(void) {
   int x = 1;
   CHECK(acc_get_num_devices(acc_device_nvidia) == 2 && acc_get_device_type() != acc_device_host);
@@ -93,5 +107,6 @@ int main(void) {
   each_member_is_counted();
   queues_keep_their_order();
   the_program_has_device_addresses();
+  a_pointer_with_no_clause_is_translated();
   each_device_has_its_own_data();
 }

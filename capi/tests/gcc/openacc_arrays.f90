@@ -14,6 +14,14 @@ contains
       a(i) = a(i) + amount
     end do
   end subroutine
+
+  ! gcc copies `value` back, though it may be a constant.
+  subroutine fill(a, value)
+    real :: a(:), value
+    !$acc kernels
+    a = value
+    !$acc end kernels
+  end subroutine
 end module
 
 program arrays
@@ -40,4 +48,6 @@ program arrays
   !$acc exit data copyout(s%v)
   !$acc exit data delete(s)
   if (s%v(3) /= 210 .or. acc_is_present(s%u)) stop 2
+  call fill(s%v, 2.)
+  if (any(s%v /= 2)) stop 3
 end program
