@@ -31,6 +31,8 @@ variables! {
             "`mandatory`, `disabled` or `default`. The native API ignores it";
         ACC_DEVICE_TYPE = "",
             "`host` has [OpenACC's regions](gcc.md#openacc) run on the host's data. Any other value means Davit's devices";
+        ACC_PROFLIB = "",
+            "OpenACC's profiling tools, which libgomp loads";
         ACC_DEVICE_NUM = "`0`",
             "OpenACC's first current device";
         OMP_DEFAULT_DEVICE = "`0`",

@@ -83,7 +83,10 @@ impl Object {
     /// Its first addresses, as far as they cannot be written.
     pub fn read_only(&self) -> Range<usize> {
         let Range { start, end } = self.addresses();
-        let data = self.segments(libc::PT_LOAD).find(|it| it.1 & libc::PF_W != 0).map_or(end, |it| it.0.start);
+        let data = self
+            .segments(libc::PT_LOAD)
+            .find(|it| it.1 & libc::PF_W != 0)
+            .map_or(end, |it| it.0.start);
         let protected = self.segments(libc::PT_GNU_RELRO).find(|it| it.0.start == data);
         start..protected.map_or(data, |it| it.0.end)
     }

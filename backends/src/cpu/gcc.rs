@@ -109,7 +109,7 @@ pub(super) fn is_copy(image: &[u8]) -> bool {
 }
 
 /// An image with no code of its own, for a device in this process. Its kernel calls `runner` with the
-/// array of its arguments, and with `region`.
+/// array of its arguments, `region`, and the device's number.
 pub fn in_place(runner: HostAddr, region: HostAddr) -> Vec<u8> {
     [IN_PLACE, &runner.0.to_ne_bytes(), &region.0.to_ne_bytes()].concat()
 }

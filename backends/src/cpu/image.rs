@@ -140,9 +140,10 @@ impl Image {
         Self::index(Library::this(), linkage, image, openmp)
     }
 
-    /// One whose kernels, which are among `symbols`, all call `runner`.
-    pub fn in_place([runner, region]: [HostAddr; 2], symbols: &[Symbol]) -> Self {
-        let shared = Arc::new(Shared { is_gcc_s: true, region, ..Shared::default() });
+    /// One whose kernels, which are the program's symbols, all call `runner`.
+    pub fn in_place([runner, region]: [HostAddr; 2], context: LoadContext<'_>) -> Self {
+ let LoadContext { number, symbols, .. } = context;
+        let shared = Arc::new(Shared { is_gcc_s: true, in_place: [region.0, number], ..Shared::default() });
         let kernel = |it: &Symbol| {
             (
                 it.name.to_string(),
@@ -311,7 +312,7 @@ unsafe fn describe(
         code,
         uses_openmp,
         is_gcc_s,
-        region: HostAddr(0),
+        in_place: [0; 2],
         survey: survey.unwrap_or_default(),
         host_runtime,
     }

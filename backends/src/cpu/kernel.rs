@@ -22,8 +22,8 @@ pub(super) struct Shared {
     pub uses_openmp: bool,
     /// Whether gcc has compiled its kernels, which take the array of their arguments.
     pub is_gcc_s: bool,
-    /// Their second argument, if the image is one for [running in place](super::gcc::in_place).
-    pub region: HostAddr,
+    /// Their other two, if the image is one for [running in place](super::gcc::in_place).
+    pub in_place: [usize; 2],
     pub survey: Survey,
     pub host_runtime: Option<HostRuntime>,
 }
@@ -108,7 +108,7 @@ impl Kernel {
             address.write(HostAddr::of(value.write(arg.bits())).0 as u64);
         }
         let array = HostAddr::of(if is_gcc_s { values } else { addresses }.as_mut_ptr());
-        let args = [array, self.image.region].map(|it| Value::Word(it.0 as u64));
+        let args = [array.0, self.image.in_place[0], self.image.in_place[1]].map(|it| Value::Word(it as u64));
         // SAFETY: the kernel takes that array, which outlasts it.
         unsafe { self.run_with(geometry, &args, cpu) }
     }

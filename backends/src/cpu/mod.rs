@@ -173,7 +173,7 @@ unsafe impl Backend for Cpu {
         load_context: LoadContext<'_>,
     ) -> Result<Box<dyn Module>> {
         if let Some(runner) = gcc::runner_of(&image) {
-            return Ok(Box::new(image::Image::in_place(runner, load_context.symbols)));
+            return Ok(Box::new(image::Image::in_place(runner, load_context)));
         }
         // SAFETY: whoever asked for the load vouches for the image's constructors and destructors.
         Ok(Box::new(unsafe { image::Image::load(image, load_context, &self.options) }?))

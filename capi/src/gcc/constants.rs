@@ -15,7 +15,8 @@ static FIRST: OnceLock<Box<Node>> = OnceLock::new();
 pub fn add(range: Range<usize>) {
     let mut link = &FIRST;
     loop {
-        let Node(known, next) = &**link.get_or_init(|| Box::new(Node(range.clone(), OnceLock::new())));
+        let Node(known, next) =
+            &**link.get_or_init(|| Box::new(Node(range.clone(), OnceLock::new())));
         if *known == range {
             return;
         }

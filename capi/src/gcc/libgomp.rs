@@ -37,6 +37,10 @@ type Task = unsafe extern "C" fn(
 pub struct Libgomp {
     pub device_count: extern "C" fn() -> i32,
     pub default_device: extern "C" fn() -> i32,
+    pub set_default_device: extern "C" fn(i32),
+    /// Unregisters one of OpenACC's callbacks, or registers it.
+    pub change_tools: [unsafe extern "C" fn(i32, usize, i32); 2],
+    pub tell_tools: unsafe extern "C" fn(*mut c_void, *mut c_void, *mut c_void),
     pub property_text: extern "C" fn(i32, i32, i32) -> *const c_char,
     pub target: Target,
     pub task: Task,
@@ -76,6 +80,9 @@ pub fn libgomp() -> Result<&'static Libgomp> {
             Libgomp {
                 device_count: transmute(find(c"omp_get_num_devices", c"OMP_4.0")?),
                 default_device: transmute(find(c"omp_get_default_device", c"OMP_4.0")?),
+                set_default_device: transmute(find(c"omp_set_default_device", c"OMP_4.0")?),
+                change_tools: transmute([find(c"acc_prof_unregister", c"OACC_2.5.1")?, find(c"acc_prof_register", c"OACC_2.5.1")?]),
+                tell_tools: transmute(find(c"GOMP_PLUGIN_goacc_profiling_dispatch", c"GOMP_PLUGIN_1.3")?),
                 property_text: transmute(find(c"acc_get_property_string", c"OACC_2.6")?),
                 target: transmute(find(c"GOMP_target_ext", c"GOMP_4.5")?),
                 task: transmute(find(c"GOMP_task", c"GOMP_2.0")?),

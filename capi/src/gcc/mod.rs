@@ -6,6 +6,7 @@ mod gate;
 
 mod constants;
 mod constructs;
+mod in_place;
 mod libgomp;
 mod links;
 mod objects;

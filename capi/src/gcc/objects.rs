@@ -11,7 +11,6 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::ptr::null;
 use std::sync::{Arc, Mutex};
 
 use davit_backends::cpu::{self, gcc};
@@ -21,8 +20,7 @@ use davit_engine::{HostAddr, HostRange, Result};
 use davit_tools::Object;
 use object::{Object as _, ObjectSymbol};
 
-use super::libgomp::{Region, libgomp};
-use super::{constants, links, or_die};
+use super::{constants, in_place, links};
 use crate::process::{self, REGISTRY, lock};
 
 const NO_TABLES: &str = "has no table of its `declare target` variables";
@@ -184,24 +182,7 @@ pub fn register_region(region: HostAddr) -> Result<()> {
 }
 
 fn add_in_place(object: &str, symbol: String, region: HostAddr) {
-    /// libgomp gives the region the state of an initial thread.
-    unsafe extern "C" fn run(args: *const usize, region: Region) {
-        // SAFETY: with no items to copy, libgomp only passes the array on.
-        unsafe {
-            (or_die(libgomp).target)(
-                super::openmp::HOST,
-                region,
-                0,
-                args,
-                null(),
-                null(),
-                0,
-                null(),
-                &0,
-            )
-        }
-    }
-    let image = gcc::in_place(HostAddr(run as *const () as usize), region);
+    let image = gcc::in_place(HostAddr(in_place::run as *const () as usize), region);
     let symbols = vec![Symbol { name: symbol.into(), role: Role::Kernel(region) }];
     // SAFETY: the image only calls the program that is running.
     unsafe {

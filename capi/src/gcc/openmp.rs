@@ -9,7 +9,7 @@ use super::constructs::{self, begin_data, end_data, launch};
 use super::libgomp::{Depend, Region, libgomp};
 use super::rows::{Kind, Rows, Saved};
 use super::translate::{Directive, Purpose};
-use super::{links, or_die};
+use super::{in_place, links, or_die};
 use crate::openmp::{devices, memory};
 
 /// Device numbers in a construct.
@@ -26,7 +26,7 @@ extern "C" fn default_device() -> i32 {
     match (or_die(libgomp).default_device)() {
         // libgomp has chosen that, since it has no device of its own.
         INVALID if devices::is_mandatory() => 0,
-        number => number,
+        number => in_place::device().unwrap_or(number),
     }
 }
 
@@ -40,6 +40,7 @@ fn device_for(number: i32) -> Result<Option<&'static Device>> {
             || count > 0 && number as usize == count;
         match number {
             _ if is_host => Ok(()),
+            _ if in_place::device().is_some() => Ok(()),
             0.. if count == 0 => devices::without_devices(DEFAULT.into()),
             0.. if !devices::is_mandatory() => Ok(()),
             _ => Err(Cause::NoSuchDevice { number: number.into(), count }.into()),
@@ -140,6 +141,11 @@ unsafe fn run_as_task(
 ) -> Result<()> {
     // SAFETY: the arguments are the compiler's.
     unsafe {
+        if let Some(device) = device.filter(|_| rows.iter().any(|row| row.is_iterated())) {
+            // The program frees an iterator's list when this returns.
+            let rows = *rows;
+            return spawn(Some(device), false, depend, move || body(device, &rows));
+        }
         let saved = device.map(|it| Saved::new(rows, it, false)).transpose()?;
         let job = move || {
             device.zip(saved).map_or(Ok(()), |(device, mut saved)| body(device, &saved.rows()))
@@ -223,7 +229,7 @@ unsafe fn standalone(
             }
             let Some(device) = device else { return Ok(()) };
             if rows.count == 1
-                && !links::exist()
+                && !links::exist() && !rows.get(0).is_iterated()
                 && let Kind::Data(flags) = rows.get(0).kind()
             {
                 let item = purpose.item(&rows.get(0), flags)?;
@@ -367,10 +373,6 @@ take_from_libgomp! {
         omp_target_memcpy_rect => memory::omp_target_memcpy_rect;
         omp_target_associate_ptr => memory::omp_target_associate_ptr;
         omp_target_disassociate_ptr => memory::omp_target_disassociate_ptr;
-    }
-    "OMP_5.0.2" {
-        omp_get_device_num => devices::omp_get_num_devices;
-        omp_get_device_num_ => devices::omp_get_num_devices;
     }
     "OMP_5.1.1" {
         omp_get_mapped_ptr => memory::omp_get_mapped_ptr;

@@ -74,6 +74,13 @@ pub struct Row {
 }
 
 impl Row {
+    /// Whether it stands for the items of an `iterator` modifier. Its address is then that of their
+    /// count, which an address and a size for each follow.
+    #[inline(always)]
+    pub fn is_iterated(&self) -> bool {
+        self.size == usize::MAX && matches!(self.kind(), Kind::Data(_))
+    }
+
     /// Whether it has a `firstprivate` value in place of an address.
     pub fn is_by_value(&self) -> bool {
         self.code as u8 == 13
@@ -152,7 +159,9 @@ impl Rows {
     /// Whether a row only sends a few bytes, to which no other row leads.
     pub fn is_small_input(&self, index: usize) -> bool {
         let (row, next) = (self.get(index), self.iter().nth(index + 1).map(|it| it.kind()));
-        row.kind() == Kind::Data(MapFlags::TO) && row.size <= 256 && !matches!(next, Some(Kind::Descriptor | Kind::Pointer | Kind::Attach))
+        row.kind() == Kind::Data(MapFlags::TO)
+            && row.size <= 256
+            && !matches!(next, Some(Kind::Descriptor | Kind::Pointer | Kind::Attach))
     }
 
     pub fn set_addr(&self, index: usize, addr: usize) {
@@ -183,8 +192,10 @@ impl Saved {
         let mut members = 0;
         for (index, row) in rows.iter().enumerate() {
             let (range, kind) = (row.range()?, row.kind());
-            let may_be_value = matches!(kind, Kind::Pointer | Kind::Descriptor) || is_openacc && rows.is_small_input(index);
-            let is_value = kind == Kind::Private || may_be_value && members == 0 && !device.is_present(row.addr)?;
+            let may_be_value = matches!(kind, Kind::Pointer | Kind::Descriptor)
+                || is_openacc && rows.is_small_input(index);
+            let is_value = kind == Kind::Private
+                || may_be_value && members == 0 && !device.is_present(row.addr)?;
             members = if kind == Kind::Struct { row.size } else { members.saturating_sub(1) };
             if is_value && saved.copy_of(row.addr.0).is_none() {
                 let mut copy: Box<[usize]> = vec![0; range.len().div_ceil(POINTER)].into();

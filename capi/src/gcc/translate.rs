@@ -71,14 +71,17 @@ impl Purpose {
         let mut members_end = 0;
         for index in 0..rows.count {
             let (row, item) = (rows.get(index), construct.items.len());
-            let may_be_scalar = self.is_openacc && self.directive == Directive::Region && index >= members_end;
+            let may_be_scalar =
+                self.is_openacc && self.directive == Directive::Region && index >= members_end;
             // SAFETY: the rows are the compiler's.
-            if may_be_scalar && let Some(arg) = unsafe { add_firstprivate(rows, index, device, construct)? } {
+            if may_be_scalar
+                && let Some(arg) = unsafe { add_firstprivate(rows, index, device, construct)? }
+            {
                 construct.args.push(arg);
                 continue;
             }
             let arg = match row.kind() {
-                Kind::Data(flags) => {
+                Kind::Data(flags) if !row.is_iterated() => {
                     construct.items.push(self.item(&row, flags)?);
                     Arg::Mapped { item, base: row.addr }
                 }
@@ -107,6 +110,10 @@ impl Purpose {
         construct: &mut Construct,
     ) -> Result<Arg> {
         let (row, directive) = (rows.get(index), self.directive);
+        if row.is_iterated() || row.size == usize::MAX && index > 0 && rows.get(index - 1).is_iterated() {
+            // SAFETY: the rows are the compiler's.
+            return unsafe { self.add_iterated(&row, device, construct) };
+        }
         let maps = !matches!(directive, Directive::Exit | Directive::Update);
         let (is_member, is_structured) =
             (index < *members_end, maps && directive != Directive::Enter);
@@ -189,6 +196,22 @@ impl Purpose {
         })
     }
 
+    /// Adds each item of an iterator, or each of their pointers.
+    ///
+    /// # Safety
+    /// The row is the compiler's, and is for those.
+    #[cold]
+    unsafe fn add_iterated(self, row: &Row, device: &Device, construct: &mut Construct) -> Result<Arg> {
+        let (list, args) = (row.addr.as_ptr::<usize>(), construct.args.len());
+        // SAFETY: the list is as `Row::is_iterated` says.
+        unsafe {
+            for addrs in (0..*list).map(|index| list.add(1 + 2 * index)) {
+                self.translate(&Rows { count: 1, addrs, sizes: addrs.add(1), codes: &row.code }, device, construct)?;
+            }
+        }
+        Ok(construct.args.drain(args..).next().unwrap_or(Arg::Value(Value::Word(0))))
+    }
+
     /// The item that keeps a structure's members in one entry.
     fn span(self, base: &Row, members: impl Iterator<Item = Row>) -> Result<Option<Item>> {
         let (mut begin, mut end) = (usize::MAX, 0);
@@ -210,7 +233,12 @@ impl Purpose {
 ///
 /// # Safety
 /// The rows are the compiler's.
-unsafe fn add_firstprivate(rows: &Rows, index: usize, device: &Device, construct: &mut Construct) -> Result<Option<Arg>> {
+unsafe fn add_firstprivate(
+    rows: &Rows,
+    index: usize,
+    device: &Device,
+    construct: &mut Construct,
+) -> Result<Option<Arg>> {
     let row = rows.get(index);
     if row.is_by_value() && device.is_present(row.addr)? {
         construct.items.push(Item::new(HostRange::at(row.addr), MapFlags::HOLD));
@@ -222,7 +250,11 @@ unsafe fn add_firstprivate(rows: &Rows, index: usize, device: &Device, construct
     let item = Item { label: UNNAMED, ..Item::new(row.range()?, MapFlags::TO) };
     // SAFETY: the row names that many bytes.
     let pointee = HostAddr(unsafe { row.addr.as_ptr::<usize>().read_unaligned() });
-    let pointers = device.is_present(pointee)?.then_some(Attach { pointer: item.range, pointee, when: When::Always });
+    let pointers = device.is_present(pointee)?.then_some(Attach {
+        pointer: item.range,
+        pointee,
+        when: When::Always,
+    });
     construct.privates.push(Private { item, pointers: Vec::from_iter(pointers) });
     Ok(Some(Arg::Private(construct.privates.len() - 1)))
 }

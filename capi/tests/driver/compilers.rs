@@ -109,5 +109,5 @@ fn the_newest_gcc_s_regions_run_on_a_device() {
     let program = crate::gcc::build_by(&folder, "where.c", "newest", flags);
     let said = Outcome::of(davit("run").arg("--profile").arg(program))
         .expect(0, &["is shared", "1 kernel"]);
-    assert_eq!(said, "devices 4, local 2, global 2, sum 4950\n");
+    assert_eq!(said, "devices 4, local 2, global 2, sum 14950\n");
 }

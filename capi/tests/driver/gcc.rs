@@ -72,8 +72,8 @@ fn runs_on_separate_memory(
     }
 }
 
-const SEPARATE: &str = "devices 4, local 1, global 2, sum 4950\n";
-const SHARED: &str = "devices 4, local 2, global 2, sum 4950\n";
+const SEPARATE: &str = "devices 4, local 1, global 2, sum 14950\n";
+const SHARED: &str = "devices 4, local 2, global 2, sum 14950\n";
 const LIBGOMP_S: &str = "devices 0, local 2, global 2, sum 4950\n";
 
 #[rstest]

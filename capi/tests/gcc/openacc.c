@@ -1,6 +1,6 @@
 // OpenACC, on two devices with memory of their own.
 #include "check.h"
-#include <openacc.h>
+#include <acc_prof.h>
 
 float scale = 2;
 #pragma acc declare create(scale)
@@ -102,6 +102,21 @@ static void each_device_has_its_own_data(void) {
   CHECK(x == 2 && !acc_is_present(&x, sizeof x));
 }
 
+static int events;
+static void note(acc_prof_info *common, acc_event_info *particular, acc_api_info *api) {
+  CHECK(common->async == 3 && common->valid_bytes == sizeof *common && api->valid_bytes == sizeof *api);
+  events = events * 100 + particular->event_type;
+}
+
+static void a_tool_hears_of_a_region(void) {
+  acc_prof_register(acc_ev_compute_construct_start, note, acc_reg);
+  acc_prof_register(acc_ev_compute_construct_end, note, acc_reg);
+#pragma acc serial async(3)
+  scale++;
+  acc_wait(3);
+  CHECK(events == 100 * acc_ev_compute_construct_start + acc_ev_compute_construct_end);
+}
+
 int main(void) {
   the_two_counts_are_apart();
   each_member_is_counted();
@@ -109,4 +124,5 @@ int main(void) {
   the_program_has_device_addresses();
   a_pointer_with_no_clause_is_translated();
   each_device_has_its_own_data();
+  a_tool_hears_of_a_region();
 }

@@ -16,6 +16,8 @@ int main(void) {
   for (int i = 0; i < 100; i++) {
     sum += i;
     if (i == 0) local = global[0] = 2;
+    // The last may be on another thread.
+    if (i == 99) sum += 10000 * !omp_is_initial_device();
   }
   printf("devices %d, local %d, global %d, sum %d\n", omp_get_num_devices(), local, global[0], sum);
 }

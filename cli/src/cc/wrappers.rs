@@ -44,7 +44,8 @@ fn clang_targets(asked: &str, request: &Request<'_>) -> Result<Vec<OsString>> {
     let numbers = pattern!(r"\b(?:sm_|cc)(\d{2,3}a?)\b").captures_iter(asked);
     let mut gpus: Vec<_> = numbers.map(|it| format!("sm_{}", &it[1])).collect();
     gpus.extend(asked.contains("arch=native").then(|| "native".into()));
-    if gpus.is_empty() {
+    // flang gives every target the same architecture.
+    if gpus.is_empty() || request.has(Kind::Fortran) {
         return Ok(Vec::new());
     }
     let targets = [

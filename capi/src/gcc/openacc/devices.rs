@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::{CString, c_char};
-use std::sync::atomic::AtomicI32;
+use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
@@ -11,7 +11,7 @@ use davit_common::variables;
 use davit_engine::{Cause, Device, Error, Result};
 use davit_tools::Memo;
 
-use super::queues;
+use super::{profiling, queues};
 use crate::gcc::libgomp::libgomp;
 use crate::gcc::or_die;
 use crate::process::runtime;
@@ -68,6 +68,20 @@ pub fn current() -> Result<Option<Current>> {
     numbered(number())
 }
 
+/// Whether tools have been told of a start since the last shutdown.
+static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+
+/// Calls `body` between two events for tools, and first tells them of the start if that is due.
+#[inline]
+pub fn observed<T>(kind: profiling::Kind, device: Option<Current>, queue: i32, body: impl FnOnce() -> T) -> T {
+    let describe = |queue| device.map_or([HOST, -1, queue], |it| [KIND.load(Relaxed), it.number() as i32, queue]);
+    if !HAS_STARTED.load(Relaxed) && !HAS_STARTED.swap(true, Relaxed) {
+        profiling::prepare();
+        profiling::around(profiling::INIT, || describe(queues::SYNC), || ());
+    }
+    profiling::around(kind, || describe(queue), body)
+}
+
 /// The body of a routine that has this answer on the host.
 pub fn on_device<T>(on_host: T, body: impl FnOnce(Current) -> Result<T>) -> T {
     or_die(|| current()?.map_or(Ok(on_host), body))
@@ -118,17 +132,16 @@ extern "C" fn get_kind() -> i32 {
 
 extern "C" fn init(kind: i32) {
     set_kind(kind);
-    on_device((), |device| device.initialize());
+    HAS_STARTED.store(true, Relaxed);
+    profiling::prepare();
+    observed(profiling::INIT, or_die(current), queues::SYNC, || on_device((), |device| device.initialize()));
 }
 
 /// Mappings stay, since OpenMP's constructs may be using them.
 extern "C" fn shut_down(_kind: i32) {
-    or_die(|| {
-        runtime()?
-            .devices()
-            .iter()
-            .try_for_each(|device| queues::wait(device, None).map(|()| device.trim()))
-    });
+    let idle = |device: &Arc<Device>| queues::wait(device, None).map(|()| device.trim());
+    observed(profiling::SHUT_DOWN, or_die(current), queues::SYNC, || or_die(|| runtime()?.devices().iter().try_for_each(idle)));
+    HAS_STARTED.store(false, Relaxed);
 }
 
 fn described(number: i32, kind: i32) -> Option<Current> {

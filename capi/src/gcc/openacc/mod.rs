@@ -2,11 +2,13 @@
 
 mod data;
 mod devices;
+mod profiling;
 mod queues;
 
 use davit_engine::interface::{Construct, Context, Operation};
 use davit_engine::{Cause, Device, Geometry, MapFlags, Result};
 
+use self::devices::observed;
 use self::queues::{SYNC, When};
 use super::constructs::{self, begin_data, end_data, launch};
 use super::gate::Words;
@@ -57,14 +59,17 @@ unsafe fn try_submit(
     for (index, row) in rows.iter().enumerate() {
         let is_saved = directive == Directive::Region && rows.is_small_input(index);
         let is_mapped = matches!(row.kind(), Kind::Data(_) | Kind::Forced(_)) && !is_saved;
-        if (is_mapped || row.kind() == Kind::Struct) && !data::is_present(device, rows.get(index + usize::from(!is_mapped)).range()?)? {
+        if (is_mapped || row.kind() == Kind::Struct)
+            && !data::is_present(device, rows.get(index + usize::from(!is_mapped)).range()?)?
+        {
             return Ok(false);
         }
     }
     let queue = queues::get(device, queue)?;
     // SAFETY: the program keeps what is present until it has waited, and `saved` has all the rest.
     unsafe {
-        let (mut saved, mut construct) = (Saved::new(rows, device, directive == Directive::Region)?, Construct::default());
+        let (mut saved, mut construct) =
+            (Saved::new(rows, device, directive == Directive::Region)?, Construct::default());
         Purpose { directive, is_openacc: true }.translate(&saved.rows(), device, &mut construct)?;
         queue.run(operation, &mut construct);
         queue.call(move |so_far| {
@@ -83,45 +88,40 @@ unsafe extern "C" fn compute(mut words: Words) {
     // SAFETY: the compiler emits this call. Its tags end with zero.
     unsafe {
         let (flags, region, rows) = (words.take(), words.take::<Region>(), take_rows(&mut words));
-        let ran = or_die(|| {
-            let Some(device) = device_for(flags)? else { return Ok(false) };
-            let mut when = When::now();
-            loop {
-                let tag: u32 = words.take();
-                match (tag >> 28, tag & OPERAND) {
-                    _ if tag == 0 => break,
-                    // The region is serial code, whatever these say.
-                    (SIZES, mask) => (0..mask.count_ones()).for_each(|_| _ = words.take::<u32>()),
-                    (ASYNC, OPERAND) => when.queue = words.take(),
-                    (ASYNC, queue) => when.queue = queue as i32,
-                    (WAIT, count) => when.after.extend((0..count).map(|_| words.take::<i32>())),
-                    _ => {
-                        return Err(Cause::Unsupported(format!(
-                            "unknown tag {tag:#x} of an OpenACC region"
-                        ))
-                        .into());
-                    }
-                }
+        let (device, mut when) = (or_die(|| device_for(flags)), When::now());
+        loop {
+            let tag: u32 = words.take();
+            match (tag >> 28, tag & OPERAND) {
+                _ if tag == 0 => break,
+                // The region is serial code, whatever these say.
+                (SIZES, mask) => (0..mask.count_ones()).for_each(|_| _ = words.take::<u32>()),
+                (ASYNC, OPERAND) => when.queue = words.take(),
+                (ASYNC, queue) => when.queue = queue as i32,
+                (WAIT, count) => when.after.extend((0..count).map(|_| words.take::<i32>())),
+                _ => or_die(|| Err(Cause::Unsupported(format!("unknown tag {tag:#x} of an OpenACC region")).into())),
             }
-            when.order(device)?;
-            if when.queue != SYNC {
-                let kernel = Context::with(|context| constructs::kernel(device, region, context))?;
-                if try_submit(
-                    device,
-                    when.queue,
-                    &Operation::Launch(kernel, Geometry::default()),
-                    Directive::Region,
-                    &rows,
-                )? {
-                    return Ok(true);
-                }
-                queues::wait(device, Some(when.queue))?;
-            }
-            launch(device, (region, Geometry::default()), &rows, true).map(|()| true)
-        });
-        if !ran {
-            region(rows.addrs);
         }
+        observed(profiling::COMPUTE, device, when.queue, || match device {
+            Some(device) => or_die(|| run_region(device, region, &rows, &when)),
+            None => region(rows.addrs),
+        });
+    }
+}
+
+/// # Safety
+/// The rows are the compiler's for that region.
+unsafe fn run_region(device: devices::Current, region: Region, rows: &Rows, when: &When) -> Result<()> {
+    when.order(device)?;
+    // SAFETY: the rows are the compiler's for that region.
+    unsafe {
+        if when.queue != SYNC {
+            let kernel = Context::with(|context| constructs::kernel(device, region, context))?;
+            if try_submit(device, when.queue, &Operation::Launch(kernel, Geometry::default()), Directive::Region, rows)? {
+                return Ok(());
+            }
+            queues::wait(device, Some(when.queue))?;
+        }
+        launch(device, (region, Geometry::default()), rows, true)
     }
 }
 
@@ -154,22 +154,23 @@ unsafe fn standalone(
 }
 
 macro_rules! standalone_directives {
-    ($($name:ident, $body:ident: $directive:ident;)*) => {$(
+    ($($name:ident, $body:ident: $directive:ident, $event:ident;)*) => {$(
         unsafe extern "C" fn $body(mut words: Words) {
             // SAFETY: the compiler emits this call.
-            or_die(|| unsafe {
-                let Some(device) = device_for(words.take())? else { return Ok(()) };
-                standalone(device, Directive::$directive, &take_rows(&mut words), &take_queues(&mut words))
-            });
+            unsafe {
+                let (flags, rows, when) = (words.take(), take_rows(&mut words), take_queues(&mut words));
+                let Some(device) = or_die(|| device_for(flags)) else { return };
+                observed(profiling::$event, Some(device), when.queue, || or_die(|| standalone(device, Directive::$directive, &rows, &when)));
+            }
         }
         variadic! { $name => $body; }
     )*};
 }
 
 standalone_directives! {
-    enter_call, enter: Enter;
-    exit_call, exit: Exit;
-    update_call, update: Update;
+    enter_call, enter: Enter, ENTER;
+    exit_call, exit: Exit, EXIT;
+    update_call, update: Update, UPDATE;
 }
 
 unsafe extern "C" fn wait(mut words: Words) {
@@ -178,7 +179,9 @@ unsafe extern "C" fn wait(mut words: Words) {
     if when.after.is_empty() {
         when.after.push(queues::ALL);
     }
-    or_die(|| devices::current()?.map_or(Ok(()), |device| when.order(device)));
+    if let Some(device) = or_die(devices::current) {
+        observed(profiling::WAIT, Some(device), when.queue, || or_die(|| when.order(device)));
+    }
 }
 
 /// `declare` in a function. The clauses that end there are in a call of their own.
@@ -223,15 +226,15 @@ unsafe extern "C" fn data(
     sizes: *const usize,
     codes: *const u16,
 ) {
+    let (device, rows) = (or_die(|| device_for(flags)), Rows { count, addrs, sizes, codes });
     // SAFETY: the compiler emits this call.
-    or_die(|| unsafe {
-        begin_data(device_for(flags)?.map(|it| &**it), &Rows { count, addrs, sizes, codes }, true)
-    });
+    observed(profiling::BEGIN_DATA, device, SYNC, || or_die(|| unsafe { begin_data(device.map(|it| &**it), &rows, true) }));
 }
 
 unsafe extern "C" fn data_end() {
     // SAFETY: the compiler emits this call.
-    or_die(|| unsafe { end_data(|device: &Device| queues::wait(device, None)) });
+    let end = || or_die(|| unsafe { end_data(|device: &Device| queues::wait(device, None)) });
+    observed(profiling::END_DATA, or_die(devices::current), SYNC, end);
 }
 
 variadic! {
