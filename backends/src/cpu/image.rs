@@ -142,8 +142,9 @@ impl Image {
 
     /// One whose kernels, which are the program's symbols, all call `runner`.
     pub fn in_place([runner, region]: [HostAddr; 2], context: LoadContext<'_>) -> Self {
- let LoadContext { number, symbols, .. } = context;
-        let shared = Arc::new(Shared { is_gcc_s: true, in_place: [region.0, number], ..Shared::default() });
+        let LoadContext { number, symbols, .. } = context;
+        let shared =
+            Arc::new(Shared { is_gcc_s: true, in_place: [region.0, number], ..Shared::default() });
         let kernel = |it: &Symbol| {
             (
                 it.name.to_string(),

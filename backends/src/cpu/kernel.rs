@@ -108,7 +108,8 @@ impl Kernel {
             address.write(HostAddr::of(value.write(arg.bits())).0 as u64);
         }
         let array = HostAddr::of(if is_gcc_s { values } else { addresses }.as_mut_ptr());
-        let args = [array.0, self.image.in_place[0], self.image.in_place[1]].map(|it| Value::Word(it as u64));
+        let args = [array.0, self.image.in_place[0], self.image.in_place[1]]
+            .map(|it| Value::Word(it as u64));
         // SAFETY: the kernel takes that array, which outlasts it.
         unsafe { self.run_with(geometry, &args, cpu) }
     }

@@ -24,7 +24,19 @@ pub unsafe extern "C" fn run(args: *const usize, region: Region, device: i32) {
     }
     let call = (args, region, device);
     // SAFETY: with no items, libgomp only gives the function the state of an initial thread.
-    unsafe { (or_die(libgomp).target)(HOST, begin, 0, (&raw const call).cast(), null(), null(), 0, null(), &0) }
+    unsafe {
+        (or_die(libgomp).target)(
+            HOST,
+            begin,
+            0,
+            (&raw const call).cast(),
+            null(),
+            null(),
+            0,
+            null(),
+            &0,
+        )
+    }
 }
 
 /// The device whose region the calling thread is in.

@@ -81,8 +81,14 @@ pub fn libgomp() -> Result<&'static Libgomp> {
                 device_count: transmute(find(c"omp_get_num_devices", c"OMP_4.0")?),
                 default_device: transmute(find(c"omp_get_default_device", c"OMP_4.0")?),
                 set_default_device: transmute(find(c"omp_set_default_device", c"OMP_4.0")?),
-                change_tools: transmute([find(c"acc_prof_unregister", c"OACC_2.5.1")?, find(c"acc_prof_register", c"OACC_2.5.1")?]),
-                tell_tools: transmute(find(c"GOMP_PLUGIN_goacc_profiling_dispatch", c"GOMP_PLUGIN_1.3")?),
+                change_tools: transmute([
+                    find(c"acc_prof_unregister", c"OACC_2.5.1")?,
+                    find(c"acc_prof_register", c"OACC_2.5.1")?,
+                ]),
+                tell_tools: transmute(find(
+                    c"GOMP_PLUGIN_goacc_profiling_dispatch",
+                    c"GOMP_PLUGIN_1.3",
+                )?),
                 property_text: transmute(find(c"acc_get_property_string", c"OACC_2.6")?),
                 target: transmute(find(c"GOMP_target_ext", c"GOMP_4.5")?),
                 task: transmute(find(c"GOMP_task", c"GOMP_2.0")?),

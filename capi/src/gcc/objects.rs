@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | Has its tables, and can be loaded twice | In a second copy of it | Is separate |
 //! | Has them, at a fixed address, with no variable in them | In place | Is separate |
-//! | Any other | In place | Is the host's, since a region may use any variable by its name |
+//! | Any other, and all under `DAVIT_ZERO_COPY` | In place | Is the host's, since a region may use any variable by its name |
 //!
 //! Such an object stays loaded, because nothing would tell us that it had gone.
 
@@ -14,7 +14,8 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use davit_backends::cpu::{self, gcc};
-use davit_common::{printable, say};
+use davit_common::setting::parse_switch;
+use davit_common::{printable, say, variables};
 use davit_engine::backend::{Program, Role, Symbol};
 use davit_engine::{HostAddr, HostRange, Result};
 use davit_tools::Object;
@@ -107,6 +108,11 @@ fn register(object: &Object) -> Result<()> {
     let (tables, name) = (unsafe { gcc::Tables::read(&file, object.bias) }, name_of(object));
     let mut registered = lock(&REGISTERED);
     if !registered.insert(object.addresses().start) {
+        return Ok(());
+    }
+    if variables::DAVIT_ZERO_COPY.read_or_warn(parse_switch) == Some(true) {
+        // gcc leaves no sign of `requires unified_shared_memory`, so this has to stand for it.
+        REGISTRY.require_unified_memory();
         return Ok(());
     }
     let Some(gcc::Tables { regions, variables }) = tables else {

@@ -128,7 +128,7 @@ unsafe fn spawn(
     Ok(())
 }
 
-/// Runs a construct that has `nowait` or `depend`.
+/// Runs a construct that has `nowait` or `depend`, or that needs its rows saved.
 ///
 /// # Safety
 /// The arguments are the compiler's, and `body` is sound with those rows on any thread.
@@ -173,7 +173,10 @@ unsafe extern "C" fn target(
             || {
                 let Some(device) = device_for(number)? else { return Ok(false) };
                 let kernel = (region, geometry(args.cast()));
-                if flags & NOWAIT != 0 || !depend.is_null() {
+                if flags & NOWAIT != 0
+                    || !depend.is_null()
+                    || rows.private_arrays().next().is_some()
+                {
                     run_as_task(Some(device), &{ rows }, (flags, depend), move |device, rows| {
                         launch(device, kernel, rows, false)
                     })?;
@@ -229,7 +232,8 @@ unsafe fn standalone(
             }
             let Some(device) = device else { return Ok(()) };
             if rows.count == 1
-                && !links::exist() && !rows.get(0).is_iterated()
+                && !links::exist()
+                && !rows.get(0).is_iterated()
                 && let Kind::Data(flags) = rows.get(0).kind()
             {
                 let item = purpose.item(&rows.get(0), flags)?;

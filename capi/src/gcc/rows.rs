@@ -164,6 +164,18 @@ impl Rows {
             && !matches!(next, Some(Kind::Descriptor | Kind::Pointer | Kind::Attach))
     }
 
+    /// From gcc 13 on, the elements of a `firstprivate` Fortran array are followed by an `attach`. That has the
+    /// place of the descriptor's address among these rows, and the pointer's offset in the descriptor.
+    /// Returns the indices of each such descriptor and `attach`.
+    #[inline]
+    pub fn private_arrays(&self) -> impl Iterator<Item = (usize, usize)> {
+        (2..self.count).filter_map(|index| {
+            let descriptor = self.get(index).addr.0.wrapping_sub(self.addrs.addr()) / POINTER;
+            (descriptor < index && self.get(index).kind() == Kind::Attach)
+                .then_some((descriptor, index))
+        })
+    }
+
     pub fn set_addr(&self, index: usize, addr: usize) {
         assert!(index < self.count);
         // SAFETY: the arrays are the compiler's, and have this row.
@@ -209,6 +221,15 @@ impl Saved {
             }
             let is_copied = is_value || kind == Kind::Attach;
             saved.addrs.push(saved.copy_of(row.addr.0).filter(|_| is_copied).unwrap_or(row.addr.0));
+        }
+        // The copies are mapped for the region, like any array and its descriptor.
+        for (descriptor, attach) in rows.private_arrays() {
+            const TO: u16 = 1;
+            let pointer = saved.addrs[descriptor] + std::mem::take(&mut saved.sizes[attach]);
+            // SAFETY: that is in our copy of the descriptor.
+            unsafe { HostAddr(pointer).as_ptr::<usize>().write(saved.addrs[attach - 1]) };
+            (saved.addrs[attach], saved.codes[descriptor], saved.codes[attach - 1]) =
+                (pointer, TO, TO);
         }
         Ok(saved)
     }

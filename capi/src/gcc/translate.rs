@@ -110,7 +110,9 @@ impl Purpose {
         construct: &mut Construct,
     ) -> Result<Arg> {
         let (row, directive) = (rows.get(index), self.directive);
-        if row.is_iterated() || row.size == usize::MAX && index > 0 && rows.get(index - 1).is_iterated() {
+        if row.is_iterated()
+            || row.size == usize::MAX && index > 0 && rows.get(index - 1).is_iterated()
+        {
             // SAFETY: the rows are the compiler's.
             return unsafe { self.add_iterated(&row, device, construct) };
         }
@@ -201,12 +203,21 @@ impl Purpose {
     /// # Safety
     /// The row is the compiler's, and is for those.
     #[cold]
-    unsafe fn add_iterated(self, row: &Row, device: &Device, construct: &mut Construct) -> Result<Arg> {
+    unsafe fn add_iterated(
+        self,
+        row: &Row,
+        device: &Device,
+        construct: &mut Construct,
+    ) -> Result<Arg> {
         let (list, args) = (row.addr.as_ptr::<usize>(), construct.args.len());
         // SAFETY: the list is as `Row::is_iterated` says.
         unsafe {
             for addrs in (0..*list).map(|index| list.add(1 + 2 * index)) {
-                self.translate(&Rows { count: 1, addrs, sizes: addrs.add(1), codes: &row.code }, device, construct)?;
+                self.translate(
+                    &Rows { count: 1, addrs, sizes: addrs.add(1), codes: &row.code },
+                    device,
+                    construct,
+                )?;
             }
         }
         Ok(construct.args.drain(args..).next().unwrap_or(Arg::Value(Value::Word(0))))

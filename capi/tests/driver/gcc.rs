@@ -99,6 +99,7 @@ fn what_cannot_be_separate_is_shared_and_said(
 #[case::only_linked(r#"gcc -fopenmp "$0" -Wl,--no-as-needed,-rpath,"$PREFIX/lib" "$PREFIX/lib/libdavit.so"; ./a.out"#, LIBGOMP_S)]
 #[case::turned_off(r#"gcc -fopenmp "$0"; DAVIT_GCC=0 davit run ./a.out"#, LIBGOMP_S)]
 #[case::disabled(r#"gcc -fopenmp "$0"; OMP_TARGET_OFFLOAD=disabled davit run ./a.out"#, LIBGOMP_S)]
+#[case::zero_copy(r#"gcc -fopenmp -DGLOBAL "$0"; DAVIT_ZERO_COPY=1 davit run ./a.out"#, SHARED)]
 #[case::by_davit_cc(r#"DAVIT_CC=gcc davit cc -DGLOBAL -Wl,--gc-sections "$0"; ./a.out"#, SEPARATE)]
 #[case::gcc_s_options(
     r#"DAVIT_CC=gcc davit-cc -fopenmp -foffload=amdgcn-amdhsa=-march=gfx908 "$0"; ./a.out"#,

@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 use std::ffi::{CString, c_char};
-use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::sync::{Arc, LazyLock};
 
 use davit_common::setting::parse_count;
@@ -73,8 +73,15 @@ static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 
 /// Calls `body` between two events for tools, and first tells them of the start if that is due.
 #[inline]
-pub fn observed<T>(kind: profiling::Kind, device: Option<Current>, queue: i32, body: impl FnOnce() -> T) -> T {
-    let describe = |queue| device.map_or([HOST, -1, queue], |it| [KIND.load(Relaxed), it.number() as i32, queue]);
+pub fn observed<T>(
+    kind: profiling::Kind,
+    device: Option<Current>,
+    queue: i32,
+    body: impl FnOnce() -> T,
+) -> T {
+    let describe = |queue| {
+        device.map_or([HOST, -1, queue], |it| [KIND.load(Relaxed), it.number() as i32, queue])
+    };
     if !HAS_STARTED.load(Relaxed) && !HAS_STARTED.swap(true, Relaxed) {
         profiling::prepare();
         profiling::around(profiling::INIT, || describe(queues::SYNC), || ());
@@ -134,13 +141,17 @@ extern "C" fn init(kind: i32) {
     set_kind(kind);
     HAS_STARTED.store(true, Relaxed);
     profiling::prepare();
-    observed(profiling::INIT, or_die(current), queues::SYNC, || on_device((), |device| device.initialize()));
+    observed(profiling::INIT, or_die(current), queues::SYNC, || {
+        on_device((), |device| device.initialize())
+    });
 }
 
 /// Mappings stay, since OpenMP's constructs may be using them.
 extern "C" fn shut_down(_kind: i32) {
     let idle = |device: &Arc<Device>| queues::wait(device, None).map(|()| device.trim());
-    observed(profiling::SHUT_DOWN, or_die(current), queues::SYNC, || or_die(|| runtime()?.devices().iter().try_for_each(idle)));
+    observed(profiling::SHUT_DOWN, or_die(current), queues::SYNC, || {
+        or_die(|| runtime()?.devices().iter().try_for_each(idle))
+    });
     HAS_STARTED.store(false, Relaxed);
 }
 

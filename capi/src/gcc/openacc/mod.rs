@@ -98,7 +98,10 @@ unsafe extern "C" fn compute(mut words: Words) {
                 (ASYNC, OPERAND) => when.queue = words.take(),
                 (ASYNC, queue) => when.queue = queue as i32,
                 (WAIT, count) => when.after.extend((0..count).map(|_| words.take::<i32>())),
-                _ => or_die(|| Err(Cause::Unsupported(format!("unknown tag {tag:#x} of an OpenACC region")).into())),
+                _ => or_die(|| {
+                    Err(Cause::Unsupported(format!("unknown tag {tag:#x} of an OpenACC region"))
+                        .into())
+                }),
             }
         }
         observed(profiling::COMPUTE, device, when.queue, || match device {
@@ -110,13 +113,24 @@ unsafe extern "C" fn compute(mut words: Words) {
 
 /// # Safety
 /// The rows are the compiler's for that region.
-unsafe fn run_region(device: devices::Current, region: Region, rows: &Rows, when: &When) -> Result<()> {
+unsafe fn run_region(
+    device: devices::Current,
+    region: Region,
+    rows: &Rows,
+    when: &When,
+) -> Result<()> {
     when.order(device)?;
     // SAFETY: the rows are the compiler's for that region.
     unsafe {
         if when.queue != SYNC {
             let kernel = Context::with(|context| constructs::kernel(device, region, context))?;
-            if try_submit(device, when.queue, &Operation::Launch(kernel, Geometry::default()), Directive::Region, rows)? {
+            if try_submit(
+                device,
+                when.queue,
+                &Operation::Launch(kernel, Geometry::default()),
+                Directive::Region,
+                rows,
+            )? {
                 return Ok(());
             }
             queues::wait(device, Some(when.queue))?;
@@ -228,7 +242,9 @@ unsafe extern "C" fn data(
 ) {
     let (device, rows) = (or_die(|| device_for(flags)), Rows { count, addrs, sizes, codes });
     // SAFETY: the compiler emits this call.
-    observed(profiling::BEGIN_DATA, device, SYNC, || or_die(|| unsafe { begin_data(device.map(|it| &**it), &rows, true) }));
+    observed(profiling::BEGIN_DATA, device, SYNC, || {
+        or_die(|| unsafe { begin_data(device.map(|it| &**it), &rows, true) })
+    });
 }
 
 unsafe extern "C" fn data_end() {

@@ -74,21 +74,45 @@ pub fn prepare() {
 
 /// Calls `body` between the two events. `describe` gives the device's kind and number, and the queue.
 #[inline]
-pub fn around<T>(Kind(event, construct): Kind, describe: impl FnOnce() -> [i32; 3], body: impl FnOnce() -> T) -> T {
+pub fn around<T>(
+    Kind(event, construct): Kind,
+    describe: impl FnOnce() -> [i32; 3],
+    body: impl FnOnce() -> T,
+) -> T {
     if !HAS_TOOLS.load(Relaxed) || IS_OFF.load(Relaxed) || IS_OFF_HERE.get() {
         return body();
     }
     let [device_kind, device, queue] = describe();
     let mut common = Common {
-        event, bytes: size_of::<Common>() as i32, version: 201711, device_kind, device, thread: -1,
-        queues: [queue as isize; 2], file_and_function: [null(); 2], lines: [-1; 4],
+        event,
+        bytes: size_of::<Common>() as i32,
+        version: 201711,
+        device_kind,
+        device,
+        thread: -1,
+        queues: [queue as isize; 2],
+        file_and_function: [null(); 2],
+        lines: [-1; 4],
     };
-    let mut particular = Particular { event, bytes: size_of::<Particular>() as i32, construct, is_implicit: 0, for_the_tool: 0 };
-    let mut api = Api { api: 0, bytes: size_of::<Api>() as i32, device_kind, vendor: -1, handles: [0; 3] };
+    let mut particular = Particular {
+        event,
+        bytes: size_of::<Particular>() as i32,
+        construct,
+        is_implicit: 0,
+        for_the_tool: 0,
+    };
+    let mut api =
+        Api { api: 0, bytes: size_of::<Api>() as i32, device_kind, vendor: -1, handles: [0; 3] };
     let mut tell = |event| {
         (common.event, particular.event) = (event, event);
         // SAFETY: those are the three structures that it takes.
-        unsafe { (or_die(libgomp).tell_tools)((&raw mut common).cast(), (&raw mut particular).cast(), (&raw mut api).cast()) }
+        unsafe {
+            (or_die(libgomp).tell_tools)(
+                (&raw mut common).cast(),
+                (&raw mut particular).cast(),
+                (&raw mut api).cast(),
+            )
+        }
     };
     tell(event);
     let result = body();

@@ -130,7 +130,11 @@ fn parallel_with(threads: u32, body: &(dyn Fn(&Thread<'_>) + Sync)) {
 }
 
 /// A `target` construct inside a kernel runs where it is.
-unsafe extern "C" fn target(_: i32, body: Body, _: usize, addresses: *mut c_void) {
+unsafe extern "C" fn target(device: i32, body: Body, items: usize, addresses: *mut c_void) {
+    const HOST: i32 = -2;
+    if device == HOST && items > 0 {
+        Thread::current().fail(format_args!("`device(ancestor: 1)` is not supported"));
+    }
     // SAFETY: the compiler passes a region and its items' addresses.
     unsafe { body(addresses) }
 }
