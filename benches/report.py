@@ -26,6 +26,7 @@ from runs import (
     build,
     build_kernels,
     build_with_davit,
+    build_with_gcc,
     cost,
     environments,
     numbers,
@@ -94,6 +95,18 @@ class Report:
 
     def parallel(self) -> Table:
         return against_targets("Elements", self.measure("parallel"))
+
+    def gcc(self) -> Table:
+        yield ["Case", "Elements", "libgomp", "Davit", "Ratio"]
+        binary = build_with_gcc("parallel")
+        library = Path(self.davit["LD_LIBRARY_PATH"]) / "libdavit.so"
+        host = {**self.llvm, "OMP_TARGET_OFFLOAD": "default"}
+        davit = {**self.davit, "LD_PRELOAD": str(library), "DAVIT_GCC": "1"}
+        for case, size in [("teams", 1024), ("teams", 65536), ("teams", 1 << 22), ("reduce", 1024)]:
+            command = [binary, case, "1", str(size)]
+            pair = alternate(partial(first, command, host), partial(first, command, davit), self.rounds)
+            times = duration(pair.base), duration(pair.ours)
+            yield [f"`{case}`", f"{size:,}", *times, f"{pair.ratio:.1f}"]
 
     def barriers(self) -> Table:
         counts = [0, 1, 100]

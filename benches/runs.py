@@ -28,6 +28,13 @@ def build(name: str, *defines: str, has_lines: bool = False) -> str:
     return str(binary)
 
 
+def build_with_gcc(name: str) -> str:
+    BUILD.mkdir(parents=True, exist_ok=True)
+    source, binary = HERE / "programs" / f"{name}.c", BUILD / f"{name}-gcc"
+    subprocess.run(["gcc", "-O2", "-fopenmp", source, "-o", binary, "-lm"], check=True)
+    return str(binary)
+
+
 def build_with_davit(libdir: Path, name: str, *flags: str) -> str:
     """Compiles a program with the `davit` that `libdir` belongs to."""
     BUILD.mkdir(parents=True, exist_ok=True)

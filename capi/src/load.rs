@@ -13,6 +13,7 @@ extern "C" fn constructor() {
     fork::install_handler();
     davit_engine::interface::register_membarrier();
     crate::openmp::create_key();
+    _ = crate::openmp::OTHER_RUNTIME.set(crate::gcc::LIBGOMP);
     davit_tools::Options::prepare();
     // `exit` runs no key's destructor, so this one tells of a `pthread_exit` in `main`.
     extern "C" fn after_main(_: *mut c_void) {

@@ -165,10 +165,9 @@ impl Image {
             kernels.insert(symbol.clone(), Kernel::new(symbol, code, &shared));
         };
         let is_flang_s = names(&linkage.imports).any(|name| name == "__kmpc_target_init");
-        // SAFETY: the image is loaded there.
-        if let Some(tables) =
-            (openmp == OpenMp::Gcc).then(|| unsafe { gcc::Tables::read(image, base) }).flatten()
-        {
+        if openmp == OpenMp::Gcc {
+            // SAFETY: the image is loaded there.
+            let tables = unsafe { gcc::Tables::read(image, base) }.unwrap_or_default();
             tables
                 .regions
                 .into_iter()

@@ -5,8 +5,7 @@
 
 use std::ptr::null;
 
-use super::libgomp::{Region, libgomp};
-use super::openmp::HOST;
+use super::libgomp::{HOST, Region, libgomp};
 use super::or_die;
 
 /// What is added to the number.
@@ -55,9 +54,9 @@ extern "C" fn device_number() -> i32 {
 
 extern "C" fn is_on(kind: i32) -> i32 {
     const NONE: i32 = 0;
-    const HOST: i32 = 2;
+    const ON_HOST: i32 = 2;
     const NOT_HOST: i32 = 4;
-    if device().is_some() { kind == NOT_HOST } else { kind == HOST || kind == NONE }.into()
+    if device().is_some() { kind == NOT_HOST } else { kind == ON_HOST || kind == NONE }.into()
 }
 
 extern "C" fn is_on_by_reference(kind: &i32) -> i32 {

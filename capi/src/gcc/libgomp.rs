@@ -5,6 +5,9 @@ use std::sync::OnceLock;
 
 use davit_engine::{Error, Result};
 
+/// The host's number in a construct.
+pub const HOST: i32 = -2;
+
 /// A region, which takes the array of its arguments.
 pub type Region = unsafe extern "C" fn(*const usize);
 /// A construct's `depend` clauses, or null.

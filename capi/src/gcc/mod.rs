@@ -17,19 +17,15 @@ mod translate;
 
 use davit_engine::Result;
 
-pub use self::openmp::await_objects;
+use crate::openmp::OtherRuntime;
 
-pub fn has_libgomp() -> bool {
-    libgomp::libgomp().is_ok()
-}
-
-/// Whether OpenMP's routines see any device. They do not while libgomp runs the constructs.
-pub fn offers_devices() -> Result<bool> {
-    match has_libgomp() {
-        true if gate::takes_calls() => objects::register_all().map(|()| true),
-        has_libgomp => Ok(!has_libgomp),
-    }
-}
+pub const LIBGOMP: OtherRuntime = OtherRuntime {
+    is_loaded: || libgomp::libgomp().is_ok(),
+    offers_devices: || {
+        if gate::takes_calls() { objects::register_all().map(|()| true) } else { Ok(false) }
+    },
+    await_objects: openmp::await_objects,
+};
 
 /// The boundary of a call that the program cannot go on without. gcc passes no source location.
 #[inline(always)]

@@ -6,15 +6,14 @@ use davit_engine::interface::{Context, Operation};
 use davit_engine::{Cause, Device, Geometry, HostAddr, HostRange, Result, tool};
 
 use super::constructs::{self, begin_data, end_data, launch};
-use super::libgomp::{Depend, Region, libgomp};
+use super::libgomp::{Depend, HOST, Region, libgomp};
 use super::rows::{Kind, Rows, Saved};
 use super::translate::{Directive, Purpose};
 use super::{in_place, links, or_die};
 use crate::openmp::{devices, memory};
 
-/// Device numbers in a construct.
+/// The default device, in a construct.
 const DEFAULT: i32 = -1;
-pub const HOST: i32 = -2;
 /// `omp_invalid_device`
 const INVALID: i32 = -4;
 

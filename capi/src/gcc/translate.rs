@@ -73,8 +73,8 @@ impl Purpose {
             let (row, item) = (rows.get(index), construct.items.len());
             let may_be_scalar =
                 self.is_openacc && self.directive == Directive::Region && index >= members_end;
-            // SAFETY: the rows are the compiler's.
             if may_be_scalar
+                // SAFETY: the rows are the compiler's.
                 && let Some(arg) = unsafe { add_firstprivate(rows, index, device, construct)? }
             {
                 construct.args.push(arg);

@@ -10,7 +10,7 @@ use davit_common::{say, variables};
 use davit_engine::backend::threads;
 use davit_engine::{Cause, Device, Error, Result};
 
-use super::libomp::libomp;
+use super::libomp::{libomp, other_runtime};
 use super::location::or_die;
 use super::objects;
 use super::rows::ALWAYS_ATTACHES;
@@ -59,8 +59,7 @@ pub fn visible() -> Result<&'static [Arc<Device>]> {
         {
             ALWAYS_ATTACHES.store(true, Relaxed);
         }
-        // A gcc program calls these routines directly if it was linked with this library.
-        if libomp().is_none() && !crate::gcc::offers_devices()? {
+        if !other_runtime().map_or(Ok(true), |other| (other.offers_devices)())? {
             return Ok(&[]);
         }
         let devices =

@@ -1,9 +1,11 @@
 //! The interface's calls into the host OpenMP runtime.
 
 use std::ffi::c_void;
+use std::sync::OnceLock;
 
 use davit_backends::cpu::openmp::task_block::{Record, Routine};
 pub use davit_backends::libomp::find;
+use davit_engine::Result;
 
 use super::abi::{Dependence, Ident};
 
@@ -42,4 +44,20 @@ davit_backends::libomp_table! {
 #[inline]
 pub fn libomp() -> Option<&'static Libomp> {
     Libomp::get()
+}
+
+/// What the routines need of another host runtime. Its programs reach them if they link this library.
+pub struct OtherRuntime {
+    pub is_loaded: fn() -> bool,
+    /// Whether its constructs use our devices.
+    pub offers_devices: fn() -> Result<bool>,
+    /// Waits for the tasks that so many of its depend objects name.
+    pub await_objects: unsafe fn(i32, *const [usize; 2]),
+}
+
+pub static OTHER_RUNTIME: OnceLock<OtherRuntime> = OnceLock::new();
+
+/// `None` unless the process has that one, and no libomp.
+pub fn other_runtime() -> Option<&'static OtherRuntime> {
+    OTHER_RUNTIME.get().filter(|other| libomp().is_none() && (other.is_loaded)())
 }

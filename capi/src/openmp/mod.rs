@@ -25,3 +25,4 @@ mod tasks;
 mod translate;
 
 pub use default_device::{create_key, default_device};
+pub use libomp::{OTHER_RUNTIME, OtherRuntime};

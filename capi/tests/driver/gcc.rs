@@ -133,7 +133,7 @@ fn cmake_takes_the_wrappers() {
         cmake --build build >/dev/null
         DAVIT_DEVICES=cpu:2 build/arrays >/dev/null; build/where"#;
     let mut gnu = shell(&folder("wrappers-gnu"), script);
-    gnu.arg(format!("{TESTS}/gcc/openacc_arrays.f90")).arg("-acc -gpu=cc80");
+    gnu.args([&format!("{TESTS}/gcc/openacc_arrays.f90"), "-acc -gpu=cc80"]);
     assert_eq!(succeed(gnu.env("DAVIT_CC", "gcc").env("DAVIT_FC", "gfortran")), SEPARATE);
     let mut llvm = shell(&folder("wrappers-llvm"), script);
     llvm.arg(format!("{TESTS}/../examples/saxpy.f90")).arg("--offload-arch=gfx90a");

@@ -112,6 +112,7 @@ fn the_engine_s_layers_use_only_lower_ones() {
 #[case("backends", "cuda")]
 #[case("capi", "")]
 #[case("capi", "cuda")]
+#[case("capi", "gcc")]
 #[case("capi", "intel")]
 #[case("capi", "native")]
 #[case("capi", "openmp")]

@@ -241,8 +241,8 @@ unsafe extern "C" fn data(
     codes: *const u16,
 ) {
     let (device, rows) = (or_die(|| device_for(flags)), Rows { count, addrs, sizes, codes });
-    // SAFETY: the compiler emits this call.
     observed(profiling::BEGIN_DATA, device, SYNC, || {
+        // SAFETY: the compiler emits this call.
         or_die(|| unsafe { begin_data(device.map(|it| &**it), &rows, true) })
     });
 }

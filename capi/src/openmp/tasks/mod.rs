@@ -80,9 +80,9 @@ pub unsafe fn depend_objects(
     objects: *const *const Dependence,
     count: i32,
 ) -> Result<Vec<Dependence>> {
-    if libomp().is_none() && crate::gcc::has_libgomp() {
-        // SAFETY: the objects are gcc's, since its runtime is the only one.
-        unsafe { crate::gcc::await_objects(count, objects.cast()) };
+    if let Some(other) = super::libomp::other_runtime() {
+        // SAFETY: the objects are that runtime's, since it is the only one.
+        unsafe { (other.await_objects)(count, objects.cast()) };
         return Ok(Vec::new());
     }
     // SAFETY: the list has `count` depend objects, each null or valid.
