@@ -52,9 +52,11 @@ impl Object {
     }
 
     pub(crate) fn file_name(&self) -> &Path {
+        const OWN: &str = "/proc/self/exe";
         let path = self.path.to_bytes();
         Path::new(if path.is_empty() {
-            "/proc/thread-self/exe".as_ref()
+            // Valgrind answers only for the first, which goes when the main thread ends.
+            OsStr::new(if Path::new(OWN).exists() { OWN } else { "/proc/thread-self/exe" })
         } else {
             OsStr::from_bytes(path)
         })

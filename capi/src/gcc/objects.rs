@@ -25,7 +25,9 @@ use super::{constants, in_place, links};
 use crate::process::{self, REGISTRY, lock};
 
 const NO_TABLES: &str = "has no table of its `declare target` variables";
-const HOW_TO_GET_TABLES: &str = "Link it without --gc-sections, using a gcc that was configured with --enable-offload-targets, as those of Linux distributions are";
+const HOW_TO_GET_TABLES: &str = "Link it without --gc-sections, using a gcc that was \
+    configured with --enable-offload-targets, as those of \
+    Linux distributions are";
 
 /// The first addresses of the objects that have been registered, and the regions that are in none.
 static REGISTERED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
@@ -155,7 +157,9 @@ fn share_memory(name: &str, problem: &str, remedy: &str) {
     if !REGISTRY.requires_unified_memory() {
         REGISTRY.require_unified_memory();
         say(format_args!(
-            "warning: {name} {problem}. So all of its data is shared with the device, and no mistake in a map can show. {remedy}"
+            "warning: {name} {problem}. So all of its data is shared \
+             with the device, and no mistake in a map can show. \
+             {remedy}"
         ));
     }
 }

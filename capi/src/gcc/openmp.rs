@@ -7,7 +7,7 @@ use davit_engine::{Cause, Device, Geometry, HostAddr, HostRange, Result, tool};
 
 use super::constructs::{self, begin_data, end_data, launch};
 use super::libgomp::{Depend, HOST, Region, libgomp};
-use super::rows::{Kind, Rows, Saved};
+use super::rows::{Rows, Saved};
 use super::translate::{Directive, Purpose};
 use super::{in_place, links, or_die};
 use crate::openmp::{devices, memory};
@@ -193,55 +193,57 @@ unsafe extern "C" fn target(
 
 /// # Safety
 /// The rows are the compiler's.
-#[inline(always)]
-unsafe fn standalone(
-    directive: Directive,
+#[inline(never)]
+unsafe fn any_data(
+    purpose: Purpose,
+    operation: Operation,
+    device: &Device,
+    rows: &Rows,
+) -> Result<()> {
+    // SAFETY: the rows are the compiler's.
+    Context::with_construct(|construct, context| unsafe {
+        purpose.translate(rows, device, construct)?;
+        constructs::run(device, &operation, construct, context)
+    })
+}
+
+/// `update`, `enter data` or `exit data`. It is compiled for each, so that the engine's steps are too.
+unsafe extern "C" fn standalone<const COUNTS: bool, const EXITS: bool>(
     number: i32,
-    rows: Rows,
-    (flags, depend): (u32, Depend),
+    count: usize,
+    addrs: *mut usize,
+    sizes: *const usize,
+    codes: *const u16,
+    flags: u32,
+    depend: Depend,
 ) {
-    let purpose = Purpose { directive, is_openacc: false };
-    let operation = match directive {
-        Directive::Enter => Operation::Enter,
-        Directive::Exit => Operation::Exit,
-        _ => Operation::Update,
-    };
-    #[inline(never)]
-    unsafe fn any(
-        purpose: Purpose,
-        operation: Operation,
-        device: &Device,
-        rows: &Rows,
-    ) -> Result<()> {
-        // SAFETY: the rows are the compiler's.
-        Context::with_construct(|construct, context| unsafe {
-            purpose.translate(rows, device, construct)?;
-            constructs::run(device, &operation, construct, context)
-        })
-    }
-    // SAFETY: the rows are the compiler's, and the memory is the program's.
+    // SAFETY: the compiler emits this call, and the memory is the program's.
     or_die(
         #[inline(always)]
-        || unsafe {
+        move || unsafe {
+            let (directive, operation) = match (COUNTS, EXITS) {
+                (false, _) => (Directive::Update, Operation::Update),
+                (true, false) => (Directive::Enter, Operation::Enter),
+                (true, true) => (Directive::Exit, Operation::Exit),
+            };
+            let (purpose, rows) =
+                (Purpose { directive, is_openacc: false }, Rows { count, addrs, sizes, codes });
             let device = device_for(number)?;
             if flags & NOWAIT != 0 || !depend.is_null() {
                 return run_as_task(device, &{ rows }, (flags, depend), move |device, rows| {
-                    any(purpose, operation, device, rows)
+                    any_data(purpose, operation, device, rows)
                 });
             }
             let Some(device) = device else { return Ok(()) };
-            if rows.count == 1
-                && !links::exist()
-                && !rows.get(0).is_iterated()
-                && let Kind::Data(flags) = rows.get(0).kind()
+            if let Some(item) =
+                purpose.only_item(&rows).filter(|_| !links::exist() && !device.has_tools())
             {
-                let item = purpose.item(&rows.get(0), flags)?;
                 return Context::with(
                     #[inline(always)]
                     |context| device.run_item(&operation, item, None, context),
                 );
             }
-            any(purpose, operation, device, &{ rows })
+            any_data(purpose, operation, device, &{ rows })
         },
     );
 }
@@ -255,30 +257,10 @@ unsafe extern "C" fn enter_or_exit(
     flags: u32,
     depend: Depend,
 ) {
-    let rows = Rows { count, addrs, sizes, codes };
+    let directive =
+        if flags & EXIT == 0 { standalone::<true, false> } else { standalone::<true, true> };
     // SAFETY: the compiler emits this call.
-    unsafe {
-        if flags & EXIT == 0 {
-            standalone(Directive::Enter, number, rows, (flags, depend));
-        } else {
-            standalone(Directive::Exit, number, rows, (flags, depend));
-        }
-    }
-}
-
-unsafe extern "C" fn update(
-    number: i32,
-    count: usize,
-    addrs: *mut usize,
-    sizes: *const usize,
-    codes: *const u16,
-    flags: u32,
-    depend: Depend,
-) {
-    // SAFETY: the compiler emits this call.
-    unsafe {
-        standalone(Directive::Update, number, Rows { count, addrs, sizes, codes }, (flags, depend))
-    }
+    unsafe { directive(number, count, addrs, sizes, codes, flags, depend) }
 }
 
 unsafe extern "C" fn data(
@@ -353,7 +335,7 @@ take_from_libgomp! {
     "GOMP_4.5" {
         GOMP_target_ext => target;
         GOMP_target_data_ext => data;
-        GOMP_target_update_ext => update;
+        GOMP_target_update_ext => standalone::<false, false>;
         GOMP_target_enter_exit_data => enter_or_exit;
     }
     "GOMP_6.0.1" {

@@ -105,6 +105,14 @@ impl Row {
         }
     }
 
+    /// Its bytes and flags, if it is the usual kind of row and is valid.
+    #[inline(always)]
+    pub fn data(&self) -> Option<(HostRange, MapFlags)> {
+        let Kind::Data(flags) = KINDS[usize::from(self.code as u8)] else { return None };
+        let is_valid = self.addr != HostAddr(0) && self.size as isize >= 0;
+        Some((HostRange::new(self.addr, self.size).filter(|_| is_valid)?, flags))
+    }
+
     /// Whether it asks for that byte to be mapped.
     pub fn maps(&self, addr: HostAddr) -> bool {
         matches!(self.kind(), Kind::Data(_)) && addr.0.wrapping_sub(self.addr.0) < self.size
@@ -188,8 +196,8 @@ pub struct Saved {
     addrs: Vec<usize>,
     sizes: Vec<usize>,
     codes: Vec<u16>,
-    /// Each with its original.
-    copies: Vec<(HostRange, Box<[usize]>)>,
+    /// Each original, with where its copy starts and the buffer that holds that.
+    copies: Vec<(HostRange, usize, Vec<u8>)>,
 }
 
 impl Saved {
@@ -210,14 +218,21 @@ impl Saved {
                 || may_be_value && members == 0 && !device.is_present(row.addr)?;
             members = if kind == Kind::Struct { row.size } else { members.saturating_sub(1) };
             if is_value && saved.copy_of(row.addr.0).is_none() {
-                let mut copy: Box<[usize]> = vec![0; range.len().div_ceil(POINTER)].into();
-                // SAFETY: the row names those bytes, and the copy has room for them.
-                unsafe { copy.as_mut_ptr().cast::<u8>().copy_from(row.addr.as_ptr(), range.len()) };
-                if kind == Kind::Pointer {
-                    // It may lead to a descriptor that has just been copied.
-                    copy[0] = saved.copy_of(copy[0]).unwrap_or(copy[0]);
+                let alignment = POINTER.max(1 << (row.code >> 8));
+                let mut buffer = Vec::<u8>::with_capacity(range.len() + alignment);
+                let copy =
+                    HostAddr(HostAddr::of(buffer.as_mut_ptr()).0.next_multiple_of(alignment));
+                // SAFETY: the row names those bytes, and the buffer has room for them there.
+                unsafe {
+                    copy.as_ptr::<u8>().copy_from(row.addr.as_ptr(), range.len());
+                    // A pointer may lead to a descriptor that has just been copied.
+                    if kind == Kind::Pointer
+                        && let Some(moved) = saved.copy_of(*copy.as_ptr())
+                    {
+                        *copy.as_ptr() = moved;
+                    }
                 }
-                saved.copies.push((range, copy));
+                saved.copies.push((range, copy.0, buffer));
             }
             let is_copied = is_value || kind == Kind::Attach;
             saved.addrs.push(saved.copy_of(row.addr.0).filter(|_| is_copied).unwrap_or(row.addr.0));
@@ -235,9 +250,9 @@ impl Saved {
     }
 
     fn copy_of(&self, addr: usize) -> Option<usize> {
-        let (range, copy) =
+        let (range, copy, _) =
             self.copies.iter().rfind(|it| (it.0.begin().0..it.0.end().0).contains(&addr))?;
-        Some(HostAddr::of(copy.as_ptr()).0 + addr - range.begin().0)
+        Some(copy + addr - range.begin().0)
     }
 
     /// They are valid while this is.

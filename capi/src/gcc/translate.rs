@@ -46,15 +46,24 @@ impl Purpose {
         }
     }
 
-    /// The item of a row that has these flags by its kind.
+    /// The item for some bytes of a row that has these flags by its kind. Its copy will be as aligned as they are.
     #[inline(always)]
-    pub fn item(self, row: &Row, flags: MapFlags) -> Result<Item> {
-        let (mut flags, alignment) = (flags | self.flags(), row.code >> 8);
-        if flags.contains(MapFlags::FROM) && constants::include(row.addr) {
-            flags -= MapFlags::FROM;
-        }
-        let flags = if alignment > 4 { flags.aligned(1 << alignment.min(12))? } else { flags };
-        Ok(Item { label: UNNAMED, ..Item::new(row.range()?, flags) })
+    fn item_for(self, range: HostRange, flags: MapFlags) -> Item {
+        let is_constant = flags.contains(MapFlags::FROM) && constants::include(range.begin());
+        let flags = if is_constant { flags - MapFlags::FROM } else { flags };
+        Item { label: UNNAMED, ..Item::new(range, flags | self.flags()) }
+    }
+
+    #[inline(always)]
+    fn item(self, row: &Row, flags: MapFlags) -> Result<Item> {
+        Ok(self.item_for(row.range()?, flags))
+    }
+
+    /// The item, if the rows are just one ordinary one, as for `map(x)`.
+    #[inline(always)]
+    pub fn only_item(self, rows: &Rows) -> Option<Item> {
+        let (range, flags) = (rows.count == 1).then(|| rows.get(0))?.data()?;
+        Some(self.item_for(range, flags))
     }
 
     /// Adds the rows to `construct`.
@@ -80,12 +89,12 @@ impl Purpose {
                 construct.args.push(arg);
                 continue;
             }
-            let arg = match row.kind() {
-                Kind::Data(flags) if !row.is_iterated() => {
-                    construct.items.push(self.item(&row, flags)?);
+            let arg = match row.data() {
+                Some((range, flags)) => {
+                    construct.items.push(self.item_for(range, flags));
                     Arg::Mapped { item, base: row.addr }
                 }
-                Kind::Value | Kind::Use(_) => Arg::Value(Value::Word(row.addr.0 as u64)),
+                None if row.is_by_value() => Arg::Value(Value::Word(row.addr.0 as u64)),
                 // SAFETY: the rows are the compiler's.
                 _ => unsafe { self.add_special(rows, index, &mut members_end, device, construct)? },
             };
@@ -135,7 +144,7 @@ impl Purpose {
             {
                 return Ok(Arg::Value(Value::Word(0)));
             }
-            Kind::Lookup(flags) => Some(self.item(&row, flags)?),
+            Kind::Lookup(flags) | Kind::Data(flags) => Some(self.item(&row, flags)?),
             Kind::Forced(flags) => Some(self.item(
                 &row,
                 flags

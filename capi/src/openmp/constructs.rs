@@ -154,7 +154,8 @@ pub unsafe fn kernel(
             let version = (*args).version;
             if !matches!(version, 1..=KernelArgs::HIDDEN_FIRST | KernelArgs::HIDDEN_LAST) {
                 let message = format!(
-                    "unknown ABI version {version} of a kernel's arguments; Davit reads 1 to 3 and 5, as from clang 23 and earlier"
+                    "unknown ABI version {version} of a kernel's arguments; \
+                     Davit reads 1 to 3 and 5, as from clang 23 and earlier"
                 );
                 return Err(Cause::Unsupported(message).into());
             }

@@ -62,10 +62,18 @@ impl<'a> Layout<'a> {
     fn of(rows: &Rows, row: &'a Row) -> Result<Self> {
         let release = newest_clang(rows.origin());
         match release.is_none_or(|it| it >= 23).then(|| Self::newer(row)).flatten() {
-            Some(Self { axes: [outer @ .., _], element: 1, .. }) if release.is_none() && outer.iter().any(|it| it.offset > 0) => Err(row.invalid(
-                "its offsets depend on the release of clang, and the program's .comment section, which names that, has been stripped",
-            )),
-            newer => newer.or_else(|| Self::older(row)).ok_or_else(|| row.invalid("its list of dimensions has no end")),
+            Some(Self { axes: [outer @ .., _], element: 1, .. })
+                if release.is_none() && outer.iter().any(|it| it.offset > 0) =>
+            {
+                Err(row.invalid(
+                    "its offsets depend on the release of clang, and the \
+                     program's .comment section, which names that, has been \
+                     stripped",
+                ))
+            }
+            newer => newer
+                .or_else(|| Self::older(row))
+                .ok_or_else(|| row.invalid("its list of dimensions has no end")),
         }
     }
 }
@@ -93,7 +101,8 @@ fn member_start(rows: &Rows, row: &Row, parent: usize, element: usize) -> Result
         (1, true, _) => Ok(whole.begin()),
         (1, false, true) => Ok(HostAddr(whole.end().0.wrapping_sub(element))),
         _ => Err(row.invalid(
-            "the compiler leaves out where this strided member starts. Update it in a directive of its own",
+            "the compiler leaves out where this strided member starts. \
+             Update it in a directive of its own",
         )),
     }
 }

@@ -33,9 +33,9 @@ pub fn command(compiler: PathBuf, tree: &Tree, mut request: Request<'_>) -> Resu
     let mut checks = false;
     variables::DAVIT_CC_CHECK.read(&mut checks, parse_switch)?;
     if request.take_flag("--check") | checks {
-        say(
-            "warning: only clang's and flang's code can be instrumented. `davit run --check` checks this program as it is",
-        );
+        say("warning: only clang's and flang's code can be \
+            instrumented. `davit run --check` checks this program as \
+            it is");
     }
     let is_cxx = request.take_flag("--driver-mode=g++") || request.has(Kind::Cxx);
     let mut command = Command::new(compiler);

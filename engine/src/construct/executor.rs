@@ -130,6 +130,11 @@ fn execute(
         plan.reserve(construct)?;
     }
     let mut executor = Executor { device, construct, plan, thread, observer };
+    if let (Operation::Update, [item]) = (operation, construct.items())
+        && let Some(result) = executor.update_whole(item, &mut pin)
+    {
+        return result.map_err(|error| error.on(device.number()));
+    }
     let result = executor.take_steps(operation, pin);
     if result.is_err() {
         executor.undo(matches!(operation, Operation::Enter | Operation::Launch(..)));
@@ -242,6 +247,38 @@ impl<C: Operands, O: Observer> Executor<'_, C, O> {
             }
         }
         self.flush()
+    }
+
+    /// The shortcut for an update of one item that is one copy, to or from a settled entry. It needs no plan.
+    #[inline(always)]
+    fn update_whole(&mut self, item: &Item, pin: &mut Pin) -> Option<Result<()>> {
+        let route = match item.flags & (MapFlags::TO | MapFlags::FROM) {
+            _ if self.observer.is_active()
+                || !self.construct.sections().is_empty()
+                || item.range.is_empty() =>
+            {
+                return None;
+            }
+            MapFlags::TO => Route::ToDevice,
+            MapFlags::FROM => Route::ToHost,
+            _ => return None,
+        };
+        let cache = &self.thread.cache;
+        let entry = self
+            .device
+            .mappings
+            .recent(item.range, pinned(pin, cache), cache)?
+            .use_settled(Counts::NONE)?;
+        *pin = None;
+        let is_one_copy =
+            entry.attachments().is_empty() && entry.state().storage() != Storage::InPlace;
+        let mut submitter = Submitter::new(self.device, self.thread, self.observer);
+        // SAFETY: the caller of `Device::run` keeps the item's bytes valid, and we use the entry until after the flush.
+        let result = is_one_copy.then(|| unsafe {
+            submitter.copy(entry.transfer(item.range, route), &[]).and_then(|()| submitter.flush())
+        });
+        self.leave(entry);
+        result
     }
 
     /// The policy for flushing a region. Where each wait costs microseconds, it is one batch, unless

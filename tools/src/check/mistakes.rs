@@ -188,7 +188,8 @@ impl Mistake {
             ),
             Self::FreedAndUsed { freed, name: other } => (
                 format!(
-                    "the host memory of {it} was freed at {freed} while it was mapped, and {} finds the old mapping",
+                    "the host memory of {it} was freed at {freed} while it was \
+                     mapped, and {} finds the old mapping",
                     if other.is_empty() || other == name {
                         "a later construct".into()
                     } else {
@@ -217,22 +218,42 @@ impl Mistake {
                 format!("before the read, add {fetch}"),
             ),
             Self::StaleHost { addr, end: Some(end) } => (
-                format!("the host reads {}, whose newer value was dropped when it was unmapped at {end}", byte(addr)),
+                format!(
+                    "the host reads {}, whose newer value was dropped when it \
+                     was unmapped at {end}",
+                    byte(addr)
+                ),
                 "read",
                 format!("copy it back, with {} or `tofrom`", map("from", "unmap it with a copy")),
             ),
             Self::UsedByHost { addr, is_write } => (
-                format!("the host {} {} by its address on the device", if is_write { "writes" } else { "reads" }, byte(addr)),
+                format!(
+                    "the host {} {} by its address on the device",
+                    if is_write { "writes" } else { "reads" },
+                    byte(addr)
+                ),
                 if is_write { "written" } else { "read" },
-                "copy the data, for example by `omp_target_memcpy` or `cudaMemcpy`, or use managed memory".into(),
+                "copy the data, for example by `omp_target_memcpy` or \
+                 `cudaMemcpy`, or use managed memory"
+                    .into(),
             ),
             Self::MappedAsHost { name: other } => (
-                format!("{} is mapped as the host's data, but is the device's address of {it}", if other.is_empty() { "an item".into() } else { format!("'{other}'") }),
+                format!(
+                    "{} is mapped as the host's data, but is the device's \
+                     address of {it}",
+                    if other.is_empty() { "an item".into() } else { format!("'{other}'") }
+                ),
                 "mapped again",
                 "pass it by `is_device_ptr` or `has_device_addr`, with no `map`".into(),
             ),
             Self::WiderExit { name: other, len } => (
-                format!("`exit data` names {}{}, of which only {} are mapped, as {it}", counted(len as u64, "byte"), if other.is_empty() { String::new() } else { format!(" of '{other}'") }, record.bytes.len()),
+                format!(
+                    "`exit data` names {}{}, of which only {} are mapped, as \
+                     {it}",
+                    counted(len as u64, "byte"),
+                    if other.is_empty() { String::new() } else { format!(" of '{other}'") },
+                    record.bytes.len()
+                ),
                 "unmapped",
                 "name the same section or members as when it was mapped".into(),
             ),

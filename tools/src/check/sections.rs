@@ -64,7 +64,8 @@ impl Check {
             sites: [site; 2],
         };
         self.findings.add(key, |finding| {
-            let it = if name.is_empty() { "a copy".into() } else { format!("the copy of '{name}'") };
+            let it =
+                if name.is_empty() { "a copy".into() } else { format!("the copy of '{name}'") };
             let message = format!(
                 "{it} {} {} past the end of its allocation on the host, which has {}",
                 if is_written { "writes" } else { "reads" },
@@ -73,9 +74,18 @@ impl Check {
             );
             let fix = match name {
                 "" => "copy less, or allocate more",
-                _ => "shorten the section, or allocate more. A section's length counts elements, and not bytes",
+                _ => {
+                    "shorten the section, or allocate more. A section's length \
+                     counts elements, and not bytes"
+                }
             };
-            Finding { message, places: vec![Place::new("copied", site)], device: Some(context.device.number()), fix: fix.into(), ..finding }
+            Finding {
+                message,
+                places: vec![Place::new("copied", site)],
+                device: Some(context.device.number()),
+                fix: fix.into(),
+                ..finding
+            }
         });
         if is_written && range.end > block.start + usable {
             crate::die("a copy would overwrite other data of the host's, so the program ends here");

@@ -80,11 +80,17 @@ impl Report {
             totals += &format!(", {suppressed} suppressed");
         }
         let advice = match kernels.saturating_sub(instrumented_kernels) {
-            _ if kernels > 0 && instrumented_processes < processes => {
-                Some("check: rebuild with `davit cc --check` to find races and the host's stale reads too".into())
-            }
+            _ if kernels > 0 && instrumented_processes < processes => Some(
+                "check: rebuild with `davit cc --check` to find races and \
+                 the host's stale reads too"
+                    .into(),
+            ),
             0 => None,
-            rest => Some(format!("check: races were not looked for in {}; that takes `davit cc --check` and a `cpu` device", counted(rest, "kernel"))),
+            rest => Some(format!(
+                "check: races were not looked for in {}; that takes `davit \
+                 cc --check` and a `cpu` device",
+                counted(rest, "kernel")
+            )),
         };
         let lacks_lines =
             count(&|it| it.places.last().is_some_and(|it| it.line == 0 && !it.file.is_empty())) > 0;

@@ -46,7 +46,8 @@ pub(super) unsafe fn explain(info: &siginfo_t, context: &ucontext_t, has_handler
     }
     if address.addr() == ip && info.si_signo == libc::SIGSEGV && crate::check::is_in_device_code() {
         return say(format_args!(
-            "error: a kernel has jumped to {address:p}, by a bad function pointer or a damaged stack"
+            "error: a kernel has jumped to {address:p}, by a bad \
+             function pointer or a damaged stack"
         ));
     }
     let Some(owner) =
@@ -82,7 +83,13 @@ pub(super) unsafe fn explain(info: &siginfo_t, context: &ucontext_t, has_handler
     };
     let hint = if place.is_empty() { ". Compile with -g1 for its line" } else { "" };
     match owner {
-        Owner::Davit => crate::die(wrapped([format!("error: a copy {deed}. Check the pointers and lengths there; a section's length counts elements{hint}")]).replacen("error: ", "", 1)),
+        Owner::Davit => crate::die(
+            wrapped([format!(
+                "error: a copy {deed}. Check the pointers and lengths \
+                 there; a section's length counts elements{hint}"
+            )])
+            .replacen("error: ", "", 1),
+        ),
         _ => {
             let kernel = sites::kernel_at(ip).map_or("a kernel".into(), kernel_title);
             say(wrapped([format!("error: {kernel} {deed}{hint}")]));

@@ -57,7 +57,11 @@ impl Kernel {
                 .checked_sub(size_of::<Descriptor>())
                 .filter(|&rest| (*head).version == VERSION && (*head).parameters == rest / 16)
             else {
-                return Err(Cause::BadImage(format!("{title} was compiled by another release of Davit; rebuild it with this one's `davit cc`")).into());
+                return Err(Cause::BadImage(format!(
+                    "{title} was compiled by another release of Davit; rebuild \
+                     it with this one's `davit cc`"
+                ))
+                .into());
             };
             (&*head, std::slice::from_raw_parts(head.add(1).cast::<[usize; 2]>(), rest / 16))
         };

@@ -218,7 +218,8 @@ fn refuse_if_mapped(verb: &str, device: &Device, addr: DeviceAddr, len: usize) -
         [DeviceAddr(0), DeviceAddr(addr.0.saturating_add(len))].map(|it| (device.number(), it));
     match lock(&MAPPED).range(ends[0]..ends[1]).next_back() {
         Some(((_, start), host)) if start.0 + host.len() > addr.0 => Err(Error::invalid(format!(
-            "cannot {verb} {addr}: `acc_map_data` has made it the copy of {}. Call `acc_unmap_data` first",
+            "cannot {verb} {addr}: `acc_map_data` has made it the copy \
+             of {}. Call `acc_unmap_data` first",
             host.begin()
         ))),
         _ => Ok(()),

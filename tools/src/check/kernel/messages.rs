@@ -168,19 +168,49 @@ impl Team {
             let (other, is_in_warp) = match race.other {
                 Other::Thread(it) => (team.thread(it), it / 32 == one.thread / 32),
                 Other::Threads => ("another thread".into(), false),
-                Other::Team => (if team.is_block() { "another block" } else { "another team" }.into(), false),
+                Other::Team => {
+                    (if team.is_block() { "another block" } else { "another team" }.into(), false)
+                }
             };
-            let (earlier, same) = (verbs(race.is_write)[1], if race.is_harmless { ". Its value is the same either way" } else { "" });
-            let message = format!("{} {deed} {}, which {other} has {earlier}, and nothing orders the two{same}", team.who(one.thread), Self::word(memory, name, one.addr));
+            let (earlier, same) = (
+                verbs(race.is_write)[1],
+                if race.is_harmless { ". Its value is the same either way" } else { "" },
+            );
+            let message = format!(
+                "{} {deed} {}, which {other} has {earlier}, and nothing \
+                 orders the two{same}",
+                team.who(one.thread),
+                Self::word(memory, name, one.addr)
+            );
             let fix = match (race.other, team.is_block()) {
-                _ if one.flags & flag::VOLATILE != 0 && is_in_warp => "put `__syncwarp()` between the two. A warp has not run in lockstep since sm_70, and `volatile` does not make it",
-                (Other::Team, true) => "blocks cannot wait for each other: use atomics, give each its own part, or split the kernel",
-                (_, true) => "put `__syncthreads()` between the two, or `__syncwarp()` within a warp, or use atomics",
-                (Other::Team, _) => "use `reduction`, `private` or `atomic`. `critical`, locks and barriers do not reach across teams",
-                _ => "use `reduction`, `private`, `atomic` or `critical`, or put a barrier between the two",
+                _ if one.flags & flag::VOLATILE != 0 && is_in_warp => {
+                    "put `__syncwarp()` between the two. A warp has not run in \
+                     lockstep since sm_70, and `volatile` does not make it"
+                }
+                (Other::Team, true) => {
+                    "blocks cannot wait for each other: use atomics, give each \
+                     its own part, or split the kernel"
+                }
+                (_, true) => {
+                    "put `__syncthreads()` between the two, or `__syncwarp()` \
+                     within a warp, or use atomics"
+                }
+                (Other::Team, _) => {
+                    "use `reduction`, `private` or `atomic`. `critical`, locks \
+                     and barriers do not reach across teams"
+                }
+                _ => {
+                    "use `reduction`, `private`, `atomic` or `critical`, or \
+                     put a barrier between the two"
+                }
             };
             let origin = if let Memory::Record(it) = memory { Some(it.origin()) } else { None };
-            Text(message, origin.into_iter().chain([Place::new(earlier, known(race.site).line)]).collect(), action, fix)
+            Text(
+                message,
+                origin.into_iter().chain([Place::new(earlier, known(race.site).line)]).collect(),
+                action,
+                fix,
+            )
         });
     }
 
@@ -236,55 +266,151 @@ impl Team {
     /// An access is outside the block's shared memory.
     pub fn report_shared_overrun(&mut self, one: &Run) {
         let [deed, action] = verbs(one.is_write());
-        self.report((Kind::Overrun, Level::Finding), [one.site; 2], || known(one.site).name, |team, _| {
-            let dynamic = if let TeamKind::Block { dynamic_bytes, .. } = team.kind { dynamic_bytes } else { 0 };
-            let (who, bytes) = (team.who(one.thread), counted(dynamic as u64, "byte"));
-            let message = format!("{who} {deed} outside its shared memory, of which the launch has asked for {bytes}");
-            Text(message, Vec::new(), action, "correct the index, or the launch's third parameter, which counts bytes")
-        });
+        self.report(
+            (Kind::Overrun, Level::Finding),
+            [one.site; 2],
+            || known(one.site).name,
+            |team, _| {
+                let dynamic = if let TeamKind::Block { dynamic_bytes, .. } = team.kind {
+                    dynamic_bytes
+                } else {
+                    0
+                };
+                let (who, bytes) = (team.who(one.thread), counted(dynamic as u64, "byte"));
+                let message = format!(
+                    "{who} {deed} outside its shared memory, of which the \
+                     launch has asked for {bytes}"
+                );
+                Text(
+                    message,
+                    Vec::new(),
+                    action,
+                    "correct the index, or the launch's third parameter, which \
+                     counts bytes",
+                )
+            },
+        );
     }
 
     pub fn report_host_address(&mut self, one: &Run) {
         let [deed, action] = verbs(one.is_write());
-        self.report((Kind::HostAddress, Level::of(!IS_HOST_ACCESSIBLE.load(Relaxed))), [one.site; 2], || "", |team, _| {
-            let fix = match team.is_block() {
-                true => "copy the data to memory from `cudaMalloc`, or allocate it by `cudaMallocManaged`",
-                false => "map what the pointer points to. For a struct's member, that takes an item of its own, such as `s.p[0:n]`",
-            };
-            Text(format!("{} {deed} the host's own memory, which a GPU cannot reach", team.who(one.thread)), Vec::new(), action, fix)
-        });
+        self.report(
+            (Kind::HostAddress, Level::of(!IS_HOST_ACCESSIBLE.load(Relaxed))),
+            [one.site; 2],
+            || "",
+            |team, _| {
+                let fix = match team.is_block() {
+                    true => {
+                        "copy the data to memory from `cudaMalloc`, or allocate it \
+                         by `cudaMallocManaged`"
+                    }
+                    false => {
+                        "map what the pointer points to. For a struct's member, \
+                         that takes an item of its own, such as `s.p[0:n]`"
+                    }
+                };
+                Text(
+                    format!(
+                        "{} {deed} the host's own memory, which a GPU cannot reach",
+                        team.who(one.thread)
+                    ),
+                    Vec::new(),
+                    action,
+                    fix,
+                )
+            },
+        );
     }
 
     #[cold]
     pub fn report_misalignment(&mut self, one: &Run) {
         let ([deed, action], Run { addr, alignment, .. }) = (verbs(one.is_write()), *one);
-        self.report((Kind::Misaligned, Level::Finding), [one.site; 2], || known(one.site).name, |team, _| {
-            let message = format!("{} {deed} a value that has to be aligned to {alignment} bytes, at an address that is {} off", team.who(one.thread), counted((addr % alignment) as u64, "byte"));
-            Text(message, Vec::new(), action, "align the address, or access the elements one by one")
-        });
+        self.report(
+            (Kind::Misaligned, Level::Finding),
+            [one.site; 2],
+            || known(one.site).name,
+            |team, _| {
+                let message = format!(
+                    "{} {deed} a value that has to be aligned to {alignment} \
+                     bytes, at an address that is {} off",
+                    team.who(one.thread),
+                    counted((addr % alignment) as u64, "byte")
+                );
+                Text(
+                    message,
+                    Vec::new(),
+                    action,
+                    "align the address, or access the elements one by one",
+                )
+            },
+        );
     }
 
     /// A mask leaves out the caller, or else the lane that it reads.
     #[cold]
     pub fn report_mask(&mut self, one: &Run, mask: u32, source: Option<u64>) {
-        self.report((Kind::WarpMask, Level::of(source.is_none())), [one.site; 2], || "", |team, _| {
-            let what = source.map_or("its own lane".into(), |it| format!("lane {it}, whose value it reads"));
-            let message = format!("{} calls a warp function with the mask {mask:#x}, which leaves out {what}", team.who(one.thread));
-            Text(message, Vec::new(), "called", "name every lane that takes part, for example by `__ballot_sync` before the branch")
-        });
+        self.report(
+            (Kind::WarpMask, Level::of(source.is_none())),
+            [one.site; 2],
+            || "",
+            |team, _| {
+                let what = source
+                    .map_or("its own lane".into(), |it| format!("lane {it}, whose value it reads"));
+                let message = format!(
+                    "{} calls a warp function with the mask {mask:#x}, which \
+                     leaves out {what}",
+                    team.who(one.thread)
+                );
+                Text(
+                    message,
+                    Vec::new(),
+                    "called",
+                    "name every lane that takes part, for example by \
+                     `__ballot_sync` before the branch",
+                )
+            },
+        );
     }
 
     pub fn report_barrier(&mut self, site: u16, thread: u32) {
-        self.report((Kind::Barrier, Level::Note), [site; 2], || "", |team, _| {
-            let message = format!("{} writes and then ends, without reaching the `__syncthreads()` at which others wait", team.who(thread));
-            Text(message, Vec::new(), "waited", "if the others need what it writes, move the barrier out of the branch")
-        });
+        self.report(
+            (Kind::Barrier, Level::Note),
+            [site; 2],
+            || "",
+            |team, _| {
+                let message = format!(
+                    "{} writes and then ends, without reaching the \
+                     `__syncthreads()` at which others wait",
+                    team.who(thread)
+                );
+                Text(
+                    message,
+                    Vec::new(),
+                    "waited",
+                    "if the others need what it writes, move the barrier out \
+                     of the branch",
+                )
+            },
+        );
     }
 
     pub fn report_discard(&mut self, one: &Run) {
-        self.report((Kind::Firstprivate, Level::Note), [one.site; 2], || known(one.site).name, |_, name| {
-            let message = format!("'{name}' is `firstprivate`, as a scalar is by default, so what the region assigns to it is dropped");
-            Text(message, Vec::new(), "assigned", "if the host needs it, add `map(tofrom: ...)` or `reduction`")
-        });
+        self.report(
+            (Kind::Firstprivate, Level::Note),
+            [one.site; 2],
+            || known(one.site).name,
+            |_, name| {
+                let message = format!(
+                    "'{name}' is `firstprivate`, as a scalar is by default, so \
+                     what the region assigns to it is dropped"
+                );
+                Text(
+                    message,
+                    Vec::new(),
+                    "assigned",
+                    "if the host needs it, add `map(tofrom: ...)` or `reduction`",
+                )
+            },
+        );
     }
 }
