@@ -4,7 +4,7 @@
 //! ones. Until then the optimiser is kept from adding any that the source lacks. Indices into arrays
 //! are tested before, since the optimiser may delete an access that it knows to be outside.
 //!
-//! CUDA's kernels go through `cpu`, which uses the same [`events`].
+//! CUDA's kernels go through `cpu`, which uses the same `events`.
 
 mod accesses;
 pub(crate) mod events;
