@@ -14,9 +14,11 @@ fn compiler(which: &Compiler, oldest: u32) -> Result<String> {
     let path = which.find()?;
     let version = ask(&path, "-dumpversion")?;
     let major = version.split('.').next().and_then(|major| major.parse().ok());
+    let (maker, oldest, newest) =
+        if which.is_gnu()? { ("GCC", 12, 16) } else { ("LLVM", oldest, 23) };
     ensure!(
-        major.is_some_and(|major| (oldest..=22).contains(&major)),
-        "{path:?} is version {version}, and Davit works with those of LLVM {oldest} to 22"
+        major.is_some_and(|major| (oldest..=newest).contains(&major)),
+        "{path:?} is version {version}, and Davit works with those of {maker} {oldest} to {newest}"
     );
     Ok(format!("{} {version}", path.display()))
 }
@@ -25,7 +27,7 @@ fn clang() -> Result<String> {
     let (found, path) = (compiler(&CLANG, 19)?, CLANG.find()?);
     let linker = PathBuf::from(ask(&path, "-print-prog-name=clang-linker-wrapper")?);
     ensure!(
-        which::which(linker).is_ok(),
+        CLANG.is_gnu()? || which::which(linker).is_ok(),
         "{path:?} has no clang-linker-wrapper, so it cannot link a program that offloads; install \
          its tools (Debian: clang-tools-22)"
     );

@@ -163,14 +163,23 @@ fn decide() -> bool {
     if !variables::DAVIT_GCC.read_or_warn(parse_switch).unwrap_or_else(is_marked) {
         return false;
     }
+    let libgomp = match libgomp() {
+        Ok(libgomp) => libgomp,
+        Err(error) => {
+            if objects::any_imports(objects::REGION_CALLS) {
+                say(format_args!(
+                    "warning: regions run on the host, since {error}. Use that of gcc 12 or later"
+                ));
+            }
+            return false;
+        }
+    };
     let keeps_gpu = variables::DAVIT_DEVICES.get().is_none()
-        && objects::any_has_gpu_image()
-        && libgomp().is_ok_and(|it| (it.device_count)() > 0);
+        && objects::any_imports(&["GOMP_offload_register_ver"])
+        && (libgomp.device_count)() > 0;
     if keeps_gpu {
-        say(
-            "note: this program has gcc's code for a GPU, and libgomp has found one, so it runs there and Davit sees none \
-             of it. To run it on Davit, give `--devices cpu` or set DAVIT_DEVICES",
-        );
+        say("note: this program has gcc's code for a GPU, and libgomp has found one, so it runs \
+             there. To run it on Davit, give `--devices cpu` or set DAVIT_DEVICES");
     }
     !keeps_gpu
 }

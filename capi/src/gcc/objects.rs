@@ -24,6 +24,7 @@ use object::{Object as _, ObjectSymbol};
 use super::{constants, in_place, links};
 use crate::process::{self, REGISTRY, lock};
 
+pub const REGION_CALLS: &[&str] = &["GOMP_target_ext", "GOACC_parallel_keyed"];
 const NO_TABLES: &str = "has no table of its `declare target` variables";
 const HOW_TO_GET_TABLES: &str = "Link it without --gc-sections, using a gcc that was \
     configured with --enable-offload-targets, as those of \
@@ -45,11 +46,8 @@ fn imports(file: &[u8], names: &[&str]) -> bool {
         .any(|it| it.is_undefined() && it.name().is_ok_and(|name| names.contains(&name)))
 }
 
-pub fn any_has_gpu_image() -> bool {
-    loaded()
-        .iter()
-        .filter_map(Object::map_file)
-        .any(|file| imports(&file, &["GOMP_offload_register_ver"]))
+pub fn any_imports(names: &[&str]) -> bool {
+    loaded().iter().filter_map(Object::map_file).any(|file| imports(&file, names))
 }
 
 /// Keeps an object loaded. This waits for any thread that is still loading it.
@@ -101,7 +99,7 @@ fn register(object: &Object) -> Result<()> {
         constants::add(object.read_only());
     }
     let Some(file) = object.map_file() else { return Ok(()) };
-    let has_regions = imports(&file, &["GOMP_target_ext", "GOACC_parallel_keyed"]);
+    let has_regions = imports(&file, REGION_CALLS);
     if !has_regions && !gcc::Tables::are_in(&file) || !keep(object) {
         return Ok(());
     }

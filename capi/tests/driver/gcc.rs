@@ -124,6 +124,15 @@ fn takes_the_constructs_only_if_asked(
     );
 }
 
+/// libomp has most of libgomp's names, and some distributions give it that one too.
+#[test]
+fn another_runtime_under_libgomp_s_name_keeps_its_calls() {
+    let script = r#"ln -s "$(clang-22 -print-file-name=libomp.so.5)" libgomp.so.1
+        printf '%s\n' '#include <omp.h>' 'int main(void) { return omp_get_default_device(); }' | gcc -fopenmp -x c -
+        LD_LIBRARY_PATH=. davit run ./a.out; LD_LIBRARY_PATH=. ldd a.out"#;
+    assert!(succeed(&mut shell(&folder("gcc-libomp"), script)).contains("./libgomp.so.1"));
+}
+
 #[test]
 fn cmake_takes_the_wrappers() {
     let script = r#"
