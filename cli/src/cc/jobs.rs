@@ -1,7 +1,8 @@
 //! Running the commands that clang's or flang's driver would, which it lists for `-###`.
 //!
 //! A driver has no way to change the code between the front end and the optimiser. So a job that needs
-//! that is run in two halves: to inline Fortran's loops, or to instrument it for the checker.
+//! that is run in two halves: to inline Fortran's loops, or to instrument it for the checker. PTX is
+//! [mended](super::narrow_stores) before NVIDIA's assembler gets it.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -15,6 +16,7 @@ use davit_compiler::check::{Side, instrument};
 use tempfile::TempDir;
 
 use super::fortran::inline_loops;
+use super::narrow_stores;
 use crate::compilers::load_llvm_of;
 
 /// flang says this for any version after 3.1, which has no `target`, and cannot be told not to.
@@ -67,8 +69,8 @@ fn run_quietly(command: &mut Command, noise: &[&str]) -> Result<()> {
     super::check(said.status)
 }
 
-/// Does a driver's work. If it `checks`, all code for x86-64 is instrumented.
-pub fn run(driver: &mut Command, checks: bool) -> Result<()> {
+/// Does a driver's work. If it `checks`, all code for x86-64 is instrumented. Returns the last PTX that it made.
+pub fn run(driver: &mut Command, checks: bool) -> Result<Option<String>> {
     let folder = TempDir::with_prefix("davit-").context("cannot make a temporary folder")?;
     driver.args(io::stderr().is_terminal().then_some("-fcolor-diagnostics"));
     let has = |option| driver.get_args().any(|it| it == option);
@@ -78,8 +80,10 @@ pub fn run(driver: &mut Command, checks: bool) -> Result<()> {
     let listing = listing.ok().filter(|it| it.status.success() && !is_dry_run);
     let listing = listing.map(|it| it.stderr).unwrap_or_default();
     let (jobs, lines) = parse(&listing);
-    if !jobs.iter().any(|job| job.has_fortran_loops() || checks && job.makes_code()) {
-        return run_quietly(driver, &[INCOMPLETE]);
+    let is_changed =
+        |job: &Job| job.has_fortran_loops() || checks && job.makes_code() || job.ptx().is_some();
+    if !jobs.iter().any(is_changed) {
+        return run_quietly(driver, &[INCOMPLETE]).map(|()| None);
     }
     if is_verbose {
         io::stderr().write_all(&listing)?;
@@ -88,6 +92,7 @@ pub fn run(driver: &mut Command, checks: bool) -> Result<()> {
         let is_warning = |line: &&[u8]| String::from_utf8_lossy(line).contains("warning: ");
         report(lines.into_iter().filter(is_warning), &[INCOMPLETE])?;
     }
+    let mut last_ptx = None;
     for (index, job) in jobs.iter().enumerate() {
         let output = job.value_of("-o").unwrap_or_default();
         let reads_it =
@@ -97,8 +102,12 @@ pub fn run(driver: &mut Command, checks: bool) -> Result<()> {
             false if !job.has_fortran_loops() => run_quietly(&mut job.command(), &[INCOMPLETE])?,
             checks => job.run_in_halves(checks, &folder.path().join("code.ll"))?,
         }
+        if let Some(path) = job.ptx().filter(|it| it.is_file()) {
+            let ptx = narrow_stores::mend(&String::from_utf8_lossy(&fs::read(path)?));
+            fs::write(path, last_ptx.insert(ptx))?;
+        }
     }
-    Ok(())
+    Ok(last_ptx)
 }
 
 impl Job {
@@ -125,6 +134,12 @@ impl Job {
         self.value_of("-triple").is_some_and(|it| it.as_encoded_bytes().starts_with(b"x86_64-"))
             && matches!(&self.0[..], [.., option, _, _] if option == "-x")
             && self.action().is_some()
+    }
+
+    /// The file to which it writes PTX.
+    fn ptx(&self) -> Option<&Path> {
+        let is_for_nvidia = self.value_of("-triple")?.as_encoded_bytes().starts_with(b"nvptx64-");
+        self.value_of("-o").filter(|_| is_for_nvidia && self.has("-S")).map(Path::new)
     }
 
     fn optimises(&self) -> bool {

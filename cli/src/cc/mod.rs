@@ -15,6 +15,7 @@ mod device_link;
 mod fortran;
 mod gcc;
 mod jobs;
+mod narrow_stores;
 mod nvcc;
 mod options;
 mod request;
@@ -230,8 +231,9 @@ pub fn build(args: &[OsString], driver: Driver) -> Result<Option<Command>> {
     let mut command = command(&tree, &request, &rest, options.has_openmp, driver)?;
     let has_compiled = request.has_kernels() || request.has(Kind::Fortran) || !objects.is_empty();
     command.args((has_compiled || driver != Driver::Davit).then_some("-Qunused-arguments"));
-    if options.checks && has_inputs && request.makes_code() {
-        jobs::run(&mut command, true)?;
+    let may_make_ptx = options.has_openmp && default_target(&request).is_none();
+    if (options.checks || may_make_ptx) && has_inputs && request.makes_code() {
+        jobs::run(&mut command, options.checks)?;
     } else if !has_compiled {
         return Ok(Some(command));
     } else if request.links() || has_inputs {

@@ -117,7 +117,7 @@ impl<'a> Source<'a> {
 
     /// Runs a pass that makes code for x86-64.
     fn run(&self, pass: &mut Command) -> Result<()> {
-        if self.options.checks { jobs::run(pass, true) } else { wait_for(pass) }
+        if self.options.checks { jobs::run(pass, true).map(drop) } else { wait_for(pass) }
     }
 
     /// The kernels, as unoptimised LLVM IR for the CPU's compiler.
@@ -167,18 +167,17 @@ impl<'a> Source<'a> {
         if gpu.needs_tools && !has_sdk {
             return Ok(Vec::new());
         }
-        each(&[("cubin", "-c"), ("ptx", "-S")][usize::from(!has_sdk)..], |(kind, stop)| {
-            let (name, mut pass) = (format!("{}.{kind}", gpu.name), self.device_pass(gpu));
-            pass.args((!has_sdk).then_some("-nogpulib"));
-            wait_for(pass.args([stop, "-o"]).arg(self.file(&name)))?;
-            let image = fs::read(self.file(&name))?;
-            let text = String::from_utf8_lossy(&image);
-            if let Some((_, rest)) = text.split_once(" __nv_").filter(|_| !has_sdk) {
-                let function = rest.split(['(', '\n']).next().unwrap_or_default();
-                bail!("on a GPU, {function} comes from NVIDIA's SDK; name that with --cuda-path");
-            }
-            Ok((name, image))
-        })
+        let (name, mut pass) = (|kind| format!("{}.{kind}", gpu.name), self.device_pass(gpu));
+        let output = self.file(&gpu.name);
+        pass.args(if has_sdk { &["-c"][..] } else { &["-S", "-nogpulib"] });
+        let ptx =
+            jobs::run(pass.arg("-o").arg(&output), false)?.context("clang has made no PTX")?;
+        if let Some((_, rest)) = ptx.split_once(" __nv_").filter(|_| !has_sdk) {
+            let function = rest.split(['(', '\n']).next().unwrap_or_default();
+            bail!("on a GPU, {function} comes from NVIDIA's SDK; name that with --cuda-path");
+        }
+        let cubin = has_sdk.then(|| fs::read(&output)).transpose()?.map(|it| (name("cubin"), it));
+        Ok(cubin.into_iter().chain([(name("ptx"), ptx.into_bytes())]).collect())
     }
 
     /// Builds its OpenMP target regions for the CPU, in the steps that the driver takes for C++.
