@@ -9,6 +9,8 @@ ALIASES := libomptarget.so $(patsubst %,libomptarget.so.%.1,19 20 21 22 23)
 FUZZ_SECONDS ?= 20
 # `soak` adds `contention`.
 RACES ?= linearizable
+# These two have no tests that run without options of their own.
+TESTED := --workspace --exclude davit-benches --exclude davit-loom-tests
 LOOM := RUSTFLAGS="--cfg loom --cfg crossbeam_loom" CARGO_TARGET_DIR=$(TARGET)/loom
 # The standard library is not instrumented, so its calls of `free` and `memcpy` would look like races.
 TSAN := RUSTC_BOOTSTRAP=1 TSAN_OPTIONS=ignore_interceptors_accesses=1 \
@@ -49,7 +51,7 @@ test: test-rust test-loom test-planted test-races test-fuzz
 
 test-rust: stage
 	@scripts/setup tests
-	DAVIT_PREFIX="$(STAGE)" cargo test --locked --profile checked --workspace
+	DAVIT_PREFIX="$(STAGE)" cargo test --locked --profile checked $(TESTED)
 
 test-loom:
 	$(LOOM) cargo test --locked --profile checked -p davit-loom-tests
@@ -61,14 +63,14 @@ test-fuzz:
 
 soak: stage
 	@scripts/setup cuda
-	DAVIT_SOAK=1 DAVIT_PREFIX="$(STAGE)" cargo test --locked --profile checked --workspace -- \
+	DAVIT_SOAK=1 DAVIT_PREFIX="$(STAGE)" cargo test --locked --profile checked $(TESTED) -- \
 	  --nocapture --test-threads 1 life:: a_mixed_run generated:: generated_kernels:: an_end_in every_history a_suspended_thread
 	@$(MAKE) --no-print-directory test-fuzz test-races FUZZ_SECONDS=600 RACES=contention
 
 test-release: dist stage
 	@scripts/setup tests
 	@scripts/setup compilers
-	DAVIT_PREFIX="$(STAGE)" cargo test --locked --profile checked --workspace -- compilers::
+	DAVIT_PREFIX="$(STAGE)" cargo test --locked --profile checked $(TESTED) -- compilers::
 	scripts/try-release $(VERSION)
 
 gpu-bundle: stage
@@ -101,10 +103,10 @@ lint:
 	@scripts/setup linters
 	cargo fmt --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --profile checked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir $(TARGET) -- -D warnings
-	$(LOOM) cargo clippy --locked -p davit-loom-tests --all-targets -- -D warnings
-	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps -p davit-engine -p davit-common -p davit-compiler -p davit-backends -p davit-tools
+	$(LOOM) cargo clippy --locked --profile checked -p davit-loom-tests --all-targets -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --profile checked --no-deps -p davit-engine -p davit-common -p davit-compiler -p davit-backends -p davit-tools
 	shellcheck .ci/run scripts/* capi/tests/cuda/bundle.sh capi/tests/cuda/double/compile capi/tests/cuda/lineinfo/bin/ptxas
 	build/venv/bin/ruff check benches
 	build/venv/bin/mypy --strict --cache-dir build/mypy benches

@@ -1,8 +1,11 @@
 // What every back end has to do, through the native API.
 //
-//   suite IMAGE [retry]    checks device 0, and copies to device 1, which may be of another kind
+//   suite IMAGE [retry [large|rest]]
+//
+// It checks device 0, and copies to device 1, which may be of another kind.
 //
 // With `retry`, one call may fail. Its step is then cleaned up, and has to pass the second time.
+// The large copies take longer than all the other steps, so they can be run apart.
 #include "../check.h"
 #include <davit.h>
 #include <setjmp.h>
@@ -321,6 +324,7 @@ int main(int argc, char **argv) {
   CHECK(argc > 1);
   path = argv[1], retries = argc > 2;
   for (step = 0; step < sizeof steps / sizeof *steps; step++) {
+    if (argc > 3 && step > 0 && (steps[step] == large_copies) == !!strcmp(argv[3], "large")) continue;
     if (setjmp(failed)) clean_up();
     steps[step]();
     clean_up();

@@ -17,6 +17,8 @@ fn build(source: &Path, name: &str, flags: &str) -> PathBuf {
         .arg(source);
     if source.extension().unwrap() != "cu" {
         cc.arg("-fopenmp-offload-mandatory").arg(proof(name));
+    } else if !flags.contains("--kernel-cpu") {
+        cc.arg(for_this_cpu());
     }
     succeed(&mut cc);
     scratch(name)

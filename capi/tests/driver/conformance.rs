@@ -44,11 +44,16 @@ fn passes_over_the_double(#[case] image: &str, #[case] setting: &str) {
     assert!(said.starts_with("conformance of cuda (test double"));
 }
 
-#[test]
-fn survives_each_driver_call_failing_and_leaks_nothing() {
+#[rstest]
+#[case("large", 50)]
+#[case("rest", 300)]
+fn survives_each_driver_call_failing_and_leaks_nothing(#[case] steps: &str, #[case] least: usize) {
     let suite = || {
         let mut suite = on_the_double("kernels.cubin");
-        suite.arg("retry").env("DAVIT_CUDA_STAGING", "all").env("DAVIT_CUDA_PIN_MAPPED", "1");
+        suite
+            .args(["retry", steps])
+            .env("DAVIT_CUDA_STAGING", "all")
+            .env("DAVIT_CUDA_PIN_MAPPED", "1");
         suite.env("DOUBLE_DELAY_US", "0");
         suite
     };
@@ -62,7 +67,7 @@ fn survives_each_driver_call_failing_and_leaks_nothing() {
         let odd = scope.spawn(|| every_other(1));
         every_other(2) + odd.join().unwrap()
     });
-    assert!(calls > 300, "only {calls} calls were made to fail");
+    assert!(calls > least, "only {calls} calls were made to fail");
 }
 
 #[test]

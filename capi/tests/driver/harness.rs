@@ -35,6 +35,15 @@ pub fn clang() -> PathBuf {
     chosen.or(which::which("clang-22").ok()).unwrap_or("clang".into())
 }
 
+/// The option that builds kernels only for the level that this machine would choose, which is quicker.
+pub fn for_this_cpu() -> &'static str {
+    match (is_x86_feature_detected!("avx512vl"), is_x86_feature_detected!("avx2")) {
+        (true, _) => "--kernel-cpu=x86-64-v4",
+        (_, true) => "--kernel-cpu=x86-64-v3",
+        _ => "--kernel-cpu=x86-64",
+    }
+}
+
 /// A command that is killed if it hangs, and that no setting of the user's reaches.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("timeout");
@@ -90,8 +99,10 @@ impl Outcome {
     /// Checks the exit status, and that stderr has each fragment, or is empty if there is none.
     #[track_caller]
     pub fn expect(self, status: i32, fragments: &[&str]) -> String {
-        let missing: Vec<_> =
-            fragments.iter().filter(|text| !self.stderr.contains(**text)).collect();
+        // Where a finding's lines are wrapped depends on the lengths of its paths.
+        let unwrapped = self.stderr.replace("\n  ", " ");
+        let has = |text: &str| self.stderr.contains(text) || unwrapped.contains(text);
+        let missing: Vec<_> = fragments.iter().filter(|text| !has(text)).collect();
         let is_right = self.status.code() == Some(status)
             && missing.is_empty()
             && fragments.is_empty() == self.stderr.is_empty();

@@ -43,7 +43,7 @@ fn passes(
 ) {
     let name = format!("{}-{api}", cuda.file_stem().unwrap().display());
     let source = if api == "hip" { as_hip(&cuda, &format!("{name}.hip")) } else { cuda };
-    succeed(cc(&name).arg(source));
+    succeed(cc(&name).arg(source).args((api == "hip").then(for_this_cpu)));
     let on = |devices| succeed(command(scratch(&name)).env("DAVIT_DEVICES", devices));
     let checked = (api == "cuda").then(|| pass_check(&mut command(scratch(&name))));
     for said in ["", "isolated:4"].map(on).into_iter().chain(checked) {

@@ -70,6 +70,10 @@ CUresult enter(const char *call, Needs needs) {
   if (needs >= INITIALIZED && !owner) forbidden("cuInit has not been called");
   if (needs == IN_CONTEXT && !(current && current->retained)) forbidden("no context is current");
   if (needs == IN_CONTEXT && current->fault) return current->fault;
+  // A thread's polls count as one call, since their number depends on timing.
+  static _Thread_local const char *last;
+  if (call == last && strstr(call, "Query")) return CUDA_SUCCESS;
+  last = call;
   if (++calls != setting("DOUBLE_FAIL_CALL", 0)) return CUDA_SUCCESS;
   printf("the double fails %s\n", call);
   return INJECTED;

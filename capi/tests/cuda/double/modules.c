@@ -64,16 +64,19 @@ static void *load_code(const Elf64_Ehdr *elf) {
       fwrite((const char *)elf + it->sh_offset, 1, it->sh_size, text);
   fclose(text);
   if (!size) forbidden("the cubin has no PTX for the double to execute; it needs line information");
-  for (size_t i = 0; i < size; i++) ptx[i] = ptx[i] ?: '\n';
-  char source[64], command[PATH_MAX + 128], object[PATH_MAX] = "";
+  uint64_t hash = 0xcbf29ce484222325;
+  for (size_t i = 0; i < size; i++) hash = (hash ^ (ptx[i] = ptx[i] ?: '\n')) * 0x100000001b3;
+  char source[64], command[PATH_MAX + 128], object[PATH_MAX];
   int file = in_memory(ptx, size, source);
   Dl_info self;
   dladdr(load_code, &self);
   int folder = strrchr(self.dli_fname, '/') - self.dli_fname;
-  snprintf(command, sizeof command, "'%.*s/compile' %s", folder, self.dli_fname, source);
-  FILE *compiler = popen(command, "r");
-  if (!fgets(object, sizeof object, compiler)) forbidden("the double cannot translate the module");
-  pclose(compiler), close(file), free(ptx);
+  // The results are kept, by the hash of the text.
+  snprintf(object, sizeof object, "%.*s/modules/%016lx.so", folder, self.dli_fname, hash);
+  snprintf(command, sizeof command, "'%.*s/compile' %s %016lx", folder, self.dli_fname, source, hash);
+  if (access(object, R_OK)) pclose(popen(command, "r"));
+  if (access(object, R_OK)) forbidden("the double cannot translate the module");
+  close(file), free(ptx);
   char *bytes = map_file(file = open(object, O_RDONLY), &size);
   in_memory(bytes, size, object);
   munmap(bytes, size), close(file);
