@@ -39,8 +39,8 @@ def build_with_davit(libdir: Path, name: str, *flags: str) -> str:
     """Compiles a program with the `davit` that `libdir` belongs to."""
     BUILD.mkdir(parents=True, exist_ok=True)
     davit, source = libdir.resolve().parents[1] / "bin" / "davit", HERE / "programs" / name
-    binary = BUILD / (source.stem + "-instrumented" * ("--check" in flags))
-    subprocess.run([davit, "cc", "-O3", *flags, source, "-o", binary], check=True)
+    binary = BUILD / (source.stem + ("-instrumented" if "--check" in flags else "-davit"))
+    subprocess.run([davit, "cc", "-O3", *flags, source, "-o", binary, "-lm"], check=True)
     return str(binary)
 
 
