@@ -20,6 +20,8 @@ mod convert;
 mod cuda;
 mod diagnostics;
 mod driver_shutdown;
+// A fuzzer is an executable, and has none of the versioned symbols that lead to this.
+#[cfg_attr(fuzzing, allow(dead_code))]
 mod gcc;
 mod instrumented;
 mod intel;

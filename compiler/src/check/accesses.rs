@@ -218,17 +218,8 @@ pub fn with_line(instruction: Value) -> Value {
     instruction
 }
 
-/// A function's instructions, ready to have branches put before them. They are the last first, so that
-/// each split of a block moves only a few.
-pub fn instructions_to_split(ir: &Builder, function: Value) -> Vec<Value> {
-    // Splitting a block that is a whole loop replaces its phis, so that is done before anything holds them.
-    for block in function
-        .blocks()
-        .into_iter()
-        .filter(|it| it.successors().contains(it) && can_split(function))
-    {
-        ir.jump(ir.split_at(block.terminator()));
-    }
+/// A function's instructions, the last first, so that each split of a block moves only a few.
+pub fn instructions_to_split(function: Value) -> Vec<Value> {
     function.instructions().into_iter().rev().collect()
 }
 

@@ -76,7 +76,7 @@ impl<'m> Events<'m> {
         if !can_split(function) {
             return;
         }
-        for instruction in instructions_to_split(ir, function) {
+        for instruction in instructions_to_split(function) {
             for Access { address, size, flags, .. } in Access::all_of(ir, instruction) {
                 let (base, (constant, indices)) = (base_of(address), terms(module, address));
                 let room = if base.op() == Op::Alloca {
@@ -113,7 +113,7 @@ impl<'m> Events<'m> {
     /// from, and has `None` for memory that no other thread can reach.
     pub fn add_accesses(&self, function: Value, flags_of: impl Fn(Value) -> Option<u16>) {
         let (ir, can_split) = (&self.ir, can_split(function));
-        for instruction in instructions_to_split(ir, function) {
+        for instruction in instructions_to_split(function) {
             let releases = instruction.is_ordered() && instruction.op() != Op::Load;
             if releases || instruction.op() == Op::Fence {
                 ir.before(instruction);

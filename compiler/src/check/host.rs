@@ -29,7 +29,7 @@ pub fn run(module: &Module) {
     let ir = &Builder::new(module);
     for function in module.definitions() {
         let (variables, instructions) =
-            (variables(module, function), instructions_to_split(ir, function));
+            (variables(module, function), instructions_to_split(function));
         let can_split = can_split(function);
         let shared: FxHashSet<_> =
             variables.iter().map(|it| it.0).filter(|&it| escapes(it)).collect();

@@ -316,6 +316,7 @@ functions! {
     DisposeBuilder(b: B);
     PositionBuilderAtEnd(b: B, block: Block);
     PositionBuilderBefore(b: B, instruction: V);
+    PositionBuilderBeforeInstrAndDbgRecords(b: B, instruction: V);
     GetInsertBlock(b: B) -> Block;
     GetCurrentDebugLocation2(b: B) -> Option<Md>;
     SetCurrentDebugLocation2(b: B, location: Option<Md>);

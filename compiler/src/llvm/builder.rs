@@ -59,10 +59,14 @@ impl<'m> Builder<'m> {
     }
 
     /// Moves an instruction and those after it to a new block. The builder is left at the end of the
-    /// old one, which has no terminator. If the block was a whole loop, its phis are new ones.
+    /// old one, which has no terminator. No value is replaced, so those that the caller holds stay valid.
     pub fn split_at(&self, first: Value) -> Block {
         let (head, tail) = (first.block(), self.before(first).new_block());
+        let mover = Self::new(self.module);
         // Replacing a block is the only way to tell its successors' phis, and also changes branches.
+        // A block that is a whole loop then leads to `tail`, so its own phis are there meanwhile.
+        let phis = if head.successors().contains(&head) { head.phis() } else { Vec::new() };
+        mover.at_end(tail).take(&phis);
         let [old, new] = [head, tail].map(BasicBlockAsValue);
         let branches = old.users();
         old.replace_uses(new);
@@ -70,21 +74,21 @@ impl<'m> Builder<'m> {
             let uses = branch.operands().into_iter().enumerate().filter(|&(_, it)| it == new);
             uses.for_each(|(index, _)| branch.set_operand(index, old));
         }
-        let mover = Self::new(self.module);
-        mover.at_end(tail);
-        for instruction in std::iter::successors(Some(first), |it| it.next()).collect::<Vec<_>>() {
-            InstructionRemoveFromParent(instruction);
-            InsertIntoBuilder(mover.raw, instruction);
-        }
-        for phi in head.phis().into_iter().filter(|_| tail.successors().contains(&head)) {
-            let incoming = phi
-                .incoming()
-                .into_iter()
-                .map(|(value, from)| (value, if from == head { tail } else { from }));
-            phi.replace(mover.before(phi).phi(phi.ty(), &incoming.collect::<Vec<_>>()));
-        }
+        PositionBuilderBeforeInstrAndDbgRecords(mover.raw, head.start().unwrap_or(first));
+        mover.locate(None).take(&phis);
+        mover
+            .at_end(tail)
+            .take(&Vec::from_iter(std::iter::successors(Some(first), |it| it.next())));
         self.at_end(head);
         tail
+    }
+
+    /// Moves instructions here.
+    fn take(&self, instructions: &[Value]) {
+        for &instruction in instructions {
+            InstructionRemoveFromParent(instruction);
+            InsertIntoBuilder(self.raw, instruction);
+        }
     }
 
     /// Adds a copy of an instruction, with other operands and the builder's location.

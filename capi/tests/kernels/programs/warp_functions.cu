@@ -33,8 +33,21 @@ __global__ void all_of_them(int *passed) {
   atomicAdd(passed, 1);
 }
 
+// Each loop is one basic block, whose primitive takes the value that the last turn left.
+__global__ void in_tight_loops(int *passed, int turns) {
+  unsigned lane = threadIdx.x % 32, moved = lane, mask = 0xffffffff;
+#pragma unroll 1
+  for (int i = 0; i < turns; i++) moved = __shfl_sync(0xffffffff, moved, (lane + 1) % 32);
+#pragma unroll 1
+  for (int i = 0; i < turns; i++) mask = __ballot_sync(mask, i < turns + lane);
+  assert(moved == (lane + turns) % 32 && mask == 0xffffffff);
+  atomicAdd(passed, 1);
+}
+
 int main() {
-  int *passed = zeros<int>(1);
+  int *passed = zeros<int>(1), *looped = zeros<int>(1);
+  in_tight_loops<<<2, 64>>>(looped, 5);
+  CHECK(to_host(looped, 1)[0] == 2 * 64);
   all_of_them<<<3, dim3(12, 8)>>>(passed);
   CHECK(to_host(passed, 1)[0] == 3 * 96);
 }
