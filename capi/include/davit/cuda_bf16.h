@@ -28,4 +28,5 @@ DAVIT_ANYWHERE unsigned short __davit_bfloat16_bits(double value) {
 typedef __nv_bfloat16 nv_bfloat16, __hip_bfloat16, hip_bfloat16;
 typedef __nv_bfloat162 nv_bfloat162, __hip_bfloat162;
 typedef __davit_bfloat16_raw __nv_bfloat16_raw, __hip_bfloat16_raw;
+typedef __davit_bfloat162_raw __nv_bfloat162_raw, __hip_bfloat162_raw;
 DAVIT_GIVES(__nv_bfloat162, __bfloat162bfloat162, (__nv_bfloat16 a), __nv_bfloat162(a, a))

@@ -17,4 +17,5 @@
 typedef __half half, __nv_half, nv_half;
 typedef __half2 half2, __nv_half2, nv_half2;
 typedef __davit_half_raw __half_raw;
+typedef __davit_half2_raw __half2_raw;
 DAVIT_GIVES(__half2, __half2half2, (__half a), __half2(a, a))

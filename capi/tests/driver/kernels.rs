@@ -69,6 +69,7 @@ fn passes(
 #[case::cooperative("cooperative.cu", &[])]
 #[case::interop("interop.cu", &[])]
 #[case::a_target_region_beside_kernels("interop.cu", &["-DWITH_A_REGION"])]
+#[case::newer_functions("newer_functions.cu", &[])]
 #[case::unoptimised("programs/warp_functions.cu", &["-G"])]
 #[case::unoptimised_variables("programs/convolution.cu", &["-G"])]
 fn passes_on_a_cpu(#[case] name: &str, #[case] flags: &[&str]) {

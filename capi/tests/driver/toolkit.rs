@@ -33,7 +33,7 @@ fn with_toolkit(name: &str, script: &str) -> Outcome {
     hipcc --offload-arch=gfx90a -munsafe-fp-atomics main.cpp; ./a.out"#)]
 #[case::old_habits("habits", r#"echo '__global__ void k() {} extern "C" void run() { k << <1, 1 >> > (); }' >k.cu
     echo 'int cudaDeviceSynchronize(); void run(); int main() { return run(), cudaDeviceSynchronize(); }' >main.c
-    nvcc k.cu main.c; ./a.out"#)]
+    nvcc k.cu main.c; ./a.out; nvcc -std=c++17 -c main.c; nvcc -std=c++17 k.cu main.c"#)]
 #[case::no_openmp_unless_asked(
     "unasked",
     r#"printf '#ifdef _OPENMP\nint main() {}\n#endif\n' >a.cu

@@ -206,6 +206,8 @@ pub fn build(args: &[OsString], driver: Driver) -> Result<Option<Command>> {
             // Said again before each input, since objects have come between.
             Kind::Language => language = argument.words,
             Kind::Option if fortran::is_its_own(&argument.words[0]) => {}
+            // nvcc's and hipcc's standard is for C++ alone, and clang would refuse it for C.
+            Kind::Option if driver != Driver::Davit && request.is_idle_standard(argument) => {}
             _ if argument.is_input() => {
                 has_inputs = true;
                 rest.extend([language, argument.words].concat());

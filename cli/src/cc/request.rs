@@ -119,6 +119,11 @@ impl<'a> Request<'a> {
         self.0.iter().any(|argument| argument.kind == kind)
     }
 
+    /// Whether an option names a standard of C++, though no input is plain C++.
+    pub fn is_idle_standard(&self, option: &Argument<'_>) -> bool {
+        option.value_of("-std").is_some_and(|it| it.contains("++")) && !self.has(Kind::Cxx)
+    }
+
     pub fn has_option(&self, test: impl Fn(&str) -> bool) -> bool {
         let mut options = self.0.iter().filter(|argument| argument.kind == Kind::Option);
         options.any(|option| test(&option.words[0].to_string_lossy()))

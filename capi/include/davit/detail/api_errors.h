@@ -119,12 +119,12 @@
 
 typedef enum DAVIT_(Error) { DAVIT_ERRORS(DAVIT_ERROR_NUMBER) } DAVIT_(Error), DAVIT_(Error_t);
 
-DAVIT_INLINE const char *DAVIT_(GetErrorName)(DAVIT_(Error_t) error) {
+DAVIT_INLINE __host__ __device__ const char *DAVIT_(GetErrorName)(DAVIT_(Error_t) error) {
   switch ((int)error) { DAVIT_ERRORS(DAVIT_ERROR_NAME) }
   return "unrecognized error code";
 }
 
-DAVIT_INLINE const char *DAVIT_(GetErrorString)(DAVIT_(Error_t) error) {
+DAVIT_INLINE __host__ __device__ const char *DAVIT_(GetErrorString)(DAVIT_(Error_t) error) {
   switch ((int)error) { DAVIT_ERRORS(DAVIT_ERROR_TEXT) }
   return "unrecognized error code";
 }

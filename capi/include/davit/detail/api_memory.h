@@ -117,6 +117,32 @@ DAVIT_INLINE DAVIT_(Error_t)
 }
 DAVIT_CALL(MemAdvise, (const void *ptr, size_t size, DAVIT_(MemoryAdvise) advice, int device),
            (void)size, DAVIT_IF(advice >= 1 && advice <= 6, DAVIT_(_hint)(ptr, device, 0)))
+
+typedef enum DAVIT_(MemLocationType) {
+  DAVIT_(MemLocationTypeInvalid),
+  DAVIT_(MemLocationTypeDevice),
+  DAVIT_(MemLocationTypeHost),
+  DAVIT_(MemLocationTypeHostNuma),
+  DAVIT_(MemLocationTypeHostNumaCurrent)
+} DAVIT_(MemLocationType);
+typedef struct DAVIT_(MemLocation) {
+  DAVIT_(MemLocationType) type;
+  int id;
+} DAVIT_(MemLocation);
+#ifdef __cplusplus
+// CUDA 13 names a location in place of a device. No device has the number of an invalid one.
+DAVIT_INLINE int DAVIT_(_device_at)(DAVIT_(MemLocation) at) {
+  return at.type == 1 ? at.id : at.type >= 2 && at.type <= 4 ? DAVIT_(CpuDeviceId) : INT32_MIN;
+}
+extern "C++" {
+DAVIT_CALL(MemPrefetchAsync,
+           (const void *ptr, size_t size, DAVIT_(MemLocation) at, unsigned flags, DAVIT_STREAM),
+           DAVIT_IF(!flags, DAVIT_(MemPrefetchAsync)(ptr, size, DAVIT_(_device_at)(at), stream)))
+DAVIT_CALL(MemAdvise,
+           (const void *ptr, size_t size, DAVIT_(MemoryAdvise) advice, DAVIT_(MemLocation) at),
+           DAVIT_(MemAdvise)(ptr, size, advice, DAVIT_(_device_at)(at)))
+}
+#endif
 DAVIT_CALL(StreamAttachMemAsync,
            (DAVIT_(Stream_t) stream, void *ptr, size_t size DAVIT_OR(0),
             unsigned flags DAVIT_OR(4)),

@@ -55,6 +55,8 @@ using ::printf;
 #include "intrinsics.h"
 #include "mathematics.h"
 #include "packed.h"
+
+#include "extrema.h"
 #include "rounding.h"
 #include "special_functions.h"
 #include "warp.h"

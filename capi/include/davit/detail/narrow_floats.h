@@ -14,6 +14,9 @@
 typedef struct {
   unsigned short x;
 } DAVIT_NAMED(__davit_, _raw);
+typedef struct __align__(4) {
+  unsigned short x, y;
+} DAVIT_NAMED(__davit_, 2_raw);
 
 struct __align__(2) DAVIT_H {
   unsigned short __x;
@@ -39,6 +42,9 @@ struct __align__(4) DAVIT_H2 {
   DAVIT_H x, y;
   DAVIT_H2() = default;
   __host__ __device__ constexpr DAVIT_H2(DAVIT_H x, DAVIT_H y) : x(x), y(y) {}
+  __host__ __device__ constexpr DAVIT_H2(DAVIT_NAMED(__davit_, 2_raw) raw)
+      : x(DAVIT_NAMED(__davit_, _raw){raw.x}), y(DAVIT_NAMED(__davit_, _raw){raw.y}) {}
+  __host__ __device__ operator DAVIT_NAMED(__davit_, 2_raw)() const { return {x.__x, y.__x}; }
 #ifdef __HIPCC__
   __host__ __device__ explicit DAVIT_H2(DAVIT_H both) : x(both), y(both) {}
 #endif
