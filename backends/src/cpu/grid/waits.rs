@@ -21,8 +21,8 @@ pub struct Request {
 pub struct Waits {
     warps: Vec<Warp>,
     in_warps: bool,
-    /// The threads at the barrier, and its line.
-    barrier: (Vec<u16>, u32),
+    /// The threads at a barrier. As on a GPU, each warp may be at another.
+    barrier: Vec<u16>,
     /// The threads that run in the next round.
     pub ready: Vec<u16>,
 }
@@ -81,15 +81,15 @@ impl Waits {
 
     #[inline]
     pub fn file(&mut self, request: Request) -> Result<(), Failure> {
-        let (Request { thread, detail, .. }, (threads, line)) = (request, &mut self.barrier);
+        let Request { thread, detail, .. } = request;
         let warp = &mut self.warps[usize::from(thread) / LANES];
         match request.question {
             BARRIER => {
-                if let Some(&first) = threads.first().filter(|_| *line != detail) {
-                    return Err(Failure::TwoBarriers([(first, *line), (thread, detail)]));
+                let first = *warp.barrier.get_or_insert((thread, detail));
+                if first.1 != detail {
+                    return Err(Failure::TwoBarriers([first, (thread, detail)]));
                 }
-                *line = detail;
-                threads.push(thread);
+                self.barrier.push(thread);
             }
             YIELD => {
                 (self.in_warps, warp.has_yielded) = (true, true);
@@ -121,8 +121,9 @@ impl Waits {
         let is_at_barrier = self.ready.is_empty();
         if is_at_barrier {
             // A warp's lanes have to be in step again, whatever order they came in.
-            self.barrier.0.sort_unstable();
-            std::mem::swap(&mut self.ready, &mut self.barrier.0);
+            self.barrier.sort_unstable();
+            std::mem::swap(&mut self.ready, &mut self.barrier);
+            self.warps.iter_mut().for_each(|it| it.barrier = None);
         }
         Ok(is_at_barrier)
     }
@@ -142,7 +143,7 @@ impl Failure {
                 Fault::Other,
                 format!(
                     "a barrier can never complete: {} waits at line {line}, and {} at line \
-                     {other_line}. All the threads of a block must come to the same one",
+                     {other_line}. All the threads of a warp must come to the same one",
                     name(first.into()),
                     name(second.into()),
                 ),

@@ -11,6 +11,8 @@ pub struct Warp {
     pub live: u32,
     /// Whether a lane has yielded in this round, as one that spins does.
     pub has_yielded: bool,
+    /// The first thread that has come to a barrier, and its line.
+    pub barrier: Option<(u16, u32)>,
     waiting: u32,
     requests: [Request; LANES],
 }

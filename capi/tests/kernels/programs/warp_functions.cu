@@ -44,8 +44,28 @@ __global__ void in_tight_loops(int *passed, int turns) {
   atomicAdd(passed, 1);
 }
 
+// The first warp produces and the others consume, each at barriers of their own.
+__global__ void in_roles(int *passed, int turns) {
+  __shared__ int slots[32];
+  if (threadIdx.x < 32) {
+    for (int i = 0; i < turns; i++) {
+      slots[threadIdx.x] = i + threadIdx.x;
+      __syncthreads();
+      __syncthreads();
+    }
+    return;
+  }
+  for (int i = 0; i < turns; i++) {
+    __syncthreads();
+    atomicAdd(passed, slots[31 - threadIdx.x % 32] == i + 31 - threadIdx.x % 32);
+    __syncthreads();
+  }
+}
+
 int main() {
-  int *passed = zeros<int>(1), *looped = zeros<int>(1);
+  int *passed = zeros<int>(1), *looped = zeros<int>(1), *consumed = zeros<int>(1);
+  in_roles<<<2, 96>>>(consumed, 3);
+  CHECK(to_host(consumed, 1)[0] == 2 * 64 * 3);
   in_tight_loops<<<2, 64>>>(looped, 5);
   CHECK(to_host(looped, 1)[0] == 2 * 64);
   all_of_them<<<3, dim3(12, 8)>>>(passed);
