@@ -64,6 +64,7 @@ impl Program {
                 Err(reason) => reasons.push(reason),
             }
         }
+        reasons.dedup();
         let reason = if reasons.is_empty() { "it has none".into() } else { reasons.join("; ") };
         Err(Cause::NoImage { program: self.name.clone(), reason }.into())
     }
