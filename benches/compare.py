@@ -8,6 +8,7 @@ from the program's table. Exits 1 if a target is missed or a result is wrong.
 import argparse
 import csv
 import statistics
+import subprocess
 import sys
 from dataclasses import dataclass
 from functools import partial
@@ -29,6 +30,13 @@ class Row:
             return statistics.mean(wall_ns([binary, self.case], env) for _ in range(10))
         return numbers([binary, self.case, threads, self.size], env)[0]
 
+    def measure_rival(self, binary: str, env: Env, threads: str) -> float:
+        """LLVM's helper threads fail an assertion now and then, so it gets a second try."""
+        try:
+            return self.measure(binary, env, threads)
+        except subprocess.CalledProcessError:
+            return self.measure(binary, env, threads)
+
     def compare(self, binary: str, llvm: Env, davit: Env, rounds: int) -> Pair:
         base = {
             "llvm": (llvm, self.threads),
@@ -37,7 +45,8 @@ class Row:
             "one-thread": (davit, "1"),
         }[self.against]
         ours = partial(self.measure, binary, davit, self.threads)
-        return alternate(partial(self.measure, binary, *base), ours, rounds)
+        measure = self.measure if self.against == "one-thread" else self.measure_rival
+        return alternate(partial(measure, binary, *base), ours, rounds)
 
 
 def read_rows(program: str) -> list[Row]:
