@@ -74,7 +74,7 @@ impl<'m> Builder<'m> {
             let uses = branch.operands().into_iter().enumerate().filter(|&(_, it)| it == new);
             uses.for_each(|(index, _)| branch.set_operand(index, old));
         }
-        PositionBuilderBeforeInstrAndDbgRecords(mover.raw, head.start().unwrap_or(first));
+        PositionBuilderBeforeInstrAndDbgRecords(mover.raw, head.start().expect("it has `first`"));
         mover.locate(None).take(&phis);
         mover
             .at_end(tail)

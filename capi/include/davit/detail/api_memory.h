@@ -132,7 +132,13 @@ typedef struct DAVIT_(MemLocation) {
 #ifdef __cplusplus
 // CUDA 13 names a location in place of a device. No device has the number of an invalid one.
 DAVIT_INLINE int DAVIT_(_device_at)(DAVIT_(MemLocation) at) {
-  return at.type == 1 ? at.id : at.type >= 2 && at.type <= 4 ? DAVIT_(CpuDeviceId) : INT32_MIN;
+  switch (at.type) {
+  case DAVIT_(MemLocationTypeDevice): return at.id;
+  case DAVIT_(MemLocationTypeHost):
+  case DAVIT_(MemLocationTypeHostNuma):
+  case DAVIT_(MemLocationTypeHostNumaCurrent): return DAVIT_(CpuDeviceId);
+  default: return INT32_MIN;
+  }
 }
 extern "C++" {
 DAVIT_CALL(MemPrefetchAsync,

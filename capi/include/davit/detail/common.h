@@ -36,6 +36,9 @@
 #endif
 #define DAVIT_ANYWHERE static __host__ __device__ __forceinline__ __attribute__((unused))
 #define DAVIT_DEVICE static __device__ __forceinline__ __attribute__((unused))
+// A function for C++. As a template, it gives way to a program's own function.
+#define DAVIT_GIVES(T, name, parameters, ...)                                                      \
+  template <int = 0> DAVIT_ANYWHERE T name parameters { return __VA_ARGS__; }
 
 // A default argument.
 #ifdef __cplusplus

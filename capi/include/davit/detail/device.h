@@ -52,11 +52,10 @@ using ::printf;
 } // namespace std
 
 #include "atomics.h"
+#include "extrema.h"
 #include "intrinsics.h"
 #include "mathematics.h"
 #include "packed.h"
-
-#include "extrema.h"
 #include "rounding.h"
 #include "special_functions.h"
 #include "warp.h"

@@ -20,27 +20,24 @@ DAVIT_ANYWHERE unsigned __davit_extreme(unsigned x, unsigned y, unsigned z, unsi
   return result;
 }
 
-// As templates, they give way to a program's own functions.
-#define DAVIT_EXTREME(T, name, parameters, ...)                                                    \
-  template <int = 0> DAVIT_ANYWHERE T name parameters { return __VA_ARGS__; }
 #define DAVIT_FUSED(way, is_max, type, T, Part, relu)                                              \
-  DAVIT_EXTREME(T, __vi##way##3_##type, (T a, T b, T c),                                           \
-                __davit_extreme<Part, is_max, relu>(a, 0, b, c))                                   \
-  DAVIT_EXTREME(T, __viadd##way##_##type, (T a, T b, T c),                                         \
-                __davit_extreme<Part, is_max, relu>(a, b, c, c))
+  DAVIT_GIVES(T, __vi##way##3_##type, (T a, T b, T c),                                             \
+              __davit_extreme<Part, is_max, relu>(a, 0, b, c))                                     \
+  DAVIT_GIVES(T, __viadd##way##_##type, (T a, T b, T c),                                           \
+              __davit_extreme<Part, is_max, relu>(a, b, c, c))
 #define DAVIT_SIGNED(way, is_max, type, T, Part)                                                   \
   DAVIT_FUSED(way, is_max, type, T, Part, false)                                                   \
   DAVIT_FUSED(way, is_max, type##_relu, T, Part, true)                                             \
-  DAVIT_EXTREME(T, __vi##way##_##type##_relu, (T a, T b),                                          \
-                __davit_extreme<Part, is_max, true>(a, 0, b, b))
+  DAVIT_GIVES(T, __vi##way##_##type##_relu, (T a, T b),                                            \
+              __davit_extreme<Part, is_max, true>(a, 0, b, b))
 #define DAVIT_COMPARED(way, is_max, letter, sign)                                                  \
-  DAVIT_EXTREME(sign, __vib##way##_##letter##32, (sign a, sign b, bool *is_first),                 \
-                (*is_first = __davit_wins<is_max>(a, b)) ? a : b)                                  \
-  DAVIT_EXTREME(unsigned, __vib##way##_##letter##16x2,                                             \
-                (unsigned a, unsigned b, bool *high, bool *low),                                   \
-                *high = __davit_wins<is_max, sign short>(a >> 16, b >> 16),                        \
-                *low = __davit_wins<is_max, sign short>(a, b),                                     \
-                __davit_extreme<sign short, is_max, false>(a, 0, b, b))
+  DAVIT_GIVES(sign, __vib##way##_##letter##32, (sign a, sign b, bool *is_first),                   \
+              (*is_first = __davit_wins<is_max>(a, b)) ? a : b)                                    \
+  DAVIT_GIVES(unsigned, __vib##way##_##letter##16x2,                                               \
+              (unsigned a, unsigned b, bool *high, bool *low),                                     \
+              *high = __davit_wins<is_max, sign short>(a >> 16, b >> 16),                          \
+              *low = __davit_wins<is_max, sign short>(a, b),                                       \
+              __davit_extreme<sign short, is_max, false>(a, 0, b, b))
 #define DAVIT_EXTREMA(way, is_max)                                                                 \
   DAVIT_SIGNED(way, is_max, s32, int, int)                                                         \
   DAVIT_SIGNED(way, is_max, s16x2, unsigned, short)                                                \

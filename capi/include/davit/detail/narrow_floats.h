@@ -7,10 +7,6 @@
 //
 // Arithmetic is done in float, which has enough digits for the result to be rounded correctly.
 
-// As a template, it gives way to a program's own function.
-#define DAVIT_GIVES(T, name, parameters, ...)                                                      \
-  template <int = 0> DAVIT_ANYWHERE T name parameters { return __VA_ARGS__; }
-
 typedef struct {
   unsigned short x;
 } DAVIT_NAMED(__davit_, _raw);
