@@ -34,6 +34,11 @@ fn with_toolkit(name: &str, script: &str) -> Outcome {
 #[case::old_habits("habits", r#"echo '__global__ void k() {} extern "C" void run() { k << <1, 1 >> > (); }' >k.cu
     echo 'int cudaDeviceSynchronize(); void run(); int main() { return run(), cudaDeviceSynchronize(); }' >main.c
     nvcc k.cu main.c; ./a.out; nvcc -std=c++17 -c main.c; nvcc -std=c++17 k.cu main.c"#)]
+#[case::c_beside_cxx("mixed", r#"echo 'int twice(int class) { return 2 * class; }' >twice.c
+    echo 'static_assert(__cplusplus == 202002); extern "C" int twice(int); int main() { return twice(2) - 4; }' >main.cpp
+    nvcc -std=c++20 twice.c main.cpp -o both; ./both
+    nvcc -std=c++20 -c main.cpp twice.c; nvcc main.o twice.o; ./a.out; hipcc -std=c++20 main.cpp twice.c; ./a.out
+    echo __cplusplus >alone.hpp; nvcc -std=c++20 -E alone.hpp | grep 202002"#)]
 #[case::no_openmp_unless_asked(
     "unasked",
     r#"printf '#ifdef _OPENMP\nint main() {}\n#endif\n' >a.cu

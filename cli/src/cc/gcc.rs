@@ -15,9 +15,7 @@ use crate::tree::Tree;
 /// The compiler for a request, if that is GNU's. Objects alone are linked by gfortran if there is one,
 /// since it adds its runtime.
 pub fn find(request: &Request<'_>) -> Result<Option<PathBuf>> {
-    let has_c = request.has(Kind::Cxx)
-        || request.has_kernels()
-        || request.words_of(Kind::OtherInput).any(|it| it.as_encoded_bytes().ends_with(b".c"));
+    let has_c = request.has(Kind::Cxx) || request.has_kernels() || request.has(Kind::C);
     let only_links = !has_c && request.has(Kind::Object);
     if request.has(Kind::Fortran) || only_links && FLANG.is_gnu()? {
         return FLANG.is_gnu()?.then(|| FLANG.find()).transpose();

@@ -9,6 +9,7 @@ macro_rules! pattern {
     }};
 }
 
+mod c_files;
 mod chevrons;
 mod cpu_images;
 mod device_link;
@@ -160,19 +161,36 @@ pub fn build(args: &[OsString], driver: Driver) -> Result<Option<Command>> {
         return Ok(None);
     }
     let args = nvcc::translate(args, driver)?;
-    let mut request = Request::read(&args);
+    let request = Request::read(&args);
     request.check_output()?;
+    if driver == Driver::Davit || !c_files::need_own_commands(&request) {
+        return build_together(&tree, &args, driver);
+    }
+    let finish = |args: &[OsString]| match build_together(&tree, args, driver)? {
+        Some(mut command) => wait_for(&mut command),
+        None => Ok(()),
+    };
+    let (rest, _objects) = c_files::compile(&request, finish)?;
+    if Request::read(&rest).0.iter().any(|argument| argument.is_input()) {
+        finish(&rest)?;
+    }
+    Ok(None)
+}
+
+/// As [`build`], for clang's arguments, and with one language for all the files of C and C++.
+fn build_together(tree: &Tree, args: &[OsString], driver: Driver) -> Result<Option<Command>> {
+    let mut request = Request::read(args);
     if let Some(compiler) =
         gcc::find(&request)?.filter(|_| driver == Driver::Davit || request.has_kernels())
     {
-        return gcc::command(compiler, &tree, request).map(Some);
+        return gcc::command(compiler, tree, request).map(Some);
     }
     if request.has_option(|option| option == "-foffload-via-llvm") {
         anyhow::ensure!(
             !request.take_flag("--check"),
             "--check cannot instrument what -foffload-via-llvm builds; leave out the latter"
         );
-        return command(&tree, &request, &args, true, driver).map(Some);
+        return command(tree, &request, args, true, driver).map(Some);
     }
     let only_links_kernels = request.take_flag("--device-link");
     // Fortran alone needs no clang until it is linked.
@@ -180,7 +198,7 @@ pub fn build(args: &[OsString], driver: Driver) -> Result<Option<Command>> {
         CLANG
             .find()
             .or_else(|it| if request.has(Kind::Fortran) { Ok("clang".into()) } else { Err(it) })?,
-        &tree,
+        tree,
         &mut request,
     )?;
     // Objects last as long as these do.
@@ -206,8 +224,6 @@ pub fn build(args: &[OsString], driver: Driver) -> Result<Option<Command>> {
             // Said again before each input, since objects have come between.
             Kind::Language => language = argument.words,
             Kind::Option if fortran::is_its_own(&argument.words[0]) => {}
-            // nvcc's and hipcc's standard is for C++ alone, and clang would refuse it for C.
-            Kind::Option if driver != Driver::Davit && request.is_idle_standard(argument) => {}
             _ if argument.is_input() => {
                 has_inputs = true;
                 rest.extend([language, argument.words].concat());
@@ -230,7 +246,7 @@ pub fn build(args: &[OsString], driver: Driver) -> Result<Option<Command>> {
         rest.extend(["-xnone".into(), (&object).into()]);
         objects.push(object);
     }
-    let mut command = command(&tree, &request, &rest, options.has_openmp, driver)?;
+    let mut command = command(tree, &request, &rest, options.has_openmp, driver)?;
     let has_compiled = request.has_kernels() || request.has(Kind::Fortran) || !objects.is_empty();
     command.args((has_compiled || driver != Driver::Davit).then_some("-Qunused-arguments"));
     let may_make_ptx = options.has_openmp && default_target(&request).is_none();

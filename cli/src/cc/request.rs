@@ -34,6 +34,7 @@ pub enum Kind {
     /// `-c` or `-S`.
     Stop,
     Kernels(Dialect),
+    C,
     Cxx,
     Fortran,
     /// An object, an archive, or a response file that may name some.
@@ -70,6 +71,7 @@ fn input(path: &OsStr, language: &str, is_hip: bool) -> Kind {
         ("none", _) if FORTRAN_EXTENSIONS.iter().any(|it| it.eq_ignore_ascii_case(extension)) => {
             Kind::Fortran
         }
+        ("c", _) | ("none", "c") => Kind::C,
         _ if language.starts_with("c++") || CXX_EXTENSIONS.contains(&extension) => Kind::Cxx,
         _ => Kind::OtherInput,
     }
@@ -77,7 +79,7 @@ fn input(path: &OsStr, language: &str, is_hip: bool) -> Kind {
 
 impl Argument<'_> {
     /// The value of the option `name`, whether it is joined to that or follows it.
-    fn value_of(&self, name: &str) -> Option<&str> {
+    pub fn value_of(&self, name: &str) -> Option<&str> {
         let rest = self.words[0].to_str()?.strip_prefix(name)?;
         match self.words {
             [_, value] if rest.is_empty() => value.to_str(),
@@ -117,11 +119,6 @@ impl<'a> Request<'a> {
 
     pub fn has(&self, kind: Kind) -> bool {
         self.0.iter().any(|argument| argument.kind == kind)
-    }
-
-    /// Whether an option names a standard of C++, though no input is plain C++.
-    pub fn is_idle_standard(&self, option: &Argument<'_>) -> bool {
-        option.value_of("-std").is_some_and(|it| it.contains("++")) && !self.has(Kind::Cxx)
     }
 
     pub fn has_option(&self, test: impl Fn(&str) -> bool) -> bool {
@@ -193,7 +190,7 @@ mod tests {
 
     #[test]
     fn the_language_comes_from_the_inputs_alone() {
-        assert_eq!(kinds("a.c -o b.cpp -DX=c.cc -I d.cu -include e.hip"), [Kind::OtherInput]);
+        assert_eq!(kinds("a.c -o b.cpp -DX=c.cc -I d.cu -include e.hip"), [Kind::C]);
         assert_eq!(kinds("-O2 dir/a.cpp -x c++ a.h -xc++ - b.cu"), [Kind::Cxx; 4]);
         assert_eq!(kinds("a.o b.a @list.f"), [Kind::Object; 3]);
         assert_eq!(kinds("a.f90 -J mods b.F -x f95 c.txt"), [Kind::Fortran; 3]);
