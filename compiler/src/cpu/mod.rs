@@ -121,6 +121,7 @@ impl Program {
             Calls::new(module).mark_for_debugging();
             module.run("always-inline,function(simplifycfg),globaldce", None);
         }
+        module.definitions().into_iter().for_each(|it| shared::wrap_indices(module, it));
         reports.iter().for_each(Reports::guard_arrays);
         if optimises {
             module.run(OPTIMISE, None);

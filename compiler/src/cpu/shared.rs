@@ -2,12 +2,12 @@
 //! apart. Then they become offsets from the block's own memory.
 
 use davit_common::grid::ALIGNMENT;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::constants;
 use super::kernel::Kernel;
 use super::primitives::{Primitive, Register};
-use crate::llvm::{Linkage, Module, Value};
+use crate::llvm::{Builder, Linkage, Module, Op, Value, base_of};
 
 const SECTION: &str = "shared";
 /// Every `extern __shared__` array starts here.
@@ -28,6 +28,37 @@ pub fn mark(module: &Module, variable: Value) {
 /// Whether a value is such a variable, before it has been placed.
 pub fn is_variable(value: Value) -> bool {
     value.is_variable() && value.section() == SECTION
+}
+
+/// Whether every way to a pointer starts at such a variable.
+fn leads_into_variable(pointer: Value) -> bool {
+    let (mut seen, mut pending) = (FxHashSet::default(), vec![pointer]);
+    while let Some(base) = pending.pop().map(base_of) {
+        match base.op() {
+            _ if is_variable(base) || !seen.insert(base) => {}
+            Op::Phi => pending.extend(base.operands()),
+            Op::Select => pending.extend([base.operand(1), base.operand(2)]),
+            _ => return false,
+        }
+    }
+    true
+}
+
+/// Cuts the indices into shared memory to 32 bits, which is all that a GPU's addresses of it have.
+/// Programs count on that when they write `(s + 1)[threadIdx.x - 1]`, whose index is unsigned.
+pub fn wrap_indices(module: &Module, function: Value) {
+    let ir = Builder::new(module);
+    for offset in function.instructions() {
+        if offset.op() == Op::Gep && leads_into_variable(offset) {
+            for (place, index) in offset.operands().into_iter().enumerate() {
+                if index.ty() == module.int(64) {
+                    let low = ir.before(offset).cast(Op::Trunc, index, module.int(32));
+                    offset.set_operand(place, ir.cast(Op::SExt, low, index.ty()));
+                }
+            }
+            offset.allow_negative_offset();
+        }
+    }
 }
 
 /// Static variables are placed downwards from the start of the dynamic ones.

@@ -268,6 +268,8 @@ functions! {
     GetFCmpPredicate(instruction: V) -> N;
     GetAllocatedType(alloca: V) -> Type;
     GetGEPSourceElementType(gep: V) -> Type;
+    GEPGetNoWrapFlags(gep: V) -> N;
+    GEPSetNoWrapFlags(gep: V, flags: N);
     GetIndices(instruction: V) -> &'static N;
     GetVolatile(access: V) -> Bool;
     GetOrdering(access: V) -> N;

@@ -262,6 +262,12 @@ impl Value {
         self.op() == Op::Or && GetIsDisjoint(self) != 0
     }
 
+    /// Withdraws an address computation's promise that its offset is not negative.
+    pub fn allow_negative_offset(self) {
+        const NO_UNSIGNED_WRAP: u32 = 1 << 2;
+        GEPSetNoWrapFlags(self, GEPGetNoWrapFlags(self) & !NO_UNSIGNED_WRAP);
+    }
+
     /// Takes the fast-math flags of `model`, if both can have any.
     pub fn with_flags_of(self, model: Self) -> Self {
         if [self, model].iter().all(|&it| it.is_instruction() && CanValueUseFastMathFlags(it) != 0)
