@@ -55,7 +55,7 @@ pub mod backend {
 pub mod interface {
     pub use crate::api::{Resource, Transaction};
     pub use crate::base::{
-        Attach, Item, Mapping, Operation, PerThread, Private, ThreadOwned, When, host_heap,
+        Attach, Item, Mapping, Operation, PerThread, ThreadOwned, When, host_heap,
         register_membarrier,
     };
     pub use crate::construct::{Arg, Construct, Context};

@@ -52,15 +52,13 @@ fn item(label: Label, range: HostRange) -> String {
 impl Tool for Log {
     fn begin(&self, context: &EventContext<'_>, work: &Work<'_>) {
         match *work {
-            Work::Construct(operation, items, privates) if wants(ITEMS) => {
-                let privates = privates.iter().map(|it| (&it.item, "private "));
-                let line = |(it, kind): (&davit_engine::interface::Item, _)| {
+            Work::Construct(operation, items) if wants(ITEMS) => {
+                let line = |it: &davit_engine::interface::Item| {
                     let flags: Vec<_> = it.flags.iter_names().map(|flag| flag.0).collect();
                     let flags = if flags.is_empty() { "alloc".into() } else { flags.join(", ") };
-                    format!("\n  {kind}{}: {}", flags.to_lowercase(), item(it.label, it.range))
+                    format!("\n  {}: {}", flags.to_lowercase(), item(it.label, it.range))
                 };
-                let items = items.iter().map(|it| (it, "")).chain(privates);
-                let items: String = items.map(line).collect();
+                let items: String = items.iter().map(line).collect();
                 write(context, format_args!("{}{items}", names::operation(operation)));
             }
             Work::Command(command @ Command::Launch { geometry, .. }, values, _)

@@ -36,7 +36,7 @@ pub fn is_unmapped(device: &Device, range: HostRange) -> bool {
 #[cold]
 pub fn count(device: &Device, operation: &Operation, items: &mut [Item]) {
     for (link, counts) in lock(&LINKS).iter_mut() {
-        let is_in = |item: &Item| !item.range.is_empty() && link.contains(item.range);
+        let is_in = |it: &Item| !it.range.is_empty() && !it.is_private() && link.contains(it.range);
         let Some(flags) =
             items.iter().filter(|it| is_in(it)).map(|it| it.flags).reduce(MapFlags::union)
         else {

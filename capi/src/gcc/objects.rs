@@ -182,7 +182,9 @@ pub fn register_region(region: HostAddr) -> Result<()> {
         )
     });
     let mut registered = lock(&REGISTERED);
-    if !REGISTRY.programs().iter().any(|it| it.has_kernel(region)) && registered.insert(region.0) {
+    if !REGISTRY.programs().iter().any(|it| it.kernel_name(region).is_some())
+        && registered.insert(region.0)
+    {
         share_memory(&name, NO_TABLES, HOW_TO_GET_TABLES);
         add_in_place(&name, symbol.unwrap_or_else(|| gcc::UNNAMED_REGION.into()), region);
     }

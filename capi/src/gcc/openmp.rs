@@ -238,10 +238,7 @@ unsafe extern "C" fn standalone<const COUNTS: bool, const EXITS: bool>(
             if let Some(item) =
                 purpose.only_item(&rows).filter(|_| !links::exist() && !device.has_tools())
             {
-                return Context::with(
-                    #[inline(always)]
-                    |context| device.run_item(&operation, item, None, context),
-                );
+                return device.run_item(&operation, item, None);
             }
             any_data(purpose, operation, device, &{ rows })
         },

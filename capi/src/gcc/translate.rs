@@ -4,7 +4,7 @@
 //! copy of that too. `enter data` makes no such copy: each region brings its own, and one that was left on
 //! a stack would later overlap something else.
 
-use davit_engine::interface::{Arg, Attach, Construct, Item, Private, When};
+use davit_engine::interface::{Arg, Attach, Construct, Item, When};
 use davit_engine::{Cause, Device, HostAddr, HostRange, Label, MapFlags, Result, Value};
 
 use super::constants;
@@ -188,8 +188,7 @@ impl Purpose {
             }
             Kind::Private if directive == Directive::Region => {
                 let item = Self { is_openacc: false, ..self }.item(&row, MapFlags::TO)?;
-                construct.privates.push(Private { item, pointers: Vec::new() });
-                return Ok(Arg::Private(construct.privates.len() - 1));
+                Some(Item { flags: item.flags | MapFlags::PRIVATE, ..item })
             }
             Kind::Unknown => {
                 let message = format!(
@@ -261,20 +260,17 @@ unsafe fn add_firstprivate(
 ) -> Result<Option<Arg>> {
     let row = rows.get(index);
     if row.is_by_value() && device.is_present(row.addr)? {
-        construct.items.push(Item::new(HostRange::at(row.addr), MapFlags::HOLD));
-        return Ok(Some(Arg::Mapped { item: construct.items.len() - 1, base: row.addr }));
+        return Ok(Some(construct.push(Item::new(HostRange::at(row.addr), MapFlags::HOLD))));
     }
     if row.size != POINTER || !rows.is_small_input(index) || device.is_present(row.addr)? {
         return Ok(None);
     }
-    let item = Item { label: UNNAMED, ..Item::new(row.range()?, MapFlags::TO) };
+    let item = Item { label: UNNAMED, ..Item::new(row.range()?, MapFlags::TO | MapFlags::PRIVATE) };
     // SAFETY: the row names that many bytes.
     let pointee = HostAddr(unsafe { row.addr.as_ptr::<usize>().read_unaligned() });
-    let pointers = device.is_present(pointee)?.then_some(Attach {
-        pointer: item.range,
-        pointee,
-        when: When::Always,
-    });
-    construct.privates.push(Private { item, pointers: Vec::from_iter(pointers) });
-    Ok(Some(Arg::Private(construct.privates.len() - 1)))
+    if device.is_present(pointee)? {
+        let when = When::Private(construct.items.len());
+        construct.attaches.push(Attach { pointer: item.range, pointee, when });
+    }
+    Ok(Some(construct.push(item)))
 }

@@ -67,10 +67,7 @@ impl Call {
         // SAFETY: the program keeps the memory that its clauses name valid during the construct.
         unsafe {
             match rows.only_item().filter(|_| !device.has_tools()) {
-                Some((item, attach)) => Context::with(
-                    #[inline(always)]
-                    |context| device.run_item(&directive.data_operation(), item, attach, context),
-                ),
+                Some((item, attach)) => device.run_item(&directive.data_operation(), item, attach),
                 // A copy, so that the other arm can keep the rows in registers.
                 None => self.any_data(directive, device, &{ rows }),
             }
@@ -161,7 +158,10 @@ pub unsafe fn kernel(
             }
             geometry.trip_count = (*args).trip_count;
             if version > 1 {
-                let KernelArgs { flags, teams, threads, shared_bytes, .. } = *args;
+                let KernelArgs { flags, shared_bytes, .. } = *args;
+                // The caller has just stored each number, and a wider load would wait for those stores.
+                let [teams, threads] = [&raw const (*args).teams, &raw const (*args).threads]
+                    .map(|axes| [0, 1, 2].map(|axis| axes.cast::<u32>().add(axis).read_volatile()));
                 if flags & KernelArgs::PACKED != 0 {
                     return Err(
                         Cause::Unsupported("CUDA-style launches are not supported".into()).into()

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use davit_engine::interface::{Arg, Attach, Construct, Item, Private, When};
+use davit_engine::interface::{Arg, Attach, Construct, Item, When};
 use davit_engine::{HostAddr, HostRange, MapFlags, Result, Value};
 
 use super::abi::map::{self, PRESENT};
@@ -42,7 +42,7 @@ impl Rows {
     }
 
     /// Adds the rows to `construct`. Says whether any wants its device address back.
-    #[inline(always)]
+    #[inline(never)]
     pub fn translate(&self, directive: Directive, construct: &mut Construct) -> Result<bool> {
         let mut all_bits = 0;
         for index in 0..self.len() {
@@ -160,26 +160,23 @@ fn add_private(row: &Row, construct: &mut Construct) -> Result<Arg> {
     let mut item = Item {
         range: row.range(row.begin, row.size)?,
         base: row.base,
-        flags: row.flags(),
+        flags: row.flags() & MapFlags::TO | MapFlags::PRIVATE,
         label: row.label,
     };
-    let mut pointers = Vec::new();
     if row.has(map::ATTACH) {
         item.range = row.range(row.base, row.size)?;
-        pointers.push(Attach { pointer: item.range, pointee: row.begin, when: When::Always });
+        let when = When::Private(construct.items.len());
+        construct.attaches.push(Attach { pointer: item.range, pointee: row.begin, when });
     }
-    construct.privates.push(Private { item, pointers });
-    Ok(Arg::Private(construct.privates.len() - 1))
+    Ok(construct.push(item))
 }
 
 /// A lambda's capture, (&field, target): the device's closure has to refer to device memory.
 fn add_capture(row: &Row, construct: &mut Construct) -> Result<()> {
-    let attach =
-        Attach { pointer: row.range(row.base, POINTER)?, pointee: row.begin, when: When::Always };
-    match construct.privates.iter_mut().rfind(|private| private.item.range.contains(attach.pointer))
-    {
-        Some(closure) => closure.pointers.push(attach),
-        None => construct.attaches.push(attach),
-    }
+    let pointer = row.range(row.base, POINTER)?;
+    let closure =
+        construct.items.iter().rposition(|it| it.is_private() && it.range.contains(pointer));
+    let when = closure.map_or(When::Always, When::Private);
+    construct.attaches.push(Attach { pointer, pointee: row.begin, when });
     Ok(())
 }

@@ -126,6 +126,6 @@ impl Device {
 
     /// Tells any tools of work that an interface will run later by itself, and returns its origin.
     pub fn note_submission(&self) -> Option<Box<Origin>> {
-        Some(self.observer()?.note_submission(None))
+        self.observer().note_submission(None)
     }
 }

@@ -6,7 +6,7 @@ use crate::base::{
 };
 use crate::construct::Context;
 use crate::device::{Device, modules};
-use crate::hal::{Change, Observer};
+use crate::hal::Change;
 use crate::mapping::{Phase, State, ThreadCache};
 
 /// A snapshot of one entry.
@@ -146,7 +146,7 @@ impl Device {
         match self.with_table(|cache| {
             self.mappings.insert_uncounted(mapping, Storage::Associated, cache)
         })? {
-            Ok(()) => self.observer().note_entry(|| Change::Map(&mapping, Storage::Associated)),
+            Ok(()) => self.observer().note(|| Change::Map(&mapping, Storage::Associated)),
             Err(other) if (other.range, other.device) == (range, addr) => {}
             Err(other) => {
                 let item = self.subject(range, mapping.label);
@@ -166,7 +166,7 @@ impl Device {
         });
         let mapping =
             removed.ok_or_else(|| Error::from(Cause::NotAssociated(addr)).on(self.number()))?;
-        self.observer().note_entry(|| Change::Unmap(&mapping, Storage::Associated));
+        self.observer().note(|| Change::Unmap(&mapping, Storage::Associated));
         Ok(())
     }
 }

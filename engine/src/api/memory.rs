@@ -152,8 +152,7 @@ impl Device {
     /// Takes a block from the pool. `align` is a power of two up to a page.
     pub fn reserve(&self, kind: MemoryKind, len: usize, align: usize) -> Result<Reserved> {
         MapFlags::empty().aligned(align)?;
-        with_nodes(|nodes| self.pool.allocate(kind, (len, align.max(1)), nodes, &mut None))
-            .map(Reserved)
+        with_nodes(|nodes| self.pool.allocate(kind, (len, align.max(1)), nodes)).map(Reserved)
     }
 
     /// Gives it back.

@@ -52,31 +52,29 @@ impl<T> Biased<T> {
     pub unsafe fn try_own<R>(&self, body: impl FnOnce(&mut T) -> R) -> Option<R> {
         // SAFETY: the caller is the only owner, and the reference ends before the release.
         unsafe {
-            let value = self.try_acquire()?;
             scopeguard::defer! { self.release() }
-            Some(body(&mut *value))
+            if self.acquire() { Some(body(&mut *self.value.get())) } else { None }
         }
     }
 
-    /// The value, which is the owner's until [`Self::release`], unless there is a visitor.
+    /// Keeps visitors out until [`Self::release`]. If there is none now, it returns true, and the
+    /// value is the owner's.
     ///
     /// # Safety
     /// As for [`Self::try_own`].
     #[inline(always)]
-    pub(crate) unsafe fn try_acquire(&self) -> Option<*mut T> {
+    pub(crate) unsafe fn acquire(&self) -> bool {
         self.has_owner.store(true, Release);
         if self.owner_fences {
             fence(SeqCst);
         }
         std::sync::atomic::compiler_fence(SeqCst);
         if self.has_visitor.load(Acquire) {
-            // SAFETY: we have not touched the value.
-            unsafe { self.release() };
-            return None;
+            return false;
         }
         // A visitor that comes now sees our flag.
         self.tracked.write();
-        Some(self.value.get())
+        true
     }
 
     /// # Safety

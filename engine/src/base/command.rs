@@ -47,6 +47,14 @@ pub struct Transfer {
     pub len: usize,
 }
 
+impl Transfer {
+    /// The same copy, without its first `bytes`.
+    #[inline]
+    pub(crate) fn skip(self, bytes: usize) -> Self {
+        Self { to: self.to + bytes, from: self.from + bytes, len: self.len - bytes, ..self }
+    }
+}
+
 /// A kernel of a loaded image, as its back end identifies it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KernelId(pub usize);

@@ -24,6 +24,9 @@ bitflags::bitflags! {
         const PRESENT = 1 << 6;
         /// Move the hold count instead of the ordinary one.
         const HOLD = 1 << 7;
+        /// Give a launch a copy of its own, which is in no table, as for `firstprivate`.
+        #[doc(hidden)]
+        const PRIVATE = 1 << 8;
     }
 }
 
@@ -74,6 +77,12 @@ impl Item {
     pub fn new(range: HostRange, flags: MapFlags) -> Self {
         Self { range, base: range.begin(), flags, label: Label::default() }
     }
+
+    /// Whether it has [`MapFlags::PRIVATE`].
+    #[inline]
+    pub fn is_private(&self) -> bool {
+        self.flags.contains(MapFlags::PRIVATE)
+    }
 }
 
 /// When a pointer is attached, given that it and its pointee are both mapped. A null pointer is written
@@ -88,6 +97,8 @@ pub enum When {
     Always,
     /// The same, and as null if its pointee is not mapped.
     AlwaysOrNull,
+    /// Every time, in the private copy of the item with this index.
+    Private(usize),
 }
 
 /// Makes the device copy of a pointer point into the device copy of what it points to.
@@ -100,15 +111,6 @@ pub struct Attach {
     pub pointee: HostAddr,
     /// When to attach it.
     pub when: When,
-}
-
-/// A buffer that is allocated for one launch, as for `firstprivate`.
-#[derive(Clone, Debug)]
-pub struct Private {
-    /// The original. It is copied in if the flags have [`MapFlags::TO`].
-    pub item: Item,
-    /// Pointers inside it to translate, whatever their [`When`].
-    pub pointers: Vec<Attach>,
 }
 
 /// What to do with a construct's items.

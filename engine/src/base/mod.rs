@@ -24,6 +24,6 @@ pub use biased::{Biased, register_membarrier};
 pub use command::{Axis, Batch, Command, Geometry, KernelId, Route, TeamInfo, Transfer, Value};
 pub use error::{Cause, Error, Fault, Result, Subject};
 pub use free_ranges::FreeRanges;
-pub use item::{Attach, Item, Label, MapFlags, Mapping, Operation, Private, Storage, When};
+pub use item::{Attach, Item, Label, MapFlags, Mapping, Operation, Storage, When};
 pub(crate) use latch::Latch;
 pub use per_thread::{PerThread, ThreadOwned};

@@ -71,7 +71,6 @@ impl<T> OnceBox<T> {
 
     /// # Safety
     /// No other thread uses `self`, and nothing borrowed from it is alive.
-    #[inline]
     pub unsafe fn clear(&self) {
         let value = self.0.load(Acquire);
         if !value.is_null() {

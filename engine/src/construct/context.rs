@@ -17,9 +17,9 @@ pub struct Context {
 }
 
 #[derive(Default)]
-struct Frame {
-    context: Context,
-    construct: Construct,
+pub(super) struct Frame {
+    pub context: Context,
+    pub construct: Construct,
     /// A kernel that runs on its caller's thread may call in again, and needs a frame too.
     next: *mut Frame,
 }
@@ -42,7 +42,7 @@ fn new_frame() -> NonNull<Frame> {
 }
 
 #[inline(always)]
-fn with_frame<R>(body: impl FnOnce(&mut Frame) -> R) -> R {
+pub(super) fn with_frame<R>(body: impl FnOnce(&mut Frame) -> R) -> R {
     if cfg!(loom) {
         // Its threads share one set of thread-locals.
         return body(&mut Frame::default());

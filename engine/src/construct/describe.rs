@@ -1,6 +1,11 @@
 //! A construct's operands, as an interface describes them.
 
-use crate::base::{Attach, Axis, HostAddr, HostRange, Item, Private, Value, strided};
+use crate::base::{Attach, Axis, HostAddr, HostRange, Item, Value, strided};
+
+/// A construct with more items and pointers than this reserves its memory before it starts.
+pub(super) const LARGE: usize = 4096;
+/// Scratch buffers that have grown past this many elements are not kept for the next construct.
+pub(super) const HUGE: usize = 16 * LARGE;
 
 /// Where a kernel argument comes from.
 #[derive(Clone, Copy, Debug)]
@@ -14,8 +19,6 @@ pub enum Arg {
         /// The address to translate.
         base: HostAddr,
     },
-    /// The base of one of the construct's private buffers, translated into that buffer.
-    Private(usize),
 }
 
 impl Arg {
@@ -34,10 +37,8 @@ pub struct Construct {
     pub attaches: Vec<Attach>,
     /// A launch's arguments.
     pub args: Vec<Arg>,
-    /// A launch's private buffers.
-    pub privates: Vec<Private>,
-    /// The items of an update that are not contiguous, by rising index.
-    pub(super) sections: Vec<(usize, Section)>,
+    /// By item, up to the last item of an update that is not contiguous.
+    pub(super) sections: Vec<Option<Section>>,
 }
 
 /// Which bytes of an item's range to copy: `run` bytes from each point of a grid.
@@ -48,6 +49,13 @@ pub(super) struct Section {
 }
 
 impl Construct {
+    /// Adds an item, and returns the argument that stands for its base.
+    #[inline]
+    pub fn push(&mut self, item: Item) -> Arg {
+        self.items.push(item);
+        Arg::Mapped { item: self.items.len() - 1, base: item.base }
+    }
+
     /// Adds an item to update that is `first` repeated along `axes`: a count and a stride in
     /// bytes for each, outermost first. `None` if that would wrap around the address space.
     #[must_use]
@@ -57,7 +65,8 @@ impl Construct {
         let extent = strided::extent(section.run, &section.axes, |axis| axis.to_stride)?;
         if extent > 0 {
             let range = HostRange::new(first.range.begin(), extent)?;
-            self.sections.push((self.items.len(), section));
+            self.sections.resize(self.items.len(), None);
+            self.sections.push(Some(section));
             self.items.push(Item { range, ..first });
         }
         Some(())
@@ -66,109 +75,19 @@ impl Construct {
     /// Whether it has nothing but arguments that are passed as they are.
     #[inline]
     pub(crate) fn is_bare(&self) -> bool {
-        self.items.is_empty()
-            && self.attaches.is_empty()
+        self.items.len() + self.attaches.len() == 0
             && self.args.iter().all(|arg| arg.value().is_some())
     }
 
     /// Empties it for reuse.
     #[inline]
     pub fn clear(&mut self) {
-        if self.is_large() || !self.privates.is_empty() || !self.sections.is_empty() {
-            self.clear_slowly();
+        if self.items.len() + self.attaches.len() > HUGE {
+            *self = Self::default();
         }
         self.items.clear();
         self.attaches.clear();
         self.args.clear();
-    }
-
-    #[inline(never)]
-    fn clear_slowly(&mut self) {
-        self.privates.clear();
         self.sections.clear();
-        release_if_huge(&mut self.items);
-        release_if_huge(&mut self.attaches);
-    }
-}
-
-/// A construct of one item, with at most one pointer to attach. The executor is compiled for it too,
-/// and its loops then vanish.
-pub(super) struct OneItem(pub Item, pub Option<Attach>);
-
-/// What the executor reads of a construct.
-pub(super) trait Operands {
-    fn items(&self) -> &[Item];
-
-    fn attaches(&self) -> &[Attach];
-
-    #[inline]
-    fn args(&self) -> &[Arg] {
-        &[]
-    }
-
-    #[inline]
-    fn privates(&self) -> &[Private] {
-        &[]
-    }
-
-    /// The items of an update that are not contiguous, by rising index.
-    #[inline]
-    fn sections(&self) -> &[(usize, Section)] {
-        &[]
-    }
-
-    /// Whether its buffers, or those of its plan, may be too large to allocate or to keep.
-    #[inline]
-    fn is_large(&self) -> bool {
-        self.items().len() + self.attaches().len() > LARGE
-    }
-}
-
-impl Operands for OneItem {
-    #[inline]
-    fn items(&self) -> &[Item] {
-        std::slice::from_ref(&self.0)
-    }
-
-    #[inline]
-    fn attaches(&self) -> &[Attach] {
-        self.1.as_slice()
-    }
-}
-
-impl Operands for Construct {
-    #[inline]
-    fn items(&self) -> &[Item] {
-        &self.items
-    }
-
-    #[inline]
-    fn attaches(&self) -> &[Attach] {
-        &self.attaches
-    }
-
-    #[inline]
-    fn args(&self) -> &[Arg] {
-        &self.args
-    }
-
-    #[inline]
-    fn privates(&self) -> &[Private] {
-        &self.privates
-    }
-
-    #[inline]
-    fn sections(&self) -> &[(usize, Section)] {
-        &self.sections
-    }
-}
-
-/// A construct with more items and pointers than this reserves its memory before it starts.
-const LARGE: usize = 4096;
-
-/// Frees a scratch buffer that one huge construct has grown.
-pub(super) fn release_if_huge<T>(buffer: &mut Vec<T>) {
-    if buffer.capacity() > 16 * LARGE {
-        *buffer = Vec::new();
     }
 }

@@ -2,26 +2,36 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::claim::{Pin, Purpose, pinned};
-use super::describe::{OneItem, Operands, Section};
+use super::context::{Frame, with_frame};
+use super::describe::{HUGE, LARGE, Section};
+use super::exit::leave;
 use super::plan::{Claim, Plan};
 use super::{Construct, Context};
 use crate::base::sync::bucket;
 use crate::base::{
-    Attach, Command, Geometry, Item, KernelId, MapFlags, Operation, Result, Route, Storage,
+    Attach, Command, HostRange, Item, KernelId, MapFlags, Operation, Result, Route, Storage,
     Transfer, When, strided,
 };
-use crate::device::{Device, EventContext, Submitter, ThreadState, modules};
-use crate::hal::{Change, Interests, MappedItem, Observer, Unobserved, Work};
+use crate::device::{Device, EventContext, Submitter, modules};
+use crate::hal::{Change, Interests, MappedItem, Work};
 use crate::mapping::{Counts, EntryRef, Phase, ThreadCache};
 
 /// One construct in progress on one thread.
-pub(super) struct Executor<'a, C, O> {
+pub(super) struct Executor<'a> {
     pub device: &'a Device,
-    pub construct: &'a C,
+    pub operation: &'a Operation,
+    pub items: &'a [Item],
+    pub attaches: &'a [Attach],
+    /// Has the other operands.
+    pub construct: &'a Construct,
+    /// Whether it takes counts, and creates the entries that are absent.
+    pub is_entering: bool,
+    /// Whether all its commands wait for one flush.
+    is_one_batch: bool,
     pub plan: &'a mut Plan,
-    pub thread: &'a mut ThreadState,
-    pub observer: O,
+    pub cache: &'a mut ThreadCache,
+    pub commands: Submitter<'a>,
+    pub observer: &'a EventContext<'a>,
 }
 
 impl Device {
@@ -40,13 +50,19 @@ impl Device {
         context: &mut Context,
     ) -> Result<()> {
         modules::map_globals(self, &mut context.thread)?;
-        if self.has_tools() {
-            return run_observed(self, operation, construct, context);
-        }
-        execute(self, operation, construct, context, Unobserved)
+        let (observer, Construct { items, attaches, sections, .. }) = (&self.observer(), construct);
+        observer.observe(&Work::Construct(operation, items), || {
+            if let ([item], []) = (&items[..], &sections[..])
+                && attaches.iter().all(|attach| attach.when == When::New)
+                && let Some(result) = shortcut(observer, operation, item, context)
+            {
+                return result;
+            }
+            execute(observer, operation, (items, attaches, construct), context)
+        })
     }
 
-    /// As [`Self::run`], for one item and at most one pointer to attach.
+    /// As [`Self::run`], for one item and at most one pointer to attach [`When::New`]. No tool is told of it.
     ///
     /// # Safety
     /// As for that.
@@ -57,145 +73,134 @@ impl Device {
         operation: &Operation,
         item: Item,
         attach: Option<Attach>,
-        context: &mut Context,
     ) -> Result<()> {
-        modules::map_globals(self, &mut context.thread)?;
-        if self.has_tools() {
-            let construct = Construct {
-                items: vec![item],
-                attaches: Vec::from_iter(attach),
-                ..Construct::default()
-            };
-            return run_observed(self, operation, &construct, context);
-        }
-        execute(self, operation, &OneItem(item, attach), context, Unobserved)
+        let observer = &EventContext::without_tools(self);
+        with_frame(
+            #[inline(always)]
+            |Frame { construct, context, .. }| {
+                modules::map_globals(self, &mut context.thread)?;
+                if let Some(result) = shortcut(observer, operation, &item, context) {
+                    return result;
+                }
+                execute(observer, operation, (&[item], attach.as_slice(), construct), context)
+            },
+        )
     }
 }
 
-#[inline(never)]
-fn run_observed(
-    device: &Device,
-    operation: &Operation,
-    construct: &Construct,
-    context: &mut Context,
-) -> Result<()> {
-    let observer = &EventContext::new(device);
-    // Tools that call back into the device then need not find the line again.
-    let _origin = observer.origin.enter();
-    let mut body = || execute(device, operation, construct, context, observer);
-    if !observer.wants(Interests::CONSTRUCTS) {
-        return body();
-    }
-    observer.observe(&Work::Construct(operation, &construct.items, &construct.privates), body)
-}
-
-/// The shortcut for one item whose entry is settled and stays mapped: one atomic step, with no claim.
-/// Returns false, having changed nothing, in any other case.
+/// Does a construct whose one item lies in a settled entry that stays mapped, which needs no plan: it
+/// is one atomic step on a count, or an update's copy. `None` in any other case, with nothing changed.
 #[inline(always)]
-fn move_count(
-    device: &Device,
+fn shortcut(
+    observer @ &EventContext { device, .. }: &EventContext<'_>,
     operation: &Operation,
     item: &Item,
-    cache: &ThreadCache,
-    pin: &mut Pin,
-) -> bool {
-    let is_exit = matches!(operation, Operation::Exit);
-    if !is_exit && !matches!(operation, Operation::Enter)
+    Context { thread, .. }: &mut Context,
+) -> Option<Result<()>> {
+    if matches!(operation, Operation::Launch(..) | Operation::Attach)
         || item.flags.intersects(MapFlags::ALWAYS | MapFlags::DELETE)
+        || observer.wants(Interests::ITEMS)
     {
-        return false;
+        return None;
     }
-    let (mappings, guard) = (&device.mappings, pinned(pin, cache));
-    let Some(entry) = mappings.recent_or_containing(item.range, guard, cache) else { return false };
-    if is_exit { entry.uncount(Counts::of(item)) } else { entry.count(Counts::of(item)) }
+    let guard = thread.cache.pin();
+    let found = device.mappings.recent_or_containing(item.range, &guard, &thread.cache)?;
+    let route = match (operation, item.flags & (MapFlags::TO | MapFlags::FROM)) {
+        (Operation::Enter, _) => return found.count(Counts::of(item)).then_some(Ok(())),
+        (Operation::Exit, _) => return found.uncount(Counts::of(item)).then_some(Ok(())),
+        (_, MapFlags::TO) => Route::ToDevice,
+        (_, MapFlags::FROM) => Route::ToHost,
+        _ => return None,
+    };
+    let entry = found.use_settled(Counts::NONE)?;
+    drop(guard);
+    let mut commands = Submitter::new(observer, &mut thread.batch, &thread.cache);
+    // SAFETY: the caller of `Device::run` keeps the item valid, and we use the entry until after the flush.
+    let mut result = unsafe { add_copy(&mut commands, item, None, &entry, route, false) };
+    if result.is_ok() {
+        // SAFETY: the copy's ends are still valid.
+        result = unsafe { commands.flush() };
+    }
+    leave(device, entry, &mut thread.cache);
+    Some(result)
 }
 
 #[inline(always)]
 fn execute(
-    device: &Device,
+    observer @ &EventContext { device, .. }: &EventContext<'_>,
     operation: &Operation,
-    construct: &impl Operands,
+    (items, attaches, construct): (&[Item], &[Attach], &Construct),
     Context { thread, plan }: &mut Context,
-    observer: impl Observer,
 ) -> Result<()> {
-    let mut pin = None;
-    if let [item] = construct.items()
-        && construct.attaches().iter().all(|attach| attach.when == When::New)
-        && !observer.wants(Interests::ITEMS)
-        && move_count(device, operation, item, &thread.cache, &mut pin)
-    {
-        return Ok(());
+    if items.len() + attaches.len() > LARGE {
+        plan.reserve(items.len(), attaches.len())?;
     }
-    if construct.is_large() {
-        plan.reserve(construct)?;
+    let is_entering = matches!(operation, Operation::Enter | Operation::Launch(..));
+    let cache = &mut thread.cache;
+    let commands = Submitter::new(observer, &mut thread.batch, cache);
+    let mut executor = Executor {
+        device,
+        operation,
+        items,
+        attaches,
+        construct,
+        is_entering,
+        is_one_batch: false,
+        plan,
+        cache,
+        commands,
+        observer,
+    };
+    let result = executor.take_steps();
+    if result.is_err() && is_entering {
+        executor.undo();
     }
-    let mut executor = Executor { device, construct, plan, thread, observer };
-    if let (Operation::Update, [item]) = (operation, construct.items())
-        && let Some(result) = executor.update_whole(item, &mut pin)
-    {
-        return result.map_err(|error| error.on(device.number()));
+    while let Some(claim) = plan.claims.pop() {
+        claim.give_up(observer, &mut thread.cache);
     }
-    let result = executor.take_steps(operation, pin);
-    if result.is_err() {
-        executor.undo(matches!(operation, Operation::Enter | Operation::Launch(..)));
-    }
-    executor.finish();
-    if construct.is_large() {
-        plan.shrink();
+    plan.reset();
+    if items.len() + attaches.len() > HUGE {
+        *plan = Plan::default();
     }
     result.map_err(|error| error.on(device.number()))
 }
 
-impl<C: Operands, O: Observer> Executor<'_, C, O> {
+impl Executor<'_> {
     #[inline(always)]
-    fn take_steps(&mut self, operation: &Operation, pin: Pin) -> Result<()> {
-        let purpose = match operation {
-            Operation::Enter | Operation::Launch(..) => Purpose::Enter,
-            Operation::Exit => Purpose::Exit,
-            Operation::Update | Operation::Attach => Purpose::Update,
-        };
-        self.claim(purpose, pin)?;
-        match *operation {
-            Operation::Launch(kernel, geometry) if self.is_one_batch(kernel) => {
-                self.run_in_one_batch(operation, (kernel, geometry))?;
-                return self.exit();
-            }
-            _ if purpose == Purpose::Enter => self.enter()?,
-            _ => {
-                while !self.wait_for(Phase::Settled) {
-                    self.claim_again(purpose)?;
-                }
-            }
-        }
-        self.report_items(operation);
-        match *operation {
-            Operation::Enter => Ok(()),
-            Operation::Update => self.update(),
-            Operation::Attach => self.claim_attaches(&mut None).and_then(|()| self.attach()),
-            Operation::Exit => self.exit(),
+    fn take_steps(&mut self) -> Result<()> {
+        self.claim()?;
+        self.is_one_batch = self.suits_one_batch();
+        self.prepare()?;
+        match *self.operation {
+            Operation::Enter | Operation::Attach => return Ok(()),
+            Operation::Update => return self.update(),
+            Operation::Exit => {}
             Operation::Launch(kernel, geometry) => {
-                self.add_launch((kernel, geometry))?;
-                self.flush()?;
-                self.exit()
+                self.add_launch(kernel, geometry)?;
+                if self.is_one_batch { self.run_batch(kernel)? } else { self.flush()? }
             }
         }
+        self.exit(MapFlags::ALWAYS)
     }
 
     /// Steps 2 and 3. On success every claimed entry is settled.
     #[inline(always)]
-    fn enter(&mut self) -> Result<()> {
+    fn prepare(&mut self) -> Result<()> {
         loop {
             if self.plan.has_created {
                 self.fill()?;
             }
-            if self.wait_for(Phase::Filled) {
+            if !self.plan.has_unsettled || self.wait_for(Phase::Filled) {
                 break;
             }
-            self.claim_again(Purpose::Enter)?;
+            self.claim_again()?;
         }
         let Plan { has_unsettled, flags, patches, .. } = &*self.plan;
         if *has_unsettled || flags.contains(MapFlags::ALWAYS) || !patches.is_empty() {
-            return self.settle();
+            self.settle()?;
+        }
+        if self.observer.wants(Interests::ITEMS) && !matches!(self.operation, Operation::Attach) {
+            self.report_items();
         }
         Ok(())
     }
@@ -204,25 +209,33 @@ impl<C: Operands, O: Observer> Executor<'_, C, O> {
     #[inline(never)]
     fn fill(&mut self) -> Result<()> {
         self.add_fills()?;
-        self.flush()?;
         // Another pass may find pointers to attach that this one did not.
         let is_filled = |claim: &Claim| claim.created || claim.phase >= Phase::Filled;
         let is_final = !self.plan.has_unsettled || self.plan.claims.iter().all(is_filled);
         let is_settled = is_final && self.plan.patches.is_empty();
-        self.advance_own(if is_settled { Phase::Settled } else { Phase::Filled });
-        Ok(())
+        self.complete(if is_settled { Phase::Settled } else { Phase::Filled })
     }
 
     /// Step 3, once every entry is filled.
     #[inline(never)]
     fn settle(&mut self) -> Result<()> {
         self.add_always_copies()?;
-        self.attach()?;
-        self.advance_own(Phase::Settled);
+        self.add_patches()?;
+        self.complete(Phase::Settled)?;
         // A filled entry is never aborted, so there is no need to claim again.
-        for claim in self.plan.claims.iter_mut().filter(|claim| claim.phase < Phase::Settled) {
-            claim.entry.wait_for(Phase::Settled);
-            claim.phase = Phase::Settled;
+        self.wait_for(Phase::Settled);
+        Ok(())
+    }
+
+    /// Runs the commands that bring the new entries to `phase`, unless they wait for the region's batch.
+    #[inline(always)]
+    fn complete(&mut self, phase: Phase) -> Result<()> {
+        if !self.is_one_batch {
+            self.flush()?;
+            if phase == Phase::Settled {
+                self.record_patches();
+            }
+            self.advance_own(phase);
         }
         Ok(())
     }
@@ -236,9 +249,16 @@ impl<C: Operands, O: Observer> Executor<'_, C, O> {
         }
     }
 
-    #[inline(always)]
+    /// Waits until the other threads' entries reach `phase`. Returns false if some have ended instead.
+    fn wait_for(&mut self, phase: Phase) -> bool {
+        for claim in self.plan.claims.iter_mut().filter(|it| !it.created && it.phase < phase) {
+            claim.phase = claim.entry.wait_for(phase);
+        }
+        self.plan.claims.iter().all(|claim| claim.phase <= Phase::Settled)
+    }
+
     fn update(&mut self) -> Result<()> {
-        for (index, item) in self.construct.items().iter().enumerate() {
+        for (index, item) in self.items.iter().enumerate() {
             if item.flags.contains(MapFlags::TO) {
                 self.add_copy(index, Route::ToDevice)?;
             }
@@ -249,72 +269,29 @@ impl<C: Operands, O: Observer> Executor<'_, C, O> {
         self.flush()
     }
 
-    /// The shortcut for an update of one item that is one copy, to or from a settled entry. It needs no plan.
-    #[inline(always)]
-    fn update_whole(&mut self, item: &Item, pin: &mut Pin) -> Option<Result<()>> {
-        let route = match item.flags & (MapFlags::TO | MapFlags::FROM) {
-            _ if self.observer.is_active()
-                || !self.construct.sections().is_empty()
-                || item.range.is_empty() =>
-            {
-                return None;
-            }
-            MapFlags::TO => Route::ToDevice,
-            MapFlags::FROM => Route::ToHost,
-            _ => return None,
-        };
-        let cache = &self.thread.cache;
-        let entry = self
-            .device
-            .mappings
-            .recent(item.range, pinned(pin, cache), cache)?
-            .use_settled(Counts::NONE)?;
-        *pin = None;
-        let is_one_copy =
-            entry.attachments().is_empty() && entry.state().storage() != Storage::InPlace;
-        let mut submitter = Submitter::new(self.device, self.thread, self.observer);
-        // SAFETY: the caller of `Device::run` keeps the item's bytes valid, and we use the entry until after the flush.
-        let result = is_one_copy.then(|| unsafe {
-            submitter.copy(entry.transfer(item.range, route), &[]).and_then(|()| submitter.flush())
-        });
-        self.leave(entry);
-        result
-    }
-
     /// The policy for flushing a region. Where each wait costs microseconds, it is one batch, unless
     /// it would have to wait for another thread, or its kernel has once made another wait.
-    #[inline]
-    fn is_one_batch(&self, kernel: KernelId) -> bool {
+    #[inline(always)]
+    fn suits_one_batch(&self) -> bool {
+        let Operation::Launch(kernel, _) = self.operation else { return false };
         let contended = &self.device.contended_kernels;
         self.device.properties().high_latency
             && !self.plan.has_unsettled
             && contended[bucket(kernel.0, contended.len())].load(Relaxed) != kernel.0
     }
 
-    /// Steps 2 to 4, and step 5 for the new entries, with one flush at the end.
+    /// Runs the commands of steps 2 to 4, and the copies back from the new entries, with one flush.
     ///
     /// The new entries stay `Filling` throughout, and then end as if they had been aborted. A thread
     /// that wants one meanwhile waits, and maps the range afresh: to it, the whole region came first.
     #[inline(never)]
-    fn run_in_one_batch(
-        &mut self,
-        operation: &Operation,
-        launch: (KernelId, Geometry),
-    ) -> Result<()> {
-        self.add_fills()?;
-        self.add_always_copies()?;
-        self.add_patches()?;
-        self.report_items(operation);
-        self.add_launch(launch)?;
+    fn run_batch(&mut self, kernel: KernelId) -> Result<()> {
         self.add_copies_back(|_, claim| claim.created)?;
         self.flush()?;
         self.record_patches();
-        let (contended, KernelId(kernel)) = (&self.device.contended_kernels, launch.0);
-        for claim in self.plan.claims.iter_mut().filter(|claim| claim.created) {
-            claim.copies_back = false;
-            if claim.entry.state().users() > 1 {
-                contended[bucket(kernel, contended.len())].store(kernel, Relaxed);
-            }
+        if self.plan.claims.iter().any(|claim| claim.created && claim.entry.state().users() > 1) {
+            let contended = &self.device.contended_kernels;
+            contended[bucket(kernel.0, contended.len())].store(kernel.0, Relaxed);
         }
         self.abort_unfilled();
         Ok(())
@@ -323,13 +300,13 @@ impl<C: Operands, O: Observer> Executor<'_, C, O> {
     /// Announces each new entry, and adds the copies into it.
     #[inline(always)]
     fn add_fills(&mut self) -> Result<()> {
-        for (index, item) in self.construct.items().iter().enumerate() {
-            let claim = self.plan.targets[index].map(|claim| &mut self.plan.claims[claim as usize]);
+        for (index, item) in self.items.iter().enumerate() {
+            let claim = self.plan.claims.get_mut(self.plan.targets[index]);
             let Some(claim) = claim.filter(|claim| claim.is_unfilled()) else { continue };
-            if !std::mem::replace(&mut claim.is_announced, true) {
-                self.device.backend.host_mapped(claim.entry.range);
-                self.observer
-                    .note_entry(|| Change::Map(&claim.entry, claim.entry.state().storage()));
+            if std::mem::take(&mut claim.is_unannounced) {
+                let entry = &claim.entry;
+                self.device.backend.host_mapped(entry.range);
+                self.observer.note(|| Change::Map(entry, entry.state().storage()));
             }
             if item.flags.contains(MapFlags::TO) {
                 self.add_copy(index, Route::ToDevice)?;
@@ -340,8 +317,9 @@ impl<C: Operands, O: Observer> Executor<'_, C, O> {
 
     /// Adds the copies of `map(always, to:)` into entries that were there already.
     fn add_always_copies(&mut self) -> Result<()> {
-        for (index, item) in self.construct.items().iter().enumerate() {
-            if item.flags.contains(MapFlags::TO | MapFlags::ALWAYS)
+        for (index, item) in self.items.iter().enumerate() {
+            if self.is_entering
+                && item.flags.contains(MapFlags::TO | MapFlags::ALWAYS)
                 && self.plan.claim_of(index).is_some_and(|claim| !claim.created)
             {
                 self.add_copy(index, Route::ToDevice)?;
@@ -354,9 +332,10 @@ impl<C: Operands, O: Observer> Executor<'_, C, O> {
     /// runtime, whose order tools rely on.
     #[inline(always)]
     pub fn add_copies_back(&mut self, is_due: impl Fn(&Item, &Claim) -> bool) -> Result<()> {
-        for (index, item) in self.construct.items().iter().enumerate().rev() {
-            if item.flags.contains(MapFlags::FROM)
-                && self.plan.claim_of(index).is_some_and(|claim| is_due(item, claim))
+        for (index, item) in self.items.iter().enumerate().rev() {
+            if let Some(claim) = self.plan.claim_of(index)
+                && (item.flags & claim.flags).contains(MapFlags::FROM)
+                && is_due(item, claim)
             {
                 self.add_copy(index, Route::ToHost)?;
             }
@@ -364,85 +343,88 @@ impl<C: Operands, O: Observer> Executor<'_, C, O> {
         Ok(())
     }
 
-    /// Adds the copy of an item, or of as much of it as its entry covers.
     #[inline(always)]
     fn add_copy(&mut self, index: usize, route: Route) -> Result<()> {
         let Some(claim) = self.plan.claim_of(index) else { return Ok(()) };
-        let (item, entry) = (&self.construct.items()[index], &claim.entry);
-        let range = item.range.intersection(entry.range);
-        if range.is_empty() || entry.state().storage() == Storage::InPlace {
-            return Ok(());
-        }
-        let whole = entry.transfer(range, route);
-        let described = self.observer.is_active().then(|| claim.describe(item, false));
-        let mut submitter = Submitter::new(self.device, self.thread, self.observer);
-        // SAFETY: the host bytes are an item's, which the caller of `Device::run` keeps valid, and we
-        // use the entry until after the flush.
-        unsafe {
-            let sections = self.construct.sections();
-            if sections.is_empty() && entry.attachments().is_empty() {
-                return submitter.copy(whole, described.as_slice());
-            }
-            let section =
-                sections.binary_search_by_key(&index, |it| it.0).ok().map(|at| &sections[at].1);
-            add_pieces(submitter, entry, whole, section, described.as_slice())
-        }
+        let (item, sections) = (&self.items[index], &self.construct.sections);
+        let (section, commands) =
+            (sections.get(index).and_then(Option::as_ref), &mut self.commands);
+        // SAFETY: the caller of `Device::run` keeps the item valid, and we use the entry until after the flush.
+        unsafe { add_copy(commands, item, section, &claim.entry, route, claim.created) }
     }
 
     /// Runs the commands that have been added, and waits for them.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&mut self) -> Result<()> {
-        // SAFETY: they name only items, private buffers and claimed entries, which all last longer.
-        unsafe { Submitter::new(self.device, self.thread, self.observer).flush() }
+        // SAFETY: they name only items and claimed entries, which all last longer.
+        unsafe { self.commands.flush() }
+    }
+
+    /// What tools are told of an item that has an entry.
+    pub fn describe(&self, index: usize) -> Option<MappedItem> {
+        let &Claim { ref entry, created: is_new, is_argument, .. } = self.plan.claim_of(index)?;
+        Some(MappedItem { is_new, is_argument, ..entry.describe(&self.items[index]) })
     }
 
     /// Tells the tools which entry each item has.
-    #[inline]
-    fn report_items(&self, operation: &Operation) {
-        if !self.observer.wants(Interests::ITEMS) || matches!(operation, Operation::Attach) {
-            return;
-        }
-        for (index, item) in self.construct.items().iter().enumerate() {
-            match &self.plan.claim_of(index).map(|claim| claim.describe(item, false)) {
-                Some(found) => self.observer.note(|| Change::Hit(operation, found)),
-                None => self.observer.note(|| Change::Miss(operation, item)),
+    #[cold]
+    fn report_items(&self) {
+        for (index, item) in self.items.iter().enumerate() {
+            match &self.describe(index) {
+                _ if item.is_private() => {}
+                Some(found) => self.observer.note(|| Change::Hit(self.operation, found)),
+                None => self.observer.note(|| Change::Miss(self.operation, item)),
             }
         }
     }
 }
 
-/// Adds the parts of `whole` that are in the section, if there is one, and outside attached pointers.
+/// Adds the copy of an item, or of its section, as far as `entry` covers that. It goes around attached pointers.
 ///
 /// # Safety
-/// Both ends of `whole` are valid until the next flush.
-#[inline(never)]
-unsafe fn add_pieces(
-    mut submitter: Submitter<'_, impl Observer>,
-    entry: &EntryRef,
-    whole: Transfer,
+/// The item's bytes and the entry's are valid until the next flush.
+#[inline(always)]
+unsafe fn add_copy(
+    commands: &mut Submitter<'_>,
+    item: &Item,
     section: Option<&Section>,
-    items: &[MappedItem],
+    entry: &EntryRef,
+    route: Route,
+    is_new: bool,
 ) -> Result<()> {
-    // SAFETY: each piece lies within `whole`.
-    let mut add = |command| unsafe {
-        match command {
-            Command::Copy(piece) => submitter.copy(piece, items),
-            strided => submitter.add(strided, items),
+    let range = item.range.intersection(entry.range);
+    if range.is_empty() || entry.state().storage() == Storage::InPlace {
+        return Ok(());
+    }
+    // SAFETY: each command's bytes are among the item's and the entry's.
+    unsafe {
+        if section.is_none() && entry.attachments().is_empty() && !commands.observer.is_active() {
+            return commands.add(Command::Copy(entry.transfer(range, route)), &[]);
         }
-    };
-    let (first, axes) = match section {
-        Some(section) => (Transfer { len: section.run, ..whole }, &section.axes[..]),
-        None => (whole, &[][..]),
-    };
+        let described = [MappedItem { is_new, ..entry.describe(item) }];
+        for_each_piece(entry, range, route, section, &mut |piece| commands.add(piece, &described))
+    }
+}
+
+/// Calls `add` for the copies of `range` that are in the section, if there is one, and outside attached pointers.
+#[cold]
+fn for_each_piece(
+    entry: &EntryRef,
+    range: HostRange,
+    route: Route,
+    section: Option<&Section>,
+    add: &mut dyn FnMut(Command) -> Result<()>,
+) -> Result<()> {
+    let (len, axes) = section.map_or((range.len(), &[][..]), |it| (it.run, &it.axes[..]));
+    let first = Transfer { len, ..entry.transfer(range, route) };
     if entry.attachments().is_empty() {
         return strided::commands(first, axes, add);
     }
-    let start = entry.transfer(entry.range, whole.route);
+    let start = entry.transfer(entry.range, route);
     strided::for_each_run(first, axes, &mut |run| {
         let offset = run.to - start.to;
         entry.attachments().around(offset..offset + run.len).try_for_each(|part| {
-            let (to, from) = (start.to + part.start, start.from + part.start);
-            add(Command::Copy(Transfer { to, from, len: part.len(), ..whole }))
+            add(Command::Copy(Transfer { len: part.len(), ..start.skip(part.start) }))
         })
     })
 }

@@ -2,14 +2,12 @@
 
 use rustc_hash::FxHashMap;
 
-use super::describe::{Operands, release_if_huge};
-use crate::base::{DeviceAddr, Item, MapFlags, Result};
-use crate::hal::MappedItem;
-use crate::mapping::{Counts, EntryRef, Found, Phase};
-use crate::memory::Block;
+use crate::base::{DeviceAddr, HostRange, Item, MapFlags, Mapping, Result};
+use crate::mapping::{Counts, EntryRef, Found, Phase, Refusal, Released};
 
 /// Claims are searched one by one up to this many, and hashed beyond.
 const FEW: usize = 16;
+pub(super) const NO_CLAIM: usize = usize::MAX;
 
 /// What a construct holds of one entry, and what it owes it.
 pub(super) struct Claim {
@@ -18,44 +16,27 @@ pub(super) struct Claim {
     pub counts: Counts,
     /// The counts to zero when we do.
     pub deleted: Counts,
+    /// The flags of the items in the entry, together.
+    pub flags: MapFlags,
     /// The last phase that we saw.
     pub phase: Phase,
     pub created: bool,
-    /// We created it, and have told the back end and the tools so.
-    pub is_announced: bool,
-    /// Some item copies from the entry on its last release.
-    pub copies_back: bool,
-    /// Some item copies from it on any release.
-    pub always_copies_back: bool,
-    /// We made it `Leaving` or `Gone`, so we unlink it.
-    pub is_last: bool,
+    /// We created it, and have not yet told the back end and the tools so.
+    pub is_unannounced: bool,
+    /// The kernel is passed an address in it.
+    pub is_argument: bool,
+    pub released: Released,
 }
 
 impl Claim {
+    /// Notes what an item in the entry wants done on release.
     #[inline]
-    pub fn new(entry: EntryRef, counts: Counts, phase: Phase, created: bool) -> Self {
-        Self {
-            entry,
-            counts,
-            deleted: Counts::NONE,
-            phase,
-            created,
-            is_announced: false,
-            copies_back: false,
-            always_copies_back: false,
-            is_last: false,
-        }
-    }
-
-    /// Notes what an item in the entry wants done on release, which includes releasing `counts`.
-    #[inline]
-    pub fn add_item(&mut self, item: &Item, counts: Counts) {
-        self.counts = self.counts.union(counts);
+    pub fn add_item(&mut self, item: &Item) {
+        self.counts = self.counts.union(Counts::of(item));
+        self.flags |= item.flags;
         if item.flags.contains(MapFlags::DELETE) {
-            self.deleted = self.deleted.union(counts);
+            self.deleted = self.deleted.union(Counts::of(item));
         }
-        self.copies_back |= item.flags.contains(MapFlags::FROM);
-        self.always_copies_back |= item.flags.contains(MapFlags::FROM | MapFlags::ALWAYS);
     }
 
     /// Whether the entry is ours to fill, and we have not.
@@ -63,33 +44,27 @@ impl Claim {
     pub fn is_unfilled(&self) -> bool {
         self.created && self.phase == Phase::Filling
     }
-
-    /// What tools are told of an item in the entry.
-    pub fn describe(&self, item: &Item, is_argument: bool) -> MappedItem {
-        let storage = self.entry.state().storage();
-        MappedItem { item: *item, mapping: *self.entry, storage, is_new: self.created, is_argument }
-    }
 }
 
-/// A pointer to write: the construct's attach number `attach`, inside claim number `claim`.
+/// A pointer to write, at `offset` in the entry of claim number `claim`.
 pub(super) struct Patch {
-    pub attach: usize,
+    pub pointer: HostRange,
     pub claim: usize,
+    pub offset: usize,
     pub value: DeviceAddr,
+    pub pointee: Option<Mapping>,
     /// Whether to write it even if it seems to be there already.
     pub is_due: bool,
-    /// Whether it leads to an entry, or is null for want of one. Otherwise it has the host's value, and does not become attached.
-    pub has_pointee: bool,
+    /// Whether later copies go around it. Otherwise it only gets the host's value.
+    pub becomes_attached: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Plan {
     pub claims: Vec<Claim>,
-    /// For each item, the claim on the entry that it falls in.
-    pub targets: Vec<Option<u32>>,
+    /// For each item, the number of the claim on the entry that it falls in, or [`NO_CLAIM`].
+    pub targets: Vec<usize>,
     pub patches: Vec<Patch>,
-    /// The blocks of a launch's private buffers, and where in them the buffers start.
-    pub buffers: Vec<(Block, DeviceAddr)>,
     /// Whether any claim is on an entry that we created, or on another's that was not settled.
     pub has_created: bool,
     pub has_unsettled: bool,
@@ -111,15 +86,27 @@ fn filter_bit(key: usize) -> u64 {
 impl Plan {
     /// The number of our claim on `entry`, if we have one.
     #[inline]
-    pub fn claim_on(&self, entry: Found<'_>) -> Option<usize> {
+    pub fn claim_on(&mut self, entry: Found<'_>) -> Option<usize> {
         if self.filter & filter_bit(entry.key()) == 0 { None } else { self.search(entry) }
     }
 
+    /// Claims `found` with `counts`, unless we have it already, and returns the claim's number.
+    pub fn claim(&mut self, found: Found<'_>, counts: Counts) -> Result<usize, Refusal> {
+        if let Some(number) = self.claim_on(found) {
+            return Ok(number);
+        }
+        let (entry, phase) = found.retain(counts)?;
+        Ok(self.add(entry, counts, phase, false))
+    }
+
     #[inline(never)]
-    fn search(&self, entry: Found<'_>) -> Option<usize> {
-        let number = match self.claims.len() {
-            0..=FEW => self.claims.iter().position(|claim| claim.entry.key() == entry.key()),
-            _ => self.index.get(&entry.key()).copied(),
+    fn search(&mut self, entry: Found<'_>) -> Option<usize> {
+        let mut keys = self.claims.iter().map(|claim| claim.entry.key());
+        let number = if keys.len() <= FEW {
+            keys.position(|key| key == entry.key())
+        } else {
+            self.index.extend(keys.zip(0..usize::MAX).skip(self.index.len()));
+            self.index.get(&entry.key()).copied()
         };
         number.filter(|&number| entry.is_used_by(&self.claims[number].entry))
     }
@@ -127,63 +114,51 @@ impl Plan {
     /// The claim on the entry that an item falls in.
     #[inline]
     pub fn claim_of(&self, item: usize) -> Option<&Claim> {
-        self.claims.get((*self.targets.get(item)?)? as usize)
+        self.claims.get(*self.targets.get(item)?)
     }
 
-    /// Returns the claim's number.
+    /// Adds a claim that has taken `counts` of an entry in `phase`, and returns its number.
     #[inline(always)]
-    pub fn add(&mut self, claim: Claim) -> usize {
+    pub fn add(&mut self, entry: EntryRef, counts: Counts, phase: Phase, created: bool) -> usize {
         let number = self.claims.len();
-        self.has_created |= claim.created;
-        self.has_unsettled |= !claim.created && claim.phase < Phase::Settled;
-        self.filter |= filter_bit(claim.entry.key());
-        self.claims.push(claim);
-        if number >= FEW {
-            self.extend_index();
-        }
+        self.has_created |= created;
+        self.has_unsettled |= !created && phase < Phase::Settled;
+        self.filter |= filter_bit(entry.key());
+        self.claims.push(Claim {
+            entry,
+            counts,
+            deleted: Counts::NONE,
+            flags: MapFlags::empty(),
+            phase,
+            created,
+            is_unannounced: created,
+            is_argument: false,
+            released: Released::StillMapped,
+        });
         number
-    }
-
-    #[inline(never)]
-    fn extend_index(&mut self) {
-        for (number, claim) in self.claims.iter().enumerate().skip(self.index.len()) {
-            self.index.insert(claim.entry.key(), number);
-        }
     }
 
     /// Makes room for a construct of any size, which the host's heap may not have.
     #[cold]
-    pub fn reserve(&mut self, construct: &impl Operands) -> Result<()> {
-        let (items, attaches) = (construct.items().len(), construct.attaches().len());
+    pub fn reserve(&mut self, items: usize, attaches: usize) -> Result<()> {
         self.targets.try_reserve(items)?;
         self.patches.try_reserve(attaches)?;
         self.claims.try_reserve(items + attaches)?;
         Ok(self.index.try_reserve(items + attaches)?)
     }
 
-    /// Gives back what [`Self::reserve`] took, if that was much.
-    #[cold]
-    pub fn shrink(&mut self) {
-        self.index.shrink_to(1 << 12);
-        release_if_huge(&mut self.claims);
-        release_if_huge(&mut self.targets);
-        release_if_huge(&mut self.patches);
-    }
-
-    /// Removes all the claims.
-    pub fn take_claims(&mut self) -> Vec<Claim> {
+    /// Forgets all but the claims themselves, whose numbers may then change.
+    #[inline]
+    pub fn clear_references(&mut self) {
         self.index.clear();
-        std::mem::take(&mut self.claims)
+        self.targets.clear();
+        self.patches.clear();
     }
 
     /// Readies the plan for the next construct. The claims have been given up.
     #[inline]
     pub fn reset(&mut self) {
-        if !self.index.is_empty() {
-            self.index.clear();
-        }
+        self.clear_references();
         (self.has_created, self.has_unsettled, self.flags, self.filter) = Default::default();
-        self.targets.clear();
-        self.patches.clear();
     }
 }

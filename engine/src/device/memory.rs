@@ -1,29 +1,25 @@
 //! Taking blocks from a device's pool, or from the tool that intercepts its allocations.
 
-use super::{Device, EventContext, Reserved};
+use super::{Device, Reserved};
 use crate::base::{DeviceAddr, MemoryKind, Result};
-use crate::hal::{Change, Observer};
+use crate::hal::Change;
 use crate::memory::{Block, BlockRequest};
 use crate::raw::NodeCache;
-use crate::raw::reclaim::Guard;
 
 impl Device {
-    /// A block for `request`, and where in it the data starts. Any `pin` that the caller holds is
-    /// dropped before anything slow.
+    /// A block for `request`, and where in it the data starts.
     #[inline(always)]
     pub(crate) fn take_block(
         &self,
         request: BlockRequest,
         nodes: &mut NodeCache,
-        pin: &mut Option<Guard>,
     ) -> Result<(Block, DeviceAddr)> {
         if let Some(hook) = self.config.allocator_hook {
-            *pin = None;
-            let (Reserved(block), addr) = hook.place(&EventContext::new(self), request)?;
+            let (Reserved(block), addr) = hook.place(&self.observer(), request)?;
             return Ok((block, addr));
         }
         let size = self.pool.block_size_for(request);
-        let block = self.pool.allocate(request.kind, (size, request.align), nodes, pin)?;
+        let block = self.pool.allocate(request.kind, (size, request.align), nodes)?;
         let addr = self.pool.start_in(&block, request);
         Ok((block, addr))
     }
@@ -33,7 +29,7 @@ impl Device {
     pub(crate) fn give_block(&self, block: Block, nodes: &mut NodeCache) {
         match self.config.allocator_hook {
             None => self.pool.free(block, nodes),
-            Some(hook) => hook.retire(&EventContext::new(self), Reserved(block)),
+            Some(hook) => hook.retire(&self.observer(), Reserved(block)),
         }
     }
 
@@ -46,7 +42,7 @@ impl Device {
         is_tracked: bool,
         nodes: &mut NodeCache,
     ) -> Result<DeviceAddr> {
-        let taken = self.take_block(BlockRequest { len: capacity, ..request }, nodes, &mut None);
+        let taken = self.take_block(BlockRequest { len: capacity, ..request }, nodes);
         let (block, addr) = taken.map_err(|error| error.on(self.number))?;
         // Otherwise all earlier work is done, so an older birth holds nothing up.
         if self.deferred.has_work() {

@@ -19,10 +19,10 @@ pub use program::{Image, Program, Registry};
 pub(crate) use submit::{DeviceThreadState, Submitter};
 pub use tools::{AllocatorHook, EventContext, Reserved, Tool, unloads};
 
-use self::modules::{Modules, RecentKernels};
+use self::modules::{KnownKernels, Modules};
 use self::tools::Tools;
 use crate::base::sync::{Mutex, lock};
-use crate::base::{Batch, Cause, Error, HostRange, Label, PerThread, Subject};
+use crate::base::{Batch, Cause, Error, HostRange, Label, PerThread, Result, Subject};
 use crate::hal::{Backend, Properties};
 use crate::mapping::{Mappings, ThreadCache};
 use crate::memory::{DeferredDrops, Pins, Pool, PoolSet};
@@ -33,7 +33,26 @@ pub(crate) struct ThreadState {
     pub cache: ThreadCache,
     /// The commands that it is collecting for a back end.
     pub batch: Batch,
-    kernels: RecentKernels,
+    kernels: KnownKernels,
+}
+
+impl ThreadState {
+    /// Has `body` add commands for `device`, then runs them and waits.
+    ///
+    /// # Safety
+    /// The memory and the kernels that they name are valid until this returns.
+    #[inline]
+    pub unsafe fn submit(
+        &mut self,
+        device: &Device,
+        body: impl FnOnce(&mut Submitter<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let observer = device.observer();
+        let mut commands = Submitter::new(&observer, &mut self.batch, &self.cache);
+        body(&mut commands)?;
+        // SAFETY: the memory and the kernels are still valid.
+        unsafe { commands.flush() }
+    }
 }
 
 /// What the devices of one runtime have in common.
@@ -136,10 +155,10 @@ impl Device {
         self.tools.are_present()
     }
 
-    /// Where its events go: `None` if it has no tool.
-    #[inline]
-    pub(crate) fn observer(&self) -> Option<EventContext<'_>> {
-        self.has_tools().then(|| EventContext::new(self))
+    /// Where its events go.
+    #[inline(always)]
+    pub(crate) fn observer(&self) -> EventContext<'_> {
+        EventContext::new(self)
     }
 
     /// The first fault of one of its kernels since [`Self::forget_fault`].

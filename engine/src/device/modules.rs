@@ -12,31 +12,25 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use rustc_hash::FxHashMap;
 
 use super::tools::UNLOADS;
-use super::{Device, Program, Submitter, ThreadState};
+use super::{Device, Program, ThreadState};
 use crate::base::stack::with_large_stack;
-use crate::base::sync::bucket;
 use crate::base::{
     Cause, Command, DeviceAddr, HostAddr, KernelId, Mapping, POINTER, Result, Route, Storage,
     Transfer, host_heap,
 };
-use crate::hal::{Change, LoadContext, Module, Observer, Role, SharedLoad};
+use crate::hal::{Change, LoadContext, Module, Role, SharedLoad};
 
 /// How long a thread waits for another's load before it joins in. The other may be waiting for the
 /// system loader's lock, which this one holds. See [`SharedLoad`].
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
-const RECENT: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Modules {
     /// The registry's generation when every program with globals was last known to be loaded.
     generation: AtomicU64,
-    kernels: ArcSwap<FxHashMap<HostAddr, KernelId>>,
-    /// Changes after `kernels` does, to a number that no device has had.
-    version: AtomicU64,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -53,14 +47,23 @@ struct State {
 pub(crate) struct Instance {
     pub program: Arc<Program>,
     pub module: Box<dyn Module>,
-    kernels: Vec<(HostAddr, KernelId)>,
+    kernels: FxHashMap<HostAddr, KernelId>,
     /// Each with the index of its symbol.
     globals: Vec<(Mapping, usize)>,
 }
 
-/// The kernels that one thread has launched lately, each with the version that it was found in.
+/// The kernels that one thread has looked up since the last unload, by their device's address and their key.
 #[derive(Default)]
-pub(crate) struct RecentKernels([Option<(u64, HostAddr, KernelId)>; RECENT]);
+pub(crate) struct KnownKernels {
+    unloads: usize,
+    ids: FxHashMap<(usize, HostAddr), KernelId>,
+}
+
+impl Drop for Modules {
+    fn drop(&mut self) {
+        UNLOADS.fetch_add(1, Relaxed);
+    }
+}
 
 fn key(program: &Arc<Program>) -> usize {
     Arc::as_ptr(program).addr()
@@ -69,25 +72,6 @@ fn key(program: &Arc<Program>) -> usize {
 impl Modules {
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Takes out the kernels of `removed`, and adds those of `added` that have no namesake. A kernel in
-    /// an inline function has the same key in every object that uses it.
-    fn update_kernels<'a>(
-        &self,
-        removed: &[(HostAddr, KernelId)],
-        added: impl Iterator<Item = &'a (HostAddr, KernelId)>,
-    ) {
-        static VERSIONS: AtomicU64 = AtomicU64::new(1);
-        let mut kernels = FxHashMap::clone(&self.kernels.load());
-        for (key, _) in removed {
-            kernels.remove(key);
-        }
-        for &(key, kernel) in added {
-            kernels.entry(key).or_insert(kernel);
-        }
-        self.kernels.store(Arc::new(kernels));
-        self.version.store(VERSIONS.fetch_add(1, Relaxed), Release);
     }
 
     /// Has the next construct look for programs to load.
@@ -143,37 +127,29 @@ pub(crate) fn load_registered(
 }
 
 /// The kernel that a registered program knows by `key`. Loads the program if need be.
-#[inline]
+#[inline(always)]
 pub(crate) fn kernel(device: &Device, key: HostAddr, thread: &mut ThreadState) -> Result<KernelId> {
-    #[inline(never)]
-    fn look_up(device: &Device, key: HostAddr, thread: &mut ThreadState) -> Result<KernelId> {
-        let version = device.modules.version.load(Acquire);
-        let known = device.modules.kernels.load().get(&key).copied();
-        let Some(kernel) = known else {
-            return load_kernel(device, key, thread).map_err(|error| error.on(device.number));
-        };
-        thread.kernels.0[bucket(key.0, RECENT)] = (version != 0).then_some((version, key, kernel));
-        Ok(kernel)
+    let (slot, known) = ((std::ptr::from_ref(device).addr(), key), &mut thread.kernels);
+    if known.unloads != UNLOADS.load(Relaxed) {
+        known.unloads = UNLOADS.load(Relaxed);
+        known.ids.clear();
     }
-    let current = (device.modules.version.load(Acquire), key);
-    match thread.kernels.0[bucket(key.0, RECENT)] {
-        Some((version, key, kernel)) if (version, key) == current => Ok(kernel),
-        _ => look_up(device, key, thread),
+    if let Some(&kernel) = known.ids.get(&slot) {
+        return Ok(kernel);
     }
+    let kernel = load_kernel(device, key, thread).map_err(|error| error.on(device.number))?;
+    thread.kernels.ids.insert(slot, kernel);
+    Ok(kernel)
 }
 
+/// A kernel in an inline function has the same key in every program that uses it. The first has its way.
 #[cold]
 fn load_kernel(device: &Device, key: HostAddr, thread: &mut ThreadState) -> Result<KernelId> {
     let programs = device.registry.programs();
-    let program = programs.iter().find(|program| program.has_kernel(key));
-    let program = program.ok_or(Cause::UnknownKernel(key.0))?;
-    load(device, program, thread)?;
-    let kernel = device.modules.kernels.load().get(&key).copied();
-    kernel.ok_or_else(|| {
-        let symbol = program.symbols.iter().find(|symbol| symbol.role == Role::Kernel(key));
-        let name = symbol.map(|symbol| symbol.name.to_string()).unwrap_or_default();
-        Cause::NoSymbol { kind: "kernel", name }.into()
-    })
+    let found = programs.iter().find_map(|program| Some((program, program.kernel_name(key)?)));
+    let (program, name) = found.ok_or(Cause::UnknownKernel(key.0))?;
+    let kernel = load(device, program, thread)?.and_then(|it| it.kernels.get(&key).copied());
+    kernel.ok_or_else(|| Cause::NoSymbol { kind: "kernel", name: name.into() }.into())
 }
 
 /// Loads a program, unless it is loaded. `None` if it has been unregistered meanwhile.
@@ -211,9 +187,6 @@ pub(crate) fn load(
     instance.globals.retain(|&(mapping, _)| {
         device.mappings.insert_uncounted(mapping, Storage::Global, &mut thread.cache).is_ok()
     });
-    if !instance.kernels.is_empty() {
-        modules.update_kernels(&[], instance.kernels.iter());
-    }
     let instance = Arc::new(instance);
     state.instances.insert(key, Arc::clone(&instance));
     drop(state);
@@ -247,7 +220,7 @@ fn instantiate(
     };
     // SAFETY: whoever registered the program, or loaded it as a library, vouches for its code.
     let module = unsafe { device.backend.load(image, context)? };
-    let (mut kernels, mut globals) = (Vec::new(), Vec::new());
+    let (mut kernels, mut globals) = (FxHashMap::default(), Vec::new());
     for (index, symbol) in program.symbols.iter().enumerate() {
         let (range, size) = match symbol.role {
             Role::Kernel(key) => {
@@ -276,9 +249,8 @@ fn instantiate(
             _ => None,
         };
         if let Some(command) = command {
-            let mut submitter = Submitter::new(device, thread, device.observer());
-            // SAFETY: the image has a pointer at that address, and `addr` outlives the flush.
-            unsafe { submitter.add(command, &[]).and_then(|()| submitter.flush())? };
+            // SAFETY: the image has a pointer at that address, and `addr` outlives the call.
+            unsafe { thread.submit(device, |commands| commands.add(command, &[]))? };
         }
         globals.push((
             Mapping { range, base: range.begin(), device: addr, ..Mapping::default() },
@@ -296,14 +268,10 @@ pub(crate) fn unload(device: &Device, program: &Arc<Program>, thread: &mut Threa
         device.mappings.remove_uncounted(mapping.range.begin(), Storage::Global, &mut thread.cache)
     };
     let unmapped: Vec<_> = instance.globals.iter().filter_map(unmap).collect();
-    if !instance.kernels.is_empty() {
-        let others = state.instances.values().flat_map(|other| &other.kernels);
-        device.modules.update_kernels(&instance.kernels, others);
-    }
     drop(state);
     let observer = device.observer();
     for mapping in &unmapped {
-        observer.note_entry(|| Change::Unmap(mapping, Storage::Global));
+        observer.note(|| Change::Unmap(mapping, Storage::Global));
     }
     observer.note(|| Change::Unload(key(program)));
     UNLOADS.fetch_add(1, Relaxed);

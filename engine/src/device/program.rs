@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use arc_swap::ArcSwap;
+use rustc_hash::FxHashMap;
 
 use crate::base::{Cause, HostAddr, Result};
 use crate::hal::{Backend, Role, Symbol, check_image_size};
@@ -22,6 +23,8 @@ pub struct Program {
     /// own memory, which is about to go.
     images: RwLock<Vec<Image>>,
     pub(super) symbols: Vec<Symbol>,
+    /// The index of each kernel's symbol.
+    kernels: FxHashMap<HostAddr, usize>,
     pub(super) has_host_values: bool,
     /// Set at unregistration, before the devices are told to unload it.
     pub(super) is_removed: AtomicBool,
@@ -30,9 +33,14 @@ pub struct Program {
 impl Program {
     /// `name` is for messages.
     pub fn new(name: String, images: Vec<Image>, symbols: Vec<Symbol>) -> Self {
+        let kernels = symbols.iter().zip(0..).filter_map(|(symbol, index)| match symbol.role {
+            Role::Kernel(key) => Some((key, index)),
+            _ => None,
+        });
         Self {
             name,
             images: RwLock::new(images),
+            kernels: kernels.collect(),
             symbols,
             has_host_values: true,
             is_removed: false.into(),
@@ -74,9 +82,9 @@ impl Program {
         self.images.write().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
-    /// Whether `key` stands for one of its kernels.
-    pub fn has_kernel(&self, key: HostAddr) -> bool {
-        self.symbols.iter().any(|symbol| symbol.role == Role::Kernel(key))
+    /// The name of its kernel that `key` stands for.
+    pub fn kernel_name(&self, key: HostAddr) -> Option<&str> {
+        Some(&self.symbols[*self.kernels.get(&key)?].name)
     }
 
     pub(super) fn has_mappings(&self) -> bool {

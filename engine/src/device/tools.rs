@@ -13,15 +13,13 @@ use std::sync::{Arc, Once, OnceLock};
 use super::Device;
 use crate::base::clock::{self, Interval};
 use crate::base::{DeviceAddr, Error, HostAddr, Item, Result};
-use crate::hal::{Change, Interests, Observer, Origin, Submission, Work};
+use crate::hal::{Change, Interests, Origin, Site, Submission, Work};
 use crate::memory::{Block, BlockRequest};
 
 /// The most tools that a device can have.
 const MOST: usize = 8;
 /// Set beside the interests of a device that has a tool.
 const PRESENT: u8 = 1 << 7;
-/// Set there if one needs [`Tool::begin`].
-const BEGINNINGS: u8 = 1 << 6;
 
 /// Something that watches devices.
 #[allow(unused_variables, reason = "the defaults ignore their arguments")]
@@ -29,11 +27,6 @@ pub trait Tool: Send + Sync {
     /// The frequent events that it needs. It may get others too.
     fn interests(&self) -> Interests {
         Interests::all()
-    }
-
-    /// Whether it needs [`Self::begin`]. It may be called anyway.
-    fn needs_beginnings(&self) -> bool {
-        true
     }
 
     /// Work is about to begin.
@@ -92,7 +85,7 @@ pub fn unloads() -> usize {
 
 /// One device's tools. None is ever taken away.
 pub(crate) struct Tools {
-    /// [`PRESENT`], [`BEGINNINGS`] and [`Interests`]. Work that is under way may miss a change.
+    /// [`PRESENT`] and [`Interests`]. Work that is under way may miss a change.
     interests: AtomicU8,
     all: [OnceLock<Arc<dyn Tool>>; MOST],
     started: Once,
@@ -108,8 +101,7 @@ impl Tools {
         if !self.all.iter().any(|slot| slot.set(Arc::clone(tool)).is_ok()) {
             return Err(Error::invalid(format!("a device takes at most {MOST} tools")));
         }
-        let beginnings = if tool.needs_beginnings() { BEGINNINGS } else { 0 };
-        self.interests.fetch_or(PRESENT | beginnings | tool.interests().bits(), Relaxed);
+        self.interests.fetch_or(PRESENT | tool.interests().bits(), Relaxed);
         Ok(())
     }
 
@@ -125,102 +117,96 @@ impl Tools {
 }
 
 /// The device on which an event happens, and the call that led to it.
+///
+/// The engine reports events through it. Work takes the same steps with and without tools, but for
+/// this: with a tool each command runs by itself, so that it can be timed and its memory looked at.
 #[derive(Clone, Copy)]
 pub struct EventContext<'a> {
     /// The device.
     pub device: &'a Device,
     /// The call.
     pub origin: Origin,
+    /// The device's, when the work began.
+    interests: usize,
 }
 
 impl<'a> EventContext<'a> {
-    /// That of the calling thread's present work. The first for a device reports [`Change::Start`].
-    #[inline(never)]
+    /// That of the calling thread's present work. The first that a tool sees reports [`Change::Start`].
+    #[inline(always)]
     pub(crate) fn new(device: &'a Device) -> Self {
-        let context = Self { device, origin: Origin::current(device.config.locate) };
-        if !device.tools.started.is_completed() {
-            context.start();
+        if device.has_tools() { Self::with_tools(device) } else { Self::without_tools(device) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn without_tools(device: &'a Device) -> Self {
+        Self { device, origin: Origin { site: Site::unknown(), submission: None }, interests: 0 }
+    }
+
+    #[cold]
+    fn with_tools(device: &'a Device) -> Self {
+        thread_local!(static STARTING: Cell<*const Device> = const { Cell::new(std::ptr::null()) });
+        let (tools, origin) = (&device.tools, Origin::current(device.config.locate));
+        let context = Self { device, origin, interests: tools.interests.load(Relaxed).into() };
+        // A tool may use the device that it is being told of.
+        if !tools.started.is_completed() && !std::ptr::eq(STARTING.get(), device) {
+            let outer = STARTING.replace(device);
+            tools.started.call_once(|| context.tell(&Change::Start));
+            STARTING.set(outer);
         }
         context
     }
 
-    #[cold]
-    fn start(&self) {
-        thread_local!(static STARTING: Cell<*const Device> = const { Cell::new(std::ptr::null()) });
-        // A tool may use the device that it is being told of.
-        let outer = STARTING.replace(self.device);
-        if !std::ptr::eq(outer, self.device) {
-            self.device.tools.started.call_once(|| self.tell(&Change::Start));
-        }
-        STARTING.set(outer);
+    /// Whether there is a tool.
+    #[inline]
+    pub(crate) fn is_active(&self) -> bool {
+        self.interests != 0
     }
 
+    /// Whether a tool needs the events of that kind.
+    #[inline]
+    pub(crate) fn wants(&self, interest: Interests) -> bool {
+        self.interests as u8 & interest.bits() != 0
+    }
+
+    /// Reports a change. The closure is called only if there is a tool.
+    #[inline(always)]
+    pub(crate) fn note<'c>(&self, change: impl FnOnce() -> Change<'c>) {
+        if self.is_active() {
+            self.tell(&change());
+        }
+    }
+
+    #[cold]
     fn tell(&self, change: &Change<'_>) {
-        self.device.tools.iter().for_each(|tool| tool.note(self, change));
+        if self.wants(Interests::ENTRIES) || !matches!(change, Change::Map(..) | Change::Unmap(..))
+        {
+            self.device.tools.iter().for_each(|tool| tool.note(self, change));
+        }
+    }
+
+    /// Calls `body`, and reports that as `work`.
+    #[inline(always)]
+    pub(crate) fn observe<R>(&self, work: &Work<'_>, body: impl FnOnce() -> R) -> R {
+        let is_construct = matches!(work, Work::Construct(..));
+        // Tools that call back into the device then need not find the line again.
+        let _origin = (is_construct && self.is_active()).then(|| self.origin.enter());
+        if !self.is_active() || is_construct && !self.wants(Interests::CONSTRUCTS) {
+            return body();
+        }
+        self.device.tools.iter().for_each(|tool| tool.begin(self, work));
+        let (result, took) = clock::time(body);
+        self.device.tools.iter().for_each(|tool| tool.end(self, work, took));
+        result
     }
 
     /// Reports a submission, to the queue with this number if to any. Returns the origin of its work.
-    #[cold]
-    pub(crate) fn note_submission(mut self, queue: Option<NonZero<u64>>) -> Box<Origin> {
+    pub(crate) fn note_submission(mut self, queue: Option<NonZero<u64>>) -> Option<Box<Origin>> {
         static SUBMISSIONS: AtomicU64 = AtomicU64::new(1);
-        self.origin.submission =
-            Some(Submission { queue, number: SUBMISSIONS.fetch_add(1, Relaxed) });
-        self.tell(&Change::Submit);
-        Box::new(self.origin)
-    }
-}
-
-impl Observer for &EventContext<'_> {
-    #[inline]
-    fn is_active(self) -> bool {
-        true
-    }
-
-    #[inline]
-    fn wants(self, interest: Interests) -> bool {
-        self.device.tools.interests.load(Relaxed) & interest.bits() != 0
-    }
-
-    #[inline]
-    fn note<'a>(self, change: impl FnOnce() -> Change<'a>) {
-        self.tell(&change());
-    }
-
-    fn observe<R>(self, work: &Work<'_>, body: impl FnOnce() -> R) -> R {
-        let tools = &self.device.tools;
-        if tools.interests.load(Relaxed) & BEGINNINGS != 0 {
-            tools.iter().for_each(|tool| tool.begin(self, work));
-        }
-        let (result, took) = clock::time(body);
-        tools.iter().for_each(|tool| tool.end(self, work, took));
-        result
-    }
-}
-
-/// For code that is not worth compiling twice.
-impl Observer for Option<EventContext<'_>> {
-    #[inline]
-    fn is_active(self) -> bool {
-        self.is_some()
-    }
-
-    #[inline]
-    fn wants(self, interest: Interests) -> bool {
-        self.is_some_and(|context| context.wants(interest))
-    }
-
-    #[inline]
-    fn note<'a>(self, change: impl FnOnce() -> Change<'a>) {
-        if let Some(context) = self {
-            context.note(change);
-        }
-    }
-
-    #[inline]
-    fn observe<R>(self, work: &Work<'_>, body: impl FnOnce() -> R) -> R {
-        match self {
-            Some(context) => context.observe(work, body),
-            None => body(),
-        }
+        self.is_active().then(|| {
+            let number = SUBMISSIONS.fetch_add(1, Relaxed);
+            self.origin.submission = Some(Submission { queue, number });
+            self.tell(&Change::Submit);
+            Box::new(self.origin)
+        })
     }
 }

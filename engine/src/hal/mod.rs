@@ -15,7 +15,6 @@ pub use image::{
     Export, LoadContext, MAX_IMAGE, Module, Role, SharedLoad, Signature, Symbol, check_image_size,
 };
 pub use observer::{Change, Interests, MappedItem, Work};
-pub(crate) use observer::{Observer, Unobserved};
 pub(crate) use origin::RestoreOrigin;
 pub use origin::{Origin, Site, Submission, enter_site};
 pub use stream::{Recording, Signal, Stream};

@@ -1,11 +1,6 @@
-//! The events that a device reports, and the trait through which it does.
-//!
-//! Code that does work is generic over an [`Observer`]. It takes the same steps with and without
-//! tools, and the reports are compiled away for [`Unobserved`].
+//! The events that a device reports to its tools.
 
-use crate::base::{
-    Command, DeviceAddr, Item, Mapping, MemoryKind, Operation, Private, Storage, Value,
-};
+use crate::base::{Command, DeviceAddr, Item, Mapping, MemoryKind, Operation, Storage, Value};
 
 bitflags::bitflags! {
     /// The events that are frequent enough to be worth leaving out if no tool wants them.
@@ -25,7 +20,7 @@ bitflags::bitflags! {
 pub struct MappedItem {
     /// What the construct asked for.
     pub item: Item,
-    /// The mapping that it lies in. A launch's private buffer counts as an entry.
+    /// The mapping that it lies in.
     pub mapping: Mapping,
     /// Where the device copy lives.
     pub storage: Storage,
@@ -40,7 +35,7 @@ pub struct MappedItem {
 #[non_exhaustive]
 pub enum Work<'a> {
     /// A whole construct. Its changes and commands come between its begin and its end.
-    Construct(&'a Operation, &'a [Item], &'a [Private]),
+    Construct(&'a Operation, &'a [Item]),
     /// A copy, fill, attach or launch; a launch's arguments; and the items that it is for. Those are
     /// one for a construct's copy, all for its launch, and none outside a construct.
     Command(&'a Command, &'a [Value], &'a [MappedItem]),
@@ -78,52 +73,4 @@ pub enum Change<'a> {
     Free(DeviceAddr),
     /// Work is being put in a queue. The origin names the submission, as will the work's own events.
     Submit,
-}
-
-/// Receives a device's events.
-pub(crate) trait Observer: Copy {
-    /// Whether anybody is listening. Each command then runs by itself and is waited for, so that it
-    /// can be timed and its memory looked at.
-    fn is_active(self) -> bool;
-
-    /// Whether it needs the events of that kind.
-    fn wants(self, interest: Interests) -> bool;
-
-    /// Reports a change. The closure is called only if somebody is listening.
-    fn note<'a>(self, change: impl FnOnce() -> Change<'a>);
-
-    /// Calls `body`, and reports that as `work`.
-    fn observe<R>(self, work: &Work<'_>, body: impl FnOnce() -> R) -> R;
-
-    /// As [`Self::note`], for [`Change::Map`] and [`Change::Unmap`].
-    #[inline]
-    fn note_entry<'a>(self, change: impl FnOnce() -> Change<'a>) {
-        if self.wants(Interests::ENTRIES) {
-            self.note(change);
-        }
-    }
-}
-
-/// The observer of a device that has no tool.
-#[derive(Clone, Copy)]
-pub(crate) struct Unobserved;
-
-impl Observer for Unobserved {
-    #[inline]
-    fn is_active(self) -> bool {
-        false
-    }
-
-    #[inline]
-    fn wants(self, _: Interests) -> bool {
-        false
-    }
-
-    #[inline]
-    fn note<'a>(self, _: impl FnOnce() -> Change<'a>) {}
-
-    #[inline]
-    fn observe<R>(self, _: &Work<'_>, body: impl FnOnce() -> R) -> R {
-        body()
-    }
 }

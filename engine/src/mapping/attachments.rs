@@ -133,8 +133,10 @@ impl Attachments {
     /// No other thread uses `self`, and nothing borrowed from it is alive.
     #[inline]
     pub unsafe fn clear(&self) {
-        // SAFETY: this thread has the tree to itself, and no node is borrowed.
-        unsafe { self.0.clear() }
+        if !self.is_empty() {
+            // SAFETY: this thread has the tree to itself, and no node is borrowed.
+            unsafe { self.0.clear() }
+        }
     }
 }
 

@@ -12,8 +12,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::attachments::Attachments;
 use super::state::{Counts, Phase, State};
-use crate::base::Mapping;
 use crate::base::sync::{self, AtomicU64, Tracked, Witness, fence};
+use crate::base::{Item, MapFlags, Mapping, Storage};
+use crate::hal::MappedItem;
 use crate::memory::SlabRef;
 
 /// What an entry holds besides its state. It does not change within a generation.
@@ -61,6 +62,8 @@ unsafe impl Send for EntryRef {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Released {
+    /// The entry lives on, and the caller has stopped being its user.
+    Left,
     /// The entry lives on, or is another thread's to remove.
     StillMapped,
     /// The caller copies the entry back if it said it would, then calls `unlink`.
@@ -68,10 +71,10 @@ pub enum Released {
 }
 
 impl Entry {
-    /// Begins the next generation of an entry that has no user, and returns its number. As with
+    /// Begins the next generation of an entry that has no user. As with
     /// the table's leaves, the generation is a sequence lock for those who still look at the last.
     #[inline]
-    pub(super) fn renew(&self, contents: Contents, state: State) -> u64 {
+    pub(super) fn renew(&self, contents: Contents, state: State) {
         let state = state.after(State(self.word.load(Relaxed)));
         self.word.store(state.0, Relaxed);
         fence(Release);
@@ -80,7 +83,6 @@ impl Entry {
         // SAFETY: the contents are six words, with no padding.
         let words = unsafe { std::mem::transmute::<Contents, Words>(contents) };
         self.contents.iter().zip(words).for_each(|(field, word)| field.store(word, Relaxed));
-        state.generation()
     }
 
     /// The mapping of that generation, if the entry is still in it.
@@ -176,35 +178,41 @@ impl EntryRef {
         moved.is_ok()
     }
 
-    /// Lowers `counts` by one and zeroes `deleted`. The last reference leaves the entry
-    /// `Leaving` if it `copies_back`, and otherwise `Gone`, so that nobody waits for it.
+    /// Lowers `counts` by one and zeroes `deleted`, for items with these `flags`. The last reference
+    /// leaves the entry `Leaving` if there is something to copy back, and otherwise `Gone`, so that
+    /// nobody waits for it. If the entry stays and nothing is copied, the same step gives up its use.
     ///
     /// An entry that is not settled yet still has its creator's reference (rule 4).
-    #[inline]
-    pub fn release(&self, counts: Counts, deleted: Counts, copies_back: bool) -> Released {
-        let last = if copies_back { Phase::Leaving } else { Phase::Gone };
+    ///
+    /// # Safety
+    /// After [`Released::Left`], `self` is not used again.
+    #[inline(always)]
+    pub unsafe fn release(&self, counts: Counts, deleted: Counts, flags: MapFlags) -> Released {
         let mut released = Released::StillMapped;
         // Nobody sleeps on a settled entry, so there is nobody to wake.
-        let _ = self.entry().transition(|state| {
-            let new = state.released(counts, deleted);
-            let is_last = state.is_settled() && new.is_unreferenced();
-            released = if is_last { Released::LastReference } else { Released::StillMapped };
-            (is_last || new != state).then(|| if is_last { new.in_phase(last) } else { new })
-        });
+        let _ = self.entry().transition(
+            #[inline(always)]
+            |state| {
+                let mut new = state.released(counts, deleted);
+                released = Released::StillMapped;
+                if state.is_settled() && new.is_unreferenced() {
+                    let copies =
+                        flags.contains(MapFlags::FROM) && new.storage() != Storage::InPlace;
+                    new = new.in_phase(if copies { Phase::Leaving } else { Phase::Gone });
+                    released = Released::LastReference;
+                } else if state.is_settled() && !flags.contains(MapFlags::FROM | MapFlags::ALWAYS) {
+                    (new, released) = (State(new.0 - State::USER), Released::Left);
+                }
+                (new != state).then_some(new)
+            },
+        );
         released
     }
 
-    /// Releases and leaves in one step, if the entry is settled and stays mapped. Says whether it did.
-    ///
-    /// # Safety
-    /// If it did, `self` is not used again.
-    #[inline]
-    pub unsafe fn release_and_leave(&self, counts: Counts, deleted: Counts) -> bool {
-        let left = self.entry().transition(|state| {
-            let new = State(state.released(counts, deleted).0 - State::USER);
-            (state.is_settled() && !new.is_unreferenced()).then_some(new)
-        });
-        left.is_ok()
+    /// What tools are told of an item in the entry.
+    pub fn describe(&self, item: &Item) -> MappedItem {
+        let storage = self.state().storage();
+        MappedItem { item: *item, mapping: **self, storage, is_new: false, is_argument: false }
     }
 
     /// Waits, unpinned, until the entry reaches at least `phase`. Returns the phase it is in.

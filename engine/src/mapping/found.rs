@@ -13,16 +13,14 @@ pub struct Found<'g> {
     pub range: HostRange,
 }
 
-/// The outcome of [`Found::retain`].
+/// Why [`Found::retain`] has taken no count.
 #[must_use]
-pub enum Retained {
-    /// The counts are taken. The phase is at most `Settled`.
-    Claimed(EntryRef, Phase),
-    /// No count is taken: wait for the entry to go, then look again.
+pub enum Refusal {
+    /// The entry is being unmapped, and the caller is its user. Wait for it to go, then look again.
     Leaving(EntryRef),
-    /// Nothing is taken: look again.
+    /// Look again.
     Gone,
-    /// Nothing is taken: a count, or the number of users, is at its limit.
+    /// A count, or the number of users, is at its limit.
     Overflow,
 }
 
@@ -59,20 +57,21 @@ impl Found<'_> {
     /// Applies `change` if the entry is settled, and says whether it did.
     #[inline(always)]
     fn if_settled(self, change: impl Fn(State) -> Option<State>) -> bool {
-        let outcome = self.entry.transition(|state| {
-            if state.is_settled_in(self.generation) { change(state) } else { None }
-        });
+        let outcome = self.entry.transition(
+            #[inline(always)]
+            |state| if state.is_settled_in(self.generation) { change(state) } else { None },
+        );
         outcome.is_ok()
     }
 
     /// Takes `counts` without becoming a user, if the entry is settled. Says whether it did.
-    #[inline]
+    #[inline(always)]
     pub fn count(self, counts: Counts) -> bool {
         self.if_settled(|state| state.retained(counts, false))
     }
 
     /// Lowers `counts`, if the entry is settled and stays mapped. Says whether it did.
-    #[inline]
+    #[inline(always)]
     pub fn uncount(self, counts: Counts) -> bool {
         self.if_settled(|state| {
             Some(state.released(counts, Counts::NONE)).filter(|new| !new.is_unreferenced())
@@ -80,24 +79,24 @@ impl Found<'_> {
     }
 
     /// Becomes a user and takes `counts`, if the entry is settled.
-    #[inline]
+    #[inline(always)]
     pub fn use_settled(self, counts: Counts) -> Option<EntryRef> {
         self.if_settled(|state| state.retained(counts, true)).then(|| EntryRef(self.entry.into()))
     }
 
-    /// Becomes a user and takes `counts`, in one step.
+    /// Becomes a user and takes `counts`, in one step. The phase is then at most `Settled`.
     #[inline]
-    pub fn retain(self, counts: Counts) -> Retained {
+    pub fn retain(self, counts: Counts) -> Result<(EntryRef, Phase), Refusal> {
         let outcome = self.entry.transition(|state| match self.ours(state).phase() {
             Phase::Gone => None,
             Phase::Leaving => state.retained(Counts::NONE, true),
             _ => state.retained(counts, true),
         });
         match outcome.map(State::phase).map_err(|state| self.ours(state).phase()) {
-            Ok(Phase::Leaving) => Retained::Leaving(EntryRef(self.entry.into())),
-            Ok(phase) => Retained::Claimed(EntryRef(self.entry.into()), phase),
-            Err(Phase::Gone) => Retained::Gone,
-            Err(_) => Retained::Overflow,
+            Ok(Phase::Leaving) => Err(Refusal::Leaving(EntryRef(self.entry.into()))),
+            Ok(phase) => Ok((EntryRef(self.entry.into()), phase)),
+            Err(Phase::Gone) => Err(Refusal::Gone),
+            Err(_) => Err(Refusal::Overflow),
         }
     }
 }

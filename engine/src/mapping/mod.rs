@@ -23,12 +23,13 @@ mod state;
 use std::ptr::{self, NonNull};
 
 pub use entry::{Contents, Entry, EntryRef, Released};
-pub use found::{Found, Retained};
+pub use found::{Found, Refusal};
 use recent::{Key, RecentEntries};
 use state::LAST_GENERATION;
 pub use state::{Counts, Phase, State};
 
 use crate::base::{HostAddr, HostRange, Mapping, Span, Storage};
+use crate::memory::Block;
 use crate::raw::NodeCache;
 use crate::raw::reclaim::{Guard, NodeBox, Participant, Recycler};
 use crate::raw::table::{Record, Table};
@@ -49,11 +50,38 @@ impl ThreadCache {
         self.nodes.pin()
     }
 
-    /// See [`Recycler::collect`].
-    #[inline]
-    pub fn collect(&mut self) {
-        self.nodes.local.collect();
-        self.entries.collect();
+    /// An entry that is in no table, and whose one user is the caller.
+    #[inline(always)]
+    pub fn new_entry(
+        &mut self,
+        contents: Contents,
+        storage: Storage,
+        phase: Phase,
+        counts: Counts,
+    ) -> EntryRef {
+        let entry = self.entries.take();
+        entry.renew(contents, State::new(storage, phase, counts));
+        EntryRef(entry.into_raw())
+    }
+
+    /// Stops using an entry. The last user of a dead one gets its block, if it has one, to free.
+    ///
+    /// # Safety
+    /// If the caller made the entry `Gone`, it is not linked (rule 3).
+    #[inline(always)]
+    #[must_use]
+    pub unsafe fn leave(&mut self, user: EntryRef) -> Option<Block> {
+        let (entry, Contents { mapping, slab }) = user.leave()?;
+        // SAFETY: we were its last user, so it and its block are ours, and rule 3 says that it is
+        // unlinked. A spare entry is written only through atomics, and is freed after a grace period.
+        unsafe {
+            match entry.as_ref().state().generation() {
+                LAST_GENERATION => self.entries.retire(entry),
+                _ => self.entries.give(NodeBox::from_raw(entry)),
+            }
+            self.entries.collect();
+            Some(Block::containing(mapping.device, slab?))
+        }
     }
 }
 
@@ -67,9 +95,17 @@ pub struct Mappings {
 const GENERATION_BITS: usize = align_of::<Entry>() - 1;
 const _: () = assert!(LAST_GENERATION as usize <= GENERATION_BITS);
 
-#[inline]
-fn record_of(range: HostRange, entry: NonNull<Entry>, generation: u64) -> Record {
-    Record { span: range.0, value: entry.as_ptr().expose_provenance() | generation as usize }
+impl EntryRef {
+    #[inline]
+    fn record(&self) -> Record {
+        let value = self.0.as_ptr().expose_provenance() | self.state().generation() as usize;
+        Record { span: self.range.0, value }
+    }
+
+    /// The entry as a look-up would find it.
+    pub fn found<'g>(&self, guard: &'g Guard) -> Found<'g> {
+        found(self.record(), guard)
+    }
 }
 
 #[inline]
@@ -77,35 +113,16 @@ fn entry_of(record: Record) -> *mut Entry {
     ptr::with_exposed_provenance_mut(record.value & !GENERATION_BITS)
 }
 
-/// Takes back an entry.
-///
-/// # Safety
-/// It came from a `NodeBox`, has no user, is not linked, and is the caller's to take.
 #[inline]
-unsafe fn recycle(entry: NonNull<Entry>, cache: &mut ThreadCache) {
-    // SAFETY: nothing links to the entry, and we own it. A spare entry is written only through atomics, and is not
-    // freed without a grace period.
-    unsafe {
-        match entry.as_ref().state().generation() {
-            LAST_GENERATION => cache.entries.retire(entry),
-            _ => cache.entries.give(NodeBox::from_raw(entry)),
-        }
-    }
+fn found(record: Record, _guard: &Guard) -> Found<'_> {
+    // SAFETY: callers pass records that they found under the guard, or whose entry they use. An
+    // entry is freed only a grace period after it is unlinked and has no user (rules 1 and 3).
+    let entry = unsafe { &*entry_of(record) };
+    let generation = (record.value & GENERATION_BITS) as u64;
+    Found { entry, generation, range: HostRange(record.span) }
 }
 
 impl Mappings {
-    #[inline]
-    fn found<'g>(&'g self, record: Record, _guard: &'g Guard) -> Found<'g> {
-        // SAFETY: callers pass records of this table that they found under the guard, and an
-        // entry is freed only a grace period after it is unlinked (rules 1 and 3).
-        let entry = unsafe { &*entry_of(record) };
-        Found {
-            entry,
-            generation: (record.value & GENERATION_BITS) as u64,
-            range: HostRange(record.span),
-        }
-    }
-
     /// Whether some entry holds `addr`. Reads no entry, so threads that count do not slow it.
     #[inline]
     pub fn holds(&self, addr: HostAddr, guard: &Guard) -> bool {
@@ -127,7 +144,7 @@ impl Mappings {
         cache: &ThreadCache,
     ) -> Option<Found<'g>> {
         let record = cache.recent.get(self.key(range.begin(), guard))?;
-        (range.0.end <= record.span.end).then(|| self.found(record, guard))
+        (range.0.end <= record.span.end).then(|| found(record, guard))
     }
 
     /// As [`Self::recent`], or else [`Self::containing`].
@@ -155,7 +172,7 @@ impl Mappings {
         let key = self.key(range.begin(), guard);
         let record = self.table.get(range.0.begin, guard, Some(&cache.nodes.local.fingers))?;
         cache.recent.set(key, record);
-        (range.0.end <= record.span.end).then(|| self.found(record, guard))
+        (range.0.end <= record.span.end).then(|| found(record, guard))
     }
 
     /// The lowest entry that overlaps `range`, or that holds its address if it is empty.
@@ -170,7 +187,7 @@ impl Mappings {
         let span = Span { begin, end: end.max(begin.saturating_add(1)) };
         loop {
             let record = self.table.first_in(span, guard, Some(&cache.nodes.local.fingers))?;
-            let entry = self.found(record, guard);
+            let entry = found(record, guard);
             if entry.state().phase() != Phase::Gone {
                 if record.span.begin <= begin {
                     cache.recent.set(key, record);
@@ -210,38 +227,30 @@ impl Mappings {
         cache: &mut ThreadCache,
     ) -> Option<(Found<'g>, Mapping)> {
         loop {
-            let found = self.find(range, guard, cache)?;
-            if let Some(mapping) = found.mapping() {
-                return Some((found, mapping));
+            let entry = self.find(range, guard, cache)?;
+            if let Some(mapping) = entry.mapping() {
+                return Some((entry, mapping));
             }
         }
     }
 
     /// Every entry, in address order.
     pub fn iter<'g>(&'g self, guard: &'g Guard) -> impl Iterator<Item = Found<'g>> {
-        self.table.iter(guard).map(|record| self.found(record, guard))
+        self.table.iter(guard).map(|record| found(record, guard))
     }
 
-    /// Adds an entry whose one user is the caller. `None` if another overlaps it.
+    /// Adds a [new entry](ThreadCache::new_entry). If another overlaps it, this ends it and returns false.
     #[inline(always)]
-    pub fn insert(
-        &self,
-        contents: Contents,
-        (storage, phase, counts): (Storage, Phase, Counts),
-        guard: &Guard,
-        cache: &mut ThreadCache,
-    ) -> Option<EntryRef> {
-        let (range, entry) = (contents.mapping.range, cache.entries.take());
-        let generation = entry.renew(contents, State::new(storage, phase, counts));
-        let entry = entry.into_raw();
-        let (key, record) = (self.key(range.begin(), guard), record_of(range, entry, generation));
-        if self.table.insert(record, guard, &mut cache.nodes.local).is_err() {
-            // SAFETY: it came from the `NodeBox` above and was never linked.
-            unsafe { recycle(entry, cache) };
-            return None;
+    pub fn link(&self, user: &EntryRef, cache: &mut ThreadCache) -> bool {
+        cache.nodes.local.collect();
+        let (record, guard) = (user.record(), cache.pin());
+        let key = self.key(user.range.begin(), &guard);
+        if self.table.insert(record, &guard, &mut cache.nodes.local).is_err() {
+            user.advance(Phase::Gone);
+            return false;
         }
         cache.recent.set(key, record);
-        Some(EntryRef(entry))
+        true
     }
 
     /// Adds an entry that has no counts, or returns the mapping that is in the way.
@@ -251,16 +260,16 @@ impl Mappings {
         storage: Storage,
         cache: &mut ThreadCache,
     ) -> Result<(), Mapping> {
-        let (contents, state) =
-            (Contents { mapping, slab: None }, (storage, Phase::Settled, Counts::NONE));
         loop {
-            let guard = cache.pin();
-            if let Some((_, other)) = self.find_mapping(mapping.range, &guard, cache) {
+            if let Some((_, other)) = self.find_mapping(mapping.range, &cache.pin(), cache) {
                 return Err(other);
             }
-            if let Some(user) = self.insert(contents, state, &guard, cache) {
-                // SAFETY: we have not ended the entry. It owns no memory that would need freeing.
-                let _ = unsafe { self.leave(user, cache) };
+            let contents = Contents { mapping, slab: None };
+            let user = cache.new_entry(contents, storage, Phase::Settled, Counts::NONE);
+            let is_linked = self.link(&user, cache);
+            // SAFETY: if we have ended the entry, it is not linked. It owns no memory that would need freeing.
+            let _ = unsafe { cache.leave(user) };
+            if is_linked {
                 return Ok(());
             }
         }
@@ -278,12 +287,13 @@ impl Mappings {
         if entry.range.begin() != addr || entry.state().storage() != storage {
             return None;
         }
-        let Retained::Claimed(user, _) = entry.retain(Counts::NONE) else { return None };
+        let user = entry.use_settled(Counts::NONE)?;
+        drop(guard);
         let ended = user.advance(Phase::Gone).then_some(*user);
         // SAFETY: the entry is one of ours, and we unlink it before we leave. It owns no memory.
         unsafe {
             self.unlink(&user, cache);
-            let _ = self.leave(user, cache);
+            let _ = cache.leave(user);
         }
         ended
     }
@@ -296,24 +306,8 @@ impl Mappings {
     #[inline]
     pub unsafe fn unlink(&self, user: &EntryRef, cache: &mut ThreadCache) {
         user.advance(Phase::Gone);
-        self.table.remove(
-            record_of(user.range, user.0, user.state().generation()),
-            &cache.pin(),
-            &mut cache.nodes.local,
-        );
-    }
-
-    /// Stops using an entry. The last user of a dead one gets its contents, to free the memory.
-    ///
-    /// # Safety
-    /// If the caller made the entry `Gone`, it has called [`Self::unlink`] (rule 3).
-    #[inline]
-    #[must_use]
-    pub unsafe fn leave(&self, user: EntryRef, cache: &mut ThreadCache) -> Option<Contents> {
-        let (entry, contents) = user.leave()?;
-        // SAFETY: we were its last user, and rule 3 says that it is unlinked.
-        unsafe { recycle(entry, cache) };
-        Some(contents)
+        self.table.remove(user.record(), &cache.pin(), &mut cache.nodes.local);
+        cache.nodes.local.collect();
     }
 }
 
@@ -322,7 +316,7 @@ impl Drop for Mappings {
         let guard = Participant::default().pin();
         for record in self.table.iter(&guard) {
             // An entry that still has a user is leaked rather than left dangling.
-            if !self.found(record, &guard).entry.has_users() {
+            if !found(record, &guard).entry.has_users() {
                 // SAFETY: it came from a `NodeBox` and has no user. A reader of an earlier
                 // generation, in another table, may still be looking at it.
                 unsafe {

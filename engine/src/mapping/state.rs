@@ -162,7 +162,7 @@ impl State {
     /// Whether references decide how long the entry lives.
     #[inline]
     pub fn is_counted(self) -> bool {
-        matches!(self.storage(), Storage::Pooled | Storage::InPlace)
+        self.get(STORAGE) < Storage::Global as u64
     }
 
     /// The ordinary reference count.
@@ -216,7 +216,8 @@ impl State {
 
     #[inline]
     pub(super) fn is_unreferenced(self) -> bool {
-        self.is_counted() && self.0 & (DYNAMIC.mask() | HOLD.mask()) == 0
+        let uncounted = (Storage::Global as u64) << STORAGE.shift;
+        self.0 & (uncounted | DYNAMIC.mask() | HOLD.mask()) == 0
     }
 
     /// What one user adds to the word.

@@ -86,7 +86,7 @@ impl Cache {
     pub(super) fn remember(&mut self, block: &Block) {
         if let (Ok(bin), Ok(size)) = (block.bin.try_into(), block.class.size().try_into()) {
             let (addr, slab, index, kind) =
-                (block.addr, block.slab.share(), block.index, block.kind);
+                (block.addr, block.slab.share(), block.index() as u8, block.kind);
             let [newer, older] = &mut self.hints[bucket(addr.0, HINT_SETS)];
             *older = newer.replace(Hint { addr, slab, index, kind, bin, size });
         }
@@ -104,8 +104,8 @@ impl Cache {
             .iter()
             .flatten()
             .find(is_it)
-            .filter(|hint| hint.slab.reclaim(hint.index))?;
-        let block = Block { addr, slab: SlabRef::of(Arc::as_ptr(&hint.slab)), index: hint.index };
+            .filter(|hint| hint.slab.reclaim(hint.index.into()))?;
+        let block = Block { addr, slab: SlabRef::of(Arc::as_ptr(&hint.slab)) };
         Some(self.push_on(hint.bin.into(), hint.size as usize, block))
     }
 

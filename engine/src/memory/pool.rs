@@ -24,7 +24,6 @@ use crate::base::sync::{Mutex, lock};
 use crate::base::{Biased, Cause, DeviceAddr, MemoryKind, PerThread, Result};
 use crate::hal::{Backend, PoolLimits};
 use crate::raw::NodeCache;
-use crate::raw::reclaim::Guard;
 use crate::raw::table::Table;
 
 /// The bytes of large blocks that all the cores' caches may hold, for each of the device's cores.
@@ -95,15 +94,13 @@ impl Pool {
         lock(&self.depot).reserved()
     }
 
-    /// A block of at least `size` bytes. `align` is a power of two up to a page. Any `pin` that the
-    /// caller holds is dropped before anything slow.
+    /// A block of at least `size` bytes. `align` is a power of two up to a page.
     #[inline(always)]
     pub fn allocate(
         &self,
         kind: MemoryKind,
         (size, align): (usize, usize),
         nodes: &mut NodeCache,
-        pin: &mut Option<Guard>,
     ) -> Result<Block> {
         let align = align.max(self.limits.align);
         if let Some(class) = Class::of(size, align)
@@ -111,7 +108,6 @@ impl Pool {
         {
             return Ok(block);
         }
-        *pin = None;
         self.refill(kind, (size, align), nodes)
     }
 
@@ -270,10 +266,10 @@ impl Pool {
             return Err(Cause::WrongKind { addr, given, actual }.into());
         }
         match slab.block(slab.get().index_of(addr)) {
-            block if block.addr.offset(block.offset(block.index.into())) != addr => {
+            block if block.addr.offset(block.offset(block.index())) != addr => {
                 Err(Cause::ForeignFree(addr).into())
             }
-            block if block.reclaim(block.index) => Ok(block),
+            block if block.reclaim(block.index()) => Ok(block),
             _ => Err(Cause::DoubleFree(addr).into()),
         }
     }

@@ -49,12 +49,10 @@ unsafe impl Send for SlabRef {}
 // SAFETY: as above.
 unsafe impl Sync for SlabRef {}
 
-/// One block of a slab, owned by whoever holds this.
+/// One block of a slab, owned by whoever holds this. It is two words, so that it stays in registers.
 pub(crate) struct Block {
     pub addr: DeviceAddr,
     pub(super) slab: SlabRef,
-    /// Its place in the slab.
-    pub(super) index: u8,
 }
 
 impl SlabRef {
@@ -123,11 +121,7 @@ impl SlabRef {
 
     #[inline]
     pub(super) fn block(self, index: usize) -> Block {
-        Block {
-            addr: self.get().base.offset(index * self.get().class.size()),
-            slab: self,
-            index: index as u8,
-        }
+        Block { addr: self.get().base.offset(index * self.get().class.size()), slab: self }
     }
 }
 
@@ -146,9 +140,15 @@ impl Block {
         self.slab
     }
 
+    /// Its place in the slab.
+    #[inline]
+    pub(super) fn index(&self) -> usize {
+        self.index_of(self.addr)
+    }
+
     #[inline]
     pub(super) fn bit(&self) -> u64 {
-        1 << self.index
+        1 << self.index()
     }
 
     /// Its length in bytes.
@@ -158,13 +158,13 @@ impl Block {
 
     /// An epoch of the queues' work that began no later than its latest loan.
     pub fn birth(&self) -> u64 {
-        self.births.get().map_or(0, |births| births[usize::from(self.index)].load(Relaxed))
+        self.births.get().map_or(0, |births| births[self.index()].load(Relaxed))
     }
 
     /// Call it before [`Self::lend`], which publishes it.
     pub fn set_birth(&self, epoch: u64) {
         let zeros = || (0..self.class.blocks()).map(|_| AtomicU64::new(0)).collect();
-        self.births.get_or_init(zeros)[usize::from(self.index)].store(epoch, Relaxed);
+        self.births.get_or_init(zeros)[self.index()].store(epoch, Relaxed);
     }
 
     /// Hands it to the program, which gives it back by address. `Release` hands it on to whichever
@@ -172,14 +172,14 @@ impl Block {
     #[inline]
     pub fn lend(self, offset: usize, tracked_size: Option<usize>) -> DeviceAddr {
         let tracking = tracked_size.map_or(0, |size| size << 2 | TRACKED);
-        self.loan(self.index.into()).store(offset << OFFSET_SHIFT | tracking | LENT, Release);
+        self.loan(self.index()).store(offset << OFFSET_SHIFT | tracking | LENT, Release);
         self.addr.offset(offset)
     }
 
     /// Marks the start of a use that is not a loan.
     #[inline]
     pub fn forget_loan(&self) {
-        let loan = self.loan(self.index.into());
+        let loan = self.loan(self.index());
         if loan.load(Relaxed) != 0 {
             loan.store(0, Relaxed);
         }
@@ -195,8 +195,8 @@ impl Slab {
 
     /// Takes back a block from the program, and says whether the program had it.
     #[inline]
-    pub(super) fn reclaim(&self, index: u8) -> bool {
-        self.loan(index.into()).fetch_and(!LENT, Acquire) & LENT != 0
+    pub(super) fn reclaim(&self, index: usize) -> bool {
+        self.loan(index).fetch_and(!LENT, Acquire) & LENT != 0
     }
 
     #[inline]

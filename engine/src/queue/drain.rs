@@ -12,7 +12,7 @@ use crate::base::{Cause, Command, Error, Result, Value};
 use crate::construct::Context;
 use crate::device::Submitter;
 use crate::hal::workers::Job;
-use crate::hal::{Observer, RestoreOrigin, Work, waits};
+use crate::hal::{RestoreOrigin, Work, waits};
 
 /// The most steps, and spare constructs, that an idle queue keeps room for.
 const ROOM: usize = 4096;
@@ -172,29 +172,22 @@ impl Shared {
 
     /// Runs `first` and the commands that directly follow it, in as few batches as possible.
     fn run_commands(&self, first: Command, drain: &mut Drain) -> Result<()> {
-        Context::with(|Context { thread, .. }| {
-            let (observer, mut command) = (self.device.observer(), first);
-            loop {
-                let first_value = thread.batch.values.len();
-                thread.batch.values.extend_from_slice(command.args(&drain.values));
-                let mut submitter = Submitter::new(&self.device, thread, observer);
-                // SAFETY: whoever submitted each command keeps its memory and kernel valid.
-                unsafe {
-                    match command {
-                        Command::Launch { kernel, geometry, .. } => {
-                            submitter.launch((kernel, geometry), first_value, &[])?;
-                        }
-                        other => submitter.add(other, &[])?,
-                    }
-                    match drain.steps.front() {
-                        Some(Step::Command(next)) => command = next.clone(),
-                        _ => return submitter.flush(),
-                    }
-                }
-                drain.steps.pop_front();
-                drain.done += 1;
+        let mut command = first;
+        let add_all = |commands: &mut Submitter<'_>| loop {
+            if let Command::Launch { args, .. } = &mut command {
+                let values = &mut commands.batch.values;
+                values.extend_from_slice(&drain.values[args.clone()]);
+                *args = values.len() - args.len()..values.len();
             }
-        })
+            // SAFETY: whoever submitted the command keeps its memory and kernel valid.
+            unsafe { commands.add(command, &[])? };
+            let Some(Step::Command(next)) = drain.steps.front() else { return Ok(()) };
+            command = next.clone();
+            drain.steps.pop_front();
+            drain.done += 1;
+        };
+        // SAFETY: they stay valid until the commands are done.
+        Context::with(|context| unsafe { context.thread.submit(&self.device, add_all) })
     }
 
     /// The inbox is locked meanwhile, so the queue and the marker never disagree about whether

@@ -199,7 +199,7 @@ impl Shared {
     fn report_submission(&self) -> Option<Box<Origin>> {
         static QUEUES: AtomicU64 = AtomicU64::new(1);
         let queue = *self.number.get_or_init(|| QUEUES.fetch_add(1, Relaxed));
-        Some(self.device.observer()?.note_submission(std::num::NonZero::new(queue)))
+        self.device.observer().note_submission(std::num::NonZero::new(queue))
     }
 
     /// Whether it has steps to run, or a stream that is not known to be done.

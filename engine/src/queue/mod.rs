@@ -41,7 +41,7 @@ use self::inbox::{Activity, Inbox, Step};
 use crate::base::sync::{self, Mutex, Padded, lock};
 use crate::base::{Error, Result};
 use crate::device::Device;
-use crate::hal::{Observer, Recording, Stream, Work, waits};
+use crate::hal::{Recording, Stream, Work, waits};
 
 /// Runs commands one after another, and beside those of every other queue. Any thread may
 /// submit to it, and submitting never waits for work. Clones are the same queue. Work that is

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::base::{Axis, Command, DeviceAddr, Error, HostAddr, Result, Route, Transfer, strided};
 use crate::construct::Context;
-use crate::device::{Device, Submitter};
+use crate::device::Device;
 
 /// The most that is staged on the host at once, between devices that cannot reach each other.
 const STAGE: usize = 4 << 20;
@@ -132,14 +132,9 @@ impl<'a> Place<'a> {
             _ if len == 0 => {}
             // SAFETY: the bytes are valid, and nothing else is using them.
             Self::Host(to) => unsafe { to.as_ptr::<u8>().write_bytes(byte, len) },
-            Self::Device(device, to) => Context::with(|context| {
-                let mut submitter = Submitter::new(device, &mut context.thread, device.observer());
-                // SAFETY: the bytes are valid until we return, which is after the flush.
-                unsafe {
-                    submitter
-                        .add(Command::Fill { to, len, byte }, &[])
-                        .and_then(|()| submitter.flush())
-                }
+            // SAFETY: the bytes are valid until we return.
+            Self::Device(device, to) => Context::with(|context| unsafe {
+                context.thread.submit(device, |it| it.add(Command::Fill { to, len, byte }, &[]))
             })?,
         }
         Ok(())
@@ -158,16 +153,11 @@ impl<'a> Place<'a> {
         if let Some((device, first)) =
             ends.find_map(|device| Some((device, self.transfer(source, len, device)?)))
         {
-            return Context::with(|context| {
-                let mut submitter = Submitter::new(device, &mut context.thread, device.observer());
-                // SAFETY: both ends are valid until we return, which is after the flush.
-                unsafe {
-                    strided::commands(first, axes, |command| match command {
-                        Command::Copy(whole) => submitter.copy(whole, &[]),
-                        strided => submitter.add(strided, &[]),
-                    })?;
-                    submitter.flush()
-                }
+            // SAFETY: both ends are valid until we return.
+            return Context::with(|context| unsafe {
+                context.thread.submit(device, |commands| {
+                    strided::commands(first, axes, |command| commands.add(command, &[]))
+                })
             });
         }
         let first = Transfer { route: Route::ToHost, to: self.addr(), from: source.addr(), len };

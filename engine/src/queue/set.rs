@@ -14,7 +14,7 @@ use super::{Event, Queue, Shared};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{Error, Result};
 use crate::device::Device;
-use crate::hal::{Observer, Work};
+use crate::hal::Work;
 
 #[derive(Default)]
 pub(crate) struct QueueSet {

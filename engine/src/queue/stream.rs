@@ -14,7 +14,7 @@ use super::marker::{Marker, Stamp};
 use super::{Queue, QueueSet, Shared};
 use crate::base::sync::{self, AtomicBool, AtomicU64, Mutex, lock};
 use crate::base::{Command, Result, Value};
-use crate::hal::{Observer, Recording, RestoreOrigin, Signal, Stream, Work};
+use crate::hal::{Recording, RestoreOrigin, Signal, Stream, Work};
 
 pub(super) struct DeviceStream {
     stream: Box<dyn Stream>,

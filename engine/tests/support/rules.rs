@@ -195,7 +195,7 @@ pub fn check(steps: &[Step]) {
                 ([only], Operation::Enter | Operation::Exit | Operation::Update)
                     if *kind >= 128 =>
                 {
-                    Context::with(|context| device.run_item(&operation, *only, None, context))
+                    device.run_item(&operation, *only, None)
                 }
                 _ => Context::with(|context| device.run(&operation, &construct, context)),
             }

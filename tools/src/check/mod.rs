@@ -261,7 +261,7 @@ impl Check {
 impl Tool for &'static Check {
     fn begin(&self, context: &EventContext<'_>, work: &Work<'_>) {
         match *work {
-            Work::Construct(operation, items, _) => {
+            Work::Construct(operation, items) => {
                 let care = match operation {
                     Operation::Launch(kernel, _) => Care::take(kernel.0, FIRST_LAUNCHES),
                     Operation::Enter => Care::of_call(context.origin.site),

@@ -24,7 +24,10 @@ impl Check {
         items: &[Item],
     ) {
         let (device, site) = (context.device, context.origin.site);
-        for item in items.iter().filter(|it| !it.range.is_empty() && !device.maps_in_place()) {
+        for item in items
+            .iter()
+            .filter(|it| !it.range.is_empty() && !it.is_private() && !device.maps_in_place())
+        {
             let (range, name) = (item.range, names::variable(item.label, item.range));
             if let Some(record) =
                 self.records.shared.get(range.begin().0).filter(|it| it.is_private())

@@ -245,10 +245,6 @@ impl Tool for Trace {
         Interests::CONSTRUCTS
     }
 
-    fn needs_beginnings(&self) -> bool {
-        false
-    }
-
     fn end(&self, context: &EventContext<'_>, work: &Work<'_>, took: Interval) {
         let (deed, subject, bytes) = match *work {
             Work::Construct(operation, ..) => (names::operation(operation), 0, 0),

@@ -20,8 +20,6 @@ use crate::base::Biased;
 const PATIENCE: usize = if cfg!(loom) { 0 } else { 8 };
 /// No era has this number.
 const NONE: usize = usize::MAX;
-/// In place of a count of borrows, while the owner replaces the pin.
-const CHANGING: usize = usize::MAX;
 
 /// One thread's standing pin. Only that thread calls any method but [`Self::revoke`].
 pub(super) struct Standing {
@@ -63,22 +61,16 @@ impl Standing {
     /// Borrows the pin until [`Self::give_back`], if there is one that was taken in `era`.
     #[inline(always)]
     pub fn borrow(&self, era: usize) -> bool {
-        let borrows = self.borrows.get();
-        if borrows == 0 {
-            // SAFETY: this thread is the only owner, and with no borrow it is not inside.
-            if unsafe { self.pin.try_acquire() }.is_none() {
-                return false;
+        self.borrows.set(self.borrows.get() + 1);
+        // SAFETY: this thread is the only owner. Its borrows only read the pin, and there is none of
+        // any era while it changes.
+        unsafe {
+            let has_pin = self.pin.acquire() && self.era.load(Relaxed) == era;
+            if !has_pin {
+                self.give_back();
             }
-            if self.era.load(Relaxed) != era {
-                // SAFETY: we acquired the lock just now.
-                unsafe { self.pin.release() };
-                return false;
-            }
-        } else if borrows == CHANGING {
-            return false;
+            has_pin
         }
-        self.borrows.set(borrows + 1);
-        true
     }
 
     /// # Safety
@@ -87,7 +79,7 @@ impl Standing {
     pub unsafe fn give_back(&self) {
         self.borrows.set(self.borrows.get() - 1);
         if self.borrows.get() == 0 {
-            // SAFETY: the first borrow acquired the lock, and this was the last.
+            // SAFETY: every borrow has acquired the lock, and this was the last.
             unsafe { self.pin.release() };
         }
     }
@@ -109,16 +101,18 @@ impl Standing {
 
     /// Drops the pin and its participant, unless it is borrowed or being revoked.
     pub fn end(&self) {
-        self.change(|pin| {
-            *pin = Pin::default();
-            self.era.store(NONE, Relaxed);
-        });
+        self.change(|pin| *pin = Pin::default());
     }
 
     fn change(&self, body: impl FnOnce(&mut Pin)) {
         if self.borrows.get() == 0 {
-            // Crossbeam may run deferred closures in `body`, and they may pin.
-            self.borrows.set(CHANGING);
+            // Crossbeam may run deferred closures in `body`. Their pins must not borrow this one,
+            // nor release the lock.
+            self.borrows.set(1);
+            let body = |pin: &mut Pin| {
+                self.era.store(NONE, Relaxed);
+                body(pin);
+            };
             // SAFETY: this thread is the only owner, and with no borrow it is not inside.
             unsafe { self.pin.try_own(body) };
             self.borrows.set(0);
