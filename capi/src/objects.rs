@@ -1,29 +1,25 @@
 //! The executable or shared object that an address lies in.
 
-use std::ffi::{CStr, OsStr, c_void};
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::ffi::{CStr, c_void};
 
 use davit_common::printable;
 
-pub fn path_of_object_at(addr: *const c_void) -> Option<PathBuf> {
+/// The path of the loaded object that holds `addr`, for a message.
+pub fn object_at(addr: *const c_void) -> Option<String> {
     // SAFETY: `dladdr` takes any address, and on success fills in a terminated path.
     unsafe {
         let mut info = std::mem::zeroed();
         (libc::dladdr(addr, &mut info) != 0)
-            .then(|| OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
+            .then(|| printable(&CStr::from_ptr(info.dli_fname).to_string_lossy()))
     }
-}
-
-/// The path of the loaded object that holds `addr`, for a message.
-pub fn object_at(addr: *const c_void) -> Option<String> {
-    path_of_object_at(addr).map(|path| printable(&path.to_string_lossy()))
 }
 
 /// Whether we were called by `exit`, rather than by `dlclose`.
 ///
 /// Objects unregister through `atexit`, which serves both. At exit their destructors, and other
-/// threads, may go on offloading, so nothing may be unloaded. Only the call stack tells.
+/// threads, may go on offloading, so nothing may be unloaded. Only the call stack tells: a handler
+/// of ours would run after the object's, which is registered later, and `exit` finalises a shared
+/// object that was loaded at the start just as `dlclose` does.
 pub fn is_exiting() -> bool {
     let mut frames = [std::ptr::null_mut(); 24];
     // SAFETY: the buffer has that many elements.

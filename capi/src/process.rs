@@ -1,8 +1,9 @@
 //! The one runtime that all the interfaces share, and how it speaks to the user.
 
-use std::ffi::c_void;
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::ops::{Deref, DerefMut};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock};
 
@@ -11,10 +12,10 @@ use davit_engine::backend::stack::with_large_stack;
 use davit_engine::backend::{Program, Registry, fork, threads};
 use davit_engine::interface::host_heap;
 use davit_engine::{Error, Result, Runtime};
+use davit_tools::Object;
 pub use davit_tools::die;
 
 use crate::diagnostics;
-use crate::objects::path_of_object_at;
 use crate::thread_sanitizer::ThreadSanitizer;
 
 #[global_allocator]
@@ -25,7 +26,8 @@ static HEAP: host_heap::WithReserve = host_heap::WithReserve;
 pub static REGISTRY: LazyLock<Arc<Registry>> = LazyLock::new(Arc::default);
 /// The installed tree that this library is in, by whatever link it was loaded.
 static PREFIX: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
-    let library = path_of_object_at(start as *const c_void)?.canonicalize().ok()?;
+    let path = Object::holding((start as *const ()).addr())?.path;
+    let library = std::fs::canonicalize(OsStr::from_bytes(path.as_bytes())).ok()?;
     Some(library.ancestors().nth(2)?.into())
 });
 static RUNTIME: OnceLock<Runtime> = OnceLock::new();

@@ -155,6 +155,51 @@ fn a_construct_that_runs_out_of_memory_leaves_the_table_as_it_was() {
 }
 
 #[test]
+fn a_private_copy_is_apart_from_the_mapping_and_ends_with_its_launch() {
+    for (high_latency, fails_after) in
+        [false, true].into_iter().flat_map(|it| [None, Some(0), Some(1)].map(|after| (it, after)))
+    {
+        let seen = Arc::new(std::sync::Mutex::new(Vec::new()));
+        let log = Arc::clone(&seen);
+        let mock = Mock::observed(move |command| log.lock().unwrap().push(command.clone()));
+        mock.ledger().high_latency = high_latency;
+        let (runtime, mut data) = (mock.runtime(), Box::new([7u8; 64]));
+        let (device, range) = (&runtime.devices()[0], HostRange::of(&mut *data));
+        let run = |operation, flags| {
+            let mut construct = Construct::default();
+            // The mapped item comes first, so that the private one could be taken for its member.
+            construct.items.push(Item::new(range, MapFlags::empty()));
+            construct.args =
+                vec![construct.push(Item::new(range, flags)), Arg::Value(Value::Word(64))];
+            // SAFETY: `data` is readable and writable, and the kernel keeps to a copy of it.
+            Context::with(|context| unsafe { device.run(&operation, &construct, context) })
+        };
+        run(Operation::Enter, MapFlags::TO).unwrap();
+        let (before, mapped) = (device.mappings(), device.translate(range.begin()).unwrap());
+        seen.lock().unwrap().clear();
+
+        mock.ledger().fails_after = fails_after;
+        let launch = Operation::Launch(support::mock::INCREMENT, Geometry::default());
+        let result = run(launch, MapFlags::TO | MapFlags::PRIVATE);
+        let batches = if high_latency { 1 } else { 2 };
+        assert_eq!(result.is_err(), fails_after.is_some_and(|after| after < batches));
+        if result.is_ok() {
+            let seen = seen.lock().unwrap();
+            let [backend::Command::Copy(fill), backend::Command::Launch { .. }] = seen[..] else {
+                panic!("{seen:?}");
+            };
+            assert!(Some(DeviceAddr(fill.to)) != mapped && fill.len == 64);
+        }
+        assert_eq!((device.mappings(), &mock.ledger().mapped[..]), (before, &[range][..]));
+
+        mock.ledger().fails_after = None;
+        run(Operation::Exit, MapFlags::FROM).unwrap();
+        device.trim();
+        assert_eq!((*data, mock.ledger().allocated), ([7; 64], 0));
+    }
+}
+
+#[test]
 fn idle_memory_stays_within_the_limit() {
     let mock = Mock::new();
     let mut config = Config::default();

@@ -41,6 +41,15 @@ fn range(begin: usize, len: usize) -> HostRange {
     HostRange::new(HostAddr(begin), len).expect("the decoder has checked it")
 }
 
+const POINTER: usize = size_of::<usize>();
+
+/// # Safety
+/// The program has a pointer variable at `addr`, though it may be in a packed structure.
+unsafe fn store_pointer(addr: usize, value: usize) {
+    // SAFETY: the variable is there to be written.
+    unsafe { HostAddr(addr).as_ptr::<usize>().write_unaligned(value) }
+}
+
 impl Variable {
     fn has(&self, flag: u32) -> bool {
         self.flags & flag != 0
@@ -59,15 +68,8 @@ impl Variable {
 impl Job {
     pub fn new(target: &'static Target, kernel: Option<Kernel>) -> Self {
         let (variables, moves, bytes, stack) = Default::default();
-        Self {
-            target,
-            kernel,
-            variables,
-            moves,
-            bytes,
-            stack,
-            transaction: Transaction::new(target.device),
-        }
+        let transaction = Transaction::new(target.device);
+        Self { target, kernel, variables, moves, bytes, stack, transaction }
     }
 
     /// Gives back a resource at the end, if the variable says so and the offload succeeds.
@@ -95,8 +97,9 @@ impl Job {
         Ok(data)
     }
 
-    fn set_pointer(&mut self, it: &Variable, value: usize, receives: bool) -> Result<usize> {
-        let data = self.carry(it, (true, receives), 0, size_of::<usize>())?;
+    /// Has the packet carry a pointer that has this value to start with.
+    fn carry_pointer(&mut self, it: &Variable, ways: (bool, bool), value: usize) -> Result<usize> {
+        let data = self.carry(it, ways, 0, POINTER)?;
         self.bytes[data..].copy_from_slice(&value.to_ne_bytes());
         Ok(data)
     }
@@ -134,19 +137,14 @@ impl Job {
         let (mut base, is_ours) =
             (it.device.base, it.has(flag::TARGETPTR) && !it.has(flag::PREALLOCATED));
         if it.allocates && it.has(flag::PREALLOCATED) {
-            return Ok(Location::Announced(self.carry(
-                it,
-                (false, true),
-                0,
-                size_of::<usize>(),
-            )?));
+            return Ok(Location::Announced(self.carry(it, (false, true), 0, POINTER)?));
         }
         let device = self.target.device;
         if it.allocates && is_ours {
             let block = self.transaction.allocate(it.room.end + it.align)?;
             base = block.0.next_multiple_of(it.align.max(1));
             // SAFETY: the host's pointer variable is writable.
-            unsafe { HostAddr(it.device.variable).as_ptr::<usize>().write_unaligned(base) };
+            unsafe { store_pointer(it.device.variable, base) };
         }
         if is_ours {
             let unknown = || {
@@ -185,15 +183,10 @@ impl Job {
                     Ok(Location::Nowhere)
                 }
                 Kind::Function => {
-                    let own = if it.sends {
-                        HostAddr(it.host.base).as_ptr::<usize>().read_unaligned()
-                    } else {
-                        0
-                    };
-                    let data = self.carry(it, (it.sends, it.receives), 0, size_of::<usize>())?;
-                    self.bytes[data..]
-                        .copy_from_slice(&self.target.counterpart(own, true)?.to_ne_bytes());
-                    Ok(Location::Packet(data))
+                    let read = || HostAddr(it.host.base).as_ptr::<usize>().read_unaligned();
+                    let function =
+                        self.target.counterpart(it.sends.then(read).unwrap_or(0), true)?;
+                    self.carry_pointer(it, (it.sends, it.receives), function).map(Location::Packet)
                 }
                 Kind::Pointer if it.has(flag::TARGETPTR | flag::DEVICE_POINTER) => {
                     self.device_only(it)
@@ -237,10 +230,10 @@ impl Job {
         let there = unsafe { self.place(&it, label, frame)? };
         let bytes = match (it.device.kind, there) {
             (Kind::Pointer, Location::At(base)) => {
-                self.set_pointer(&it, base, false).map(|_| it.bytes())?
+                self.carry_pointer(&it, (true, false), base).map(|_| it.bytes())?
             }
             (Kind::Pointer, Location::Nowhere) if it.sends && it.device.base == 0 => {
-                self.set_pointer(&it, 0, false).map(|_| 0)?
+                self.carry_pointer(&it, (true, false), 0).map(|_| 0)?
             }
             (_, Location::Nowhere) => 0,
             (_, Location::Packet(_)) if self.kernel.is_none() => 0,
@@ -257,14 +250,9 @@ impl Job {
         it.host.shape.pieces(&it.device.shape, it.bytes()).try_for_each(|[here, there, len]| {
             let host = Place::Host(HostAddr(it.host.base + here));
             let device = Place::Device(self.target.device, DeviceAddr(base.wrapping_add(there)));
+            let (to, from) = if sends { (device, host) } else { (host, device) };
             // SAFETY: the host's bytes last until the offload is done, and the mapping is held.
-            unsafe {
-                if sends {
-                    device.copy_from(host, len, &[])
-                } else {
-                    host.copy_from(device, len, &[])
-                }
-            }
+            unsafe { to.copy_from(from, len, &[]) }
         })
     }
 
@@ -282,26 +270,18 @@ impl Job {
         let header = HostAddr(packet.addr.0).as_ptr::<Header>();
         // SAFETY: the block has room for it all, and the entry has returned before it is read.
         unsafe {
-            header.write(Header {
-                slots: slots.len(),
-                moves: self.moves.len(),
-                cores,
-                times: [0; 4],
-                dispute: 0,
-            });
+            let (slot_count, moves) = (slots.len(), self.moves.len());
+            header.write(Header { slots: slot_count, moves, cores, times: [0; 4], dispute: 0 });
             let first = header.add(1).cast::<Slot>();
             first.copy_from(slots.as_ptr(), slots.len());
             first.add(slots.len()).cast::<Move>().copy_from(self.moves.as_ptr(), self.moves.len());
             let bytes = header.cast::<u8>().add(start);
             bytes.copy_from(self.bytes.as_ptr(), self.bytes.len());
             report.end(Phase::Gather);
+            let operation = Operation::Launch(kernel.id(), Geometry::default());
             Context::with_construct(|construct, context| {
                 construct.args.push(Arg::Value(Value::Word(packet.addr.0 as u64)));
-                self.target.device.run(
-                    &Operation::Launch(kernel.id(), Geometry::default()),
-                    construct,
-                    context,
-                )
+                self.target.device.run(&operation, construct, context)
             })?;
             let Header { times, dispute, .. } = header.read();
             report.end_compute(times);
@@ -331,15 +311,13 @@ impl Job {
                 Location::At(base) if it.receives => return self.copy(it, base, false),
                 _ if self.kernel.is_none() => {}
                 Location::Announced(data) => {
-                    HostAddr(it.device.variable).as_ptr::<usize>().write_unaligned(word(data));
+                    store_pointer(it.device.variable, word(data));
                     if it.receives && it.host.variable != it.device.variable {
                         return self.copy(it, word(data), false);
                     }
                 }
                 Location::Packet(data) if it.receives && it.host.kind == Kind::Function => {
-                    HostAddr(it.host.base)
-                        .as_ptr::<usize>()
-                        .write_unaligned(self.target.counterpart(word(data), false)?);
+                    store_pointer(it.host.base, self.target.counterpart(word(data), false)?);
                 }
                 Location::Packet(data) if it.receives => {
                     for [to, from, len] in
@@ -367,9 +345,9 @@ impl Job {
                 }
             }
             report.end(Phase::SendPointers);
-            self.kernel
-                .clone()
-                .map_or(Ok(()), |kernel| self.launch(&kernel, slots, cores, report))?;
+            if let Some(kernel) = self.kernel.clone() {
+                self.launch(&kernel, slots, cores, report)?;
+            }
             for (pointers, phase) in [(false, Phase::Scatter), (true, Phase::ReadBuffers)] {
                 let mut these = self
                     .variables

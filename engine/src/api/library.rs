@@ -7,7 +7,7 @@ use crate::base::{Cause, DeviceAddr, Error, KernelId, Result, host_heap};
 use crate::construct::Context;
 use crate::device::modules::{self, Instance};
 use crate::device::{Device, Program};
-use crate::hal::{Export, Module, Symbol, check_image_size};
+use crate::hal::{Export, Symbol, check_image_size};
 
 /// A loaded image, with its own copy of its globals. It is unloaded when it and its [`Kernel`]s
 /// have been dropped, and the work that was submitted to queues meanwhile is done.
@@ -16,11 +16,11 @@ pub struct Library(Arc<Owner>);
 
 /// Takes the image out of the device's cache when it is dropped.
 struct Owner {
+    /// First, since the module's destructors run on the device.
+    instance: Arc<Instance>,
     device: Arc<Device>,
     /// The queues' epoch when it was loaded.
     birth: u64,
-    /// Taken only by `drop`.
-    instance: Option<Arc<Instance>>,
 }
 
 /// A kernel of a [`Library`].
@@ -62,11 +62,8 @@ impl Library {
         scopeguard::defer! { program.release_images() }
         let birth = device.deferred.epoch();
         let instance = Context::with(|it| modules::load(device, &program, &mut it.thread));
-        Ok(Self(Arc::new(Owner {
-            device: Arc::clone(device),
-            birth,
-            instance: instance.map_err(on_device)?,
-        })))
+        let instance = instance.map_err(on_device)?.expect("only a registered program is removed");
+        Ok(Self(Arc::new(Owner { instance, device: Arc::clone(device), birth })))
     }
 
     /// Loads the image in a regular file.
@@ -87,33 +84,29 @@ impl Library {
         unsafe { Self::load(device, &image) }
     }
 
-    fn module(&self) -> &dyn Module {
-        &*self.0.instance.as_ref().expect("it has not been dropped").module
-    }
-
     fn lacks(&self, kind: &'static str, name: &str) -> Error {
         Error::from(Cause::NoSymbol { kind, name: name.into() }).on(self.0.device.number())
     }
 
     /// Finds a kernel: for a `cpu` device, any exported function.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let id = self.module().kernel(name)?.ok_or_else(|| self.lacks("kernel", name))?;
+        let id = self.0.instance.module.kernel(name)?.ok_or_else(|| self.lacks("kernel", name))?;
         Ok(Kernel { library: self.clone(), id })
     }
 
     /// Finds a global's device address and size.
     pub fn global(&self, name: &str) -> Result<(DeviceAddr, usize)> {
-        self.module().global(name)?.ok_or_else(|| self.lacks("global", name))
+        self.0.instance.module.global(name)?.ok_or_else(|| self.lacks("global", name))
     }
 
     /// Finds what device code can call a function by.
     pub fn function_address(&self, name: &str) -> Option<DeviceAddr> {
-        self.module().function_address(name)
+        self.0.instance.module.function_address(name)
     }
 
     /// Its kernels and globals, by name.
     pub fn exports(&self) -> Result<Vec<Export>> {
-        let mut exports = self.module().exports()?;
+        let mut exports = self.0.instance.module.exports()?;
         exports.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(exports)
     }
@@ -135,9 +128,8 @@ impl Kernel {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        let Some(instance) = self.instance.take() else { return };
-        Context::with(|it| modules::unload(&self.device, &instance.program, &mut it.thread));
-        // The module goes before the device, since its destructors run there.
-        self.device.deferred.drop_after_work(self.birth, (instance, Arc::clone(&self.device)));
+        let Self { instance, device, birth } = self;
+        Context::with(|it| modules::unload(device, &instance.program, &mut it.thread));
+        device.deferred.drop_after_work(*birth, (Arc::clone(instance), Arc::clone(device)));
     }
 }

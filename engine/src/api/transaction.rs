@@ -19,8 +19,7 @@ pub enum Resource {
 /// Undoes what it has done when it is dropped, unless it has been committed.
 pub struct Transaction {
     device: Arc<Device>,
-    /// What to give back in any case, on failure, and on success.
-    held: Vec<Resource>,
+    /// What to give back in either case.
     on_failure: Vec<Resource>,
     on_commit: Vec<Resource>,
 }
@@ -28,12 +27,7 @@ pub struct Transaction {
 impl Transaction {
     /// One that has done nothing yet.
     pub fn new(device: &Arc<Device>) -> Self {
-        Self {
-            device: Arc::clone(device),
-            held: Vec::new(),
-            on_failure: Vec::new(),
-            on_commit: Vec::new(),
-        }
+        Self { device: Arc::clone(device), on_failure: Vec::new(), on_commit: Vec::new() }
     }
 
     fn run(&self, operation: Operation, item: Item) -> Result<()> {
@@ -55,7 +49,8 @@ impl Transaction {
     /// Keeps a range that is mapped from being unmapped until the end, and returns its device address.
     pub fn hold(&mut self, range: HostRange) -> Result<DeviceAddr> {
         self.run(Operation::Enter, Item::new(range, MapFlags::HOLD | MapFlags::PRESENT))?;
-        self.held.push(Resource::Mapping(range, MapFlags::HOLD));
+        self.on_failure.push(Resource::Mapping(range, MapFlags::HOLD));
+        self.on_commit.push(Resource::Mapping(range, MapFlags::HOLD));
         Ok(self.device.translate(range.begin())?.unwrap_or_default())
     }
 
@@ -85,27 +80,26 @@ impl Transaction {
         self.on_commit.push(resource);
     }
 
-    /// Keeps what it has mapped, allocated and pinned.
+    /// Keeps what it has mapped, allocated and pinned. Returns the first failure to give something back.
     pub fn commit(mut self) -> Result<()> {
         self.on_failure.clear();
-        self.on_commit.iter().try_for_each(|resource| self.release(resource))
+        self.release_all(&self.on_commit)
     }
 
-    fn release(&self, resource: &Resource) -> Result<()> {
-        match *resource {
+    fn release_all(&self, resources: &[Resource]) -> Result<()> {
+        let release = |resource: &Resource| match *resource {
             Resource::Mapping(range, flags) => self.run(Operation::Exit, Item::new(range, flags)),
             // SAFETY: the operation that it was allocated for has failed, or the program is done with it.
             Resource::Block(block) => unsafe { self.device.free_after_queues(block) },
             Resource::Pin(host) => self.device.unpin_host(host),
-        }
+        };
+        resources.iter().map(release).fold(Ok(()), Result::and)
     }
 }
 
 impl Drop for Transaction {
     fn drop(&mut self) {
-        for resource in self.on_failure.iter().chain(&self.held) {
-            // The failure that brought us here is the one to report.
-            let _ = self.release(resource);
-        }
+        // The failure that brought us here is the one to report.
+        let _ = self.release_all(&self.on_failure);
     }
 }

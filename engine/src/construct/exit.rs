@@ -64,11 +64,12 @@ impl Claim {
     pub fn give_up(self, observer: &EventContext<'_>, cache: &mut ThreadCache) {
         let (Self { entry, released, flags, is_unannounced, .. }, device) = (self, observer.device);
         let is_last = released == Released::LastReference;
-        if is_last {
+        let is_private = flags.contains(MapFlags::PRIVATE);
+        if is_last && !is_private {
             // SAFETY: we claimed the entry in this device's mappings.
             unsafe { device.mappings.unlink(&entry, cache) };
         }
-        if (is_last || flags.contains(MapFlags::PRIVATE)) && !is_unannounced {
+        if (is_last || is_private) && !is_unannounced {
             observer.note(|| Change::Unmap(&entry, entry.state().storage()));
             device.backend.host_unmapped(entry.range);
         }

@@ -109,7 +109,7 @@ impl Registry {
     /// Loading and unloading its images must be sound.
     pub unsafe fn add(&self, program: &Arc<Program>) {
         self.programs.rcu(|old| old.iter().chain([program]).cloned().collect::<Vec<_>>());
-        self.bump_generation();
+        self.generation.fetch_add(1, Release);
     }
 
     /// Keeps a program from being loaded, and lets go of its images.
@@ -127,16 +127,12 @@ impl Registry {
     /// From now on, devices that reach the host's memory map in place, and the others refuse.
     pub fn require_unified_memory(&self) {
         self.unified_memory.store(true, Relaxed);
-        self.bump_generation();
+        self.generation.fetch_add(1, Release);
     }
 
     /// Whether [`Self::require_unified_memory`] has been called.
     pub fn requires_unified_memory(&self) -> bool {
         self.unified_memory.load(Relaxed)
-    }
-
-    fn bump_generation(&self) {
-        self.generation.fetch_add(1, Release);
     }
 
     #[inline]
