@@ -163,8 +163,8 @@ fn a_private_copy_is_apart_from_the_mapping_and_ends_with_its_launch() {
         let log = Arc::clone(&seen);
         let mock = Mock::observed(move |command| log.lock().unwrap().push(command.clone()));
         mock.ledger().high_latency = high_latency;
-        let (runtime, mut data) = (mock.runtime(), Box::new([7u8; 64]));
-        let (device, range) = (&runtime.devices()[0], HostRange::of(&mut *data));
+        let (runtime, data) = (mock.runtime(), std::cell::Cell::new([7u8; 64]));
+        let (device, range) = (&runtime.devices()[0], HostRange::of(&data));
         let run = |operation, flags| {
             let mut construct = Construct::default();
             // The mapped item comes first, so that the private one could be taken for its member.
@@ -195,7 +195,7 @@ fn a_private_copy_is_apart_from_the_mapping_and_ends_with_its_launch() {
         mock.ledger().fails_after = None;
         run(Operation::Exit, MapFlags::FROM).unwrap();
         device.trim();
-        assert_eq!((*data, mock.ledger().allocated), ([7; 64], 0));
+        assert_eq!((data.get(), mock.ledger().allocated), ([7; 64], 0));
     }
 }
 

@@ -116,7 +116,9 @@ impl Call {
                 if version == KernelArgs::HIDDEN_FIRST {
                     construct.args.push(Arg::Value(Value::Environment));
                 }
-                rows.translate(Directive::Target, construct)?;
+                if rows.len() > 0 {
+                    rows.translate(Directive::Target, construct)?;
+                }
                 if version == KernelArgs::HIDDEN_LAST
                     && let Some(last) = construct.args.last_mut()
                 {
@@ -156,10 +158,11 @@ pub unsafe fn kernel(
                 );
                 return Err(Cause::Unsupported(message).into());
             }
+            // The caller has just stored each field, and a wider load would wait for those stores.
+            let columns = (&raw const (*args).columns).read_volatile();
             geometry.trip_count = (*args).trip_count;
             if version > 1 {
                 let KernelArgs { flags, shared_bytes, .. } = *args;
-                // The caller has just stored each number, and a wider load would wait for those stores.
                 let [teams, threads] = [&raw const (*args).teams, &raw const (*args).threads]
                     .map(|axes| [0, 1, 2].map(|axis| axes.cast::<u32>().add(axis).read_volatile()));
                 if flags & KernelArgs::PACKED != 0 {
@@ -170,7 +173,7 @@ pub unsafe fn kernel(
                 let teams = if teams[0] == u32::MAX { geometry.teams } else { teams };
                 geometry = Geometry { teams, threads, shared_bytes, ..geometry };
             }
-            call.target(key, Rows::new((*args).columns, (*args).count), geometry, version)
+            call.target(key, Rows::new(columns, (*args).count), geometry, version)
         })
     }
 }

@@ -11,7 +11,10 @@ const ORDERINGS: [&str; 5] = ["relaxed", "acquire", "release", "acq_rel", "sc"];
 impl<'b, 's> Current<'_, 'b, 's> {
     fn generic(&self, address: Value<'b>, space: Option<Space>) -> Value<'b> {
         match space {
-            Some(Space::Shared) => self.function.shared_memory().offset(address),
+            // A GPU uses the low 32 bits of a shared address.
+            Some(Space::Shared) => {
+                self.function.shared_memory().offset(address.resize(32, false).resize(64, true))
+            }
             _ => address.reinterpret(Llvm::Pointer),
         }
     }

@@ -13,13 +13,19 @@ use crate::base::sync::{AtomicBool, Tracked, fence};
 
 /// A value that one thread, its *owner*, uses often, and that others *visit* rarely. Neither waits.
 pub struct Biased<T> {
-    has_owner: AtomicBool,
+    has_owner: OwnWord,
     has_visitor: AtomicBool,
     /// Set if the system has no `membarrier`, so that the owner has to execute a real fence.
     owner_fences: bool,
     value: UnsafeCell<T>,
     tracked: Tracked,
 }
+
+/// The owner reads the other flags just after it has stored this one. If they share a word, profiles
+/// show that load waiting for the store.
+#[derive(Default)]
+#[repr(align(8))]
+struct OwnWord(AtomicBool);
 
 // SAFETY: one thread at a time reaches the value.
 unsafe impl<T: Send> Sync for Biased<T> {}
@@ -41,7 +47,7 @@ impl<T> Biased<T> {
 
     /// Whether the owner has the value. Only a hint.
     pub(crate) fn is_owned(&self) -> bool {
-        self.has_owner.load(Relaxed)
+        self.has_owner.0.load(Relaxed)
     }
 
     /// Calls `body`, unless there is a visitor.
@@ -64,7 +70,7 @@ impl<T> Biased<T> {
     /// As for [`Self::try_own`].
     #[inline(always)]
     pub(crate) unsafe fn acquire(&self) -> bool {
-        self.has_owner.store(true, Release);
+        self.has_owner.0.store(true, Release);
         if self.owner_fences {
             fence(SeqCst);
         }
@@ -88,7 +94,7 @@ impl<T> Biased<T> {
     /// The caller is the owner, and has finished with the value.
     #[inline(always)]
     pub(crate) unsafe fn release(&self) {
-        self.has_owner.store(false, Release);
+        self.has_owner.0.store(false, Release);
     }
 
     /// Calls `body`, unless another thread is in its own. Fails if the process has since been
@@ -103,7 +109,7 @@ impl<T> Biased<T> {
             membarrier(MembarrierCommand::RegisterPrivateExpedited)?;
             membarrier(MembarrierCommand::PrivateExpedited)?;
         }
-        if self.has_owner.load(Acquire) {
+        if self.has_owner.0.load(Acquire) {
             return Ok(None);
         }
         self.tracked.write();

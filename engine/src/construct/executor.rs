@@ -43,6 +43,7 @@ impl Device {
     /// back writable, and no other thread may be using them in a way that conflicts. Each
     /// pointer to attach must be readable. A kernel must be sound to call with its arguments.
     #[doc(hidden)]
+    #[inline(always)]
     pub unsafe fn run(
         &self,
         operation: &Operation,
@@ -50,16 +51,15 @@ impl Device {
         context: &mut Context,
     ) -> Result<()> {
         modules::map_globals(self, &mut context.thread)?;
-        let (observer, Construct { items, attaches, sections, .. }) = (&self.observer(), construct);
-        observer.observe(&Work::Construct(operation, items), || {
-            if let ([item], []) = (&items[..], &sections[..])
-                && attaches.iter().all(|attach| attach.when == When::New)
-                && let Some(result) = shortcut(observer, operation, item, context)
-            {
-                return result;
-            }
-            execute(observer, operation, (items, attaches, construct), context)
-        })
+        if !self.has_tools() {
+            return run_construct(
+                &EventContext::without_tools(self),
+                operation,
+                construct,
+                context,
+            );
+        }
+        run_observed(self, operation, construct, context)
     }
 
     /// As [`Self::run`], for one item and at most one pointer to attach [`When::New`]. No tool is told of it.
@@ -86,6 +86,33 @@ impl Device {
             },
         )
     }
+}
+
+#[cold]
+fn run_observed(
+    device: &Device,
+    operation: &Operation,
+    construct: &Construct,
+    context: &mut Context,
+) -> Result<()> {
+    let (observer, work) = (&device.observer(), &Work::Construct(operation, &construct.items));
+    observer.observe(work, || run_construct(observer, operation, construct, context))
+}
+
+#[inline(never)]
+fn run_construct(
+    observer: &EventContext<'_>,
+    operation: &Operation,
+    construct @ Construct { items, attaches, sections, .. }: &Construct,
+    context: &mut Context,
+) -> Result<()> {
+    if let ([item], []) = (&items[..], &sections[..])
+        && attaches.iter().all(|attach| attach.when == When::New)
+        && let Some(result) = shortcut(observer, operation, item, context)
+    {
+        return result;
+    }
+    execute(observer, operation, (items, attaches, construct), context)
 }
 
 /// Does a construct whose one item lies in a settled entry that stays mapped, which needs no plan: it
@@ -396,13 +423,15 @@ unsafe fn add_copy(
     if range.is_empty() || entry.state().storage() == Storage::InPlace {
         return Ok(());
     }
+    let describe = || MappedItem { is_new, ..entry.describe(item) };
+    let described = commands.observer.is_active().then(describe);
     // SAFETY: each command's bytes are among the item's and the entry's.
     unsafe {
-        if section.is_none() && entry.attachments().is_empty() && !commands.observer.is_active() {
-            return commands.add(Command::Copy(entry.transfer(range, route)), &[]);
+        if section.is_none() && entry.attachments().is_empty() {
+            return commands.add(Command::Copy(entry.transfer(range, route)), described.as_slice());
         }
-        let described = [MappedItem { is_new, ..entry.describe(item) }];
-        for_each_piece(entry, range, route, section, &mut |piece| commands.add(piece, &described))
+        let add = &mut |piece| commands.add(piece, described.as_slice());
+        for_each_piece(entry, range, route, section, add)
     }
 }
 

@@ -24,7 +24,7 @@ impl Executor<'_> {
         let launch = Command::Launch { kernel, geometry, args: 0..self.construct.args.len() };
         // SAFETY: the caller of `Device::run` vouches for the kernel, and its arguments lead into
         // entries that we keep until after the flush.
-        unsafe { self.commands.add(launch, items.as_deref().unwrap_or_default()) }
+        unsafe { self.commands.push(launch, items.as_deref().unwrap_or_default()) }
     }
 
     /// The device's value of a pointer into an item. If that has no entry, it is the host's value,

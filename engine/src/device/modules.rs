@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 use super::tools::UNLOADS;
 use super::{Device, Program, ThreadState};
 use crate::base::stack::with_large_stack;
+use crate::base::sync::bucket;
 use crate::base::{
     Cause, Command, DeviceAddr, HostAddr, KernelId, Mapping, POINTER, Result, Route, Storage,
     Transfer, host_heap,
@@ -52,11 +53,15 @@ pub(crate) struct Instance {
     globals: Vec<(Mapping, usize)>,
 }
 
-/// The kernels that one thread has looked up since the last unload, by their device's address and their key.
+/// A device's address and a kernel's key, while [`UNLOADS`] has this value.
+type KernelKey = (usize, HostAddr, usize);
+
+/// The kernels that one thread has looked up. Hashing would add an eighth to an empty launch, so the
+/// latest are in an array too.
 #[derive(Default)]
 pub(crate) struct KnownKernels {
-    unloads: usize,
-    ids: FxHashMap<(usize, HostAddr), KernelId>,
+    latest: [Option<(KernelKey, KernelId)>; 32],
+    all: FxHashMap<KernelKey, KernelId>,
 }
 
 impl Drop for Modules {
@@ -129,27 +134,36 @@ pub(crate) fn load_registered(
 /// The kernel that a registered program knows by `key`. Loads the program if need be.
 #[inline(always)]
 pub(crate) fn kernel(device: &Device, key: HostAddr, thread: &mut ThreadState) -> Result<KernelId> {
-    let (slot, known) = ((std::ptr::from_ref(device).addr(), key), &mut thread.kernels);
-    if known.unloads != UNLOADS.load(Relaxed) {
-        known.unloads = UNLOADS.load(Relaxed);
-        known.ids.clear();
+    let wanted = (std::ptr::from_ref(device).addr(), key, UNLOADS.load(Relaxed));
+    let slot = bucket(key.0, thread.kernels.latest.len());
+    match thread.kernels.latest[slot] {
+        Some((known, kernel)) if known == wanted => Ok(kernel),
+        _ => {
+            let kernel =
+                look_up(device, wanted, thread).map_err(|error| error.on(device.number))?;
+            thread.kernels.latest[slot] = Some((wanted, kernel));
+            Ok(kernel)
+        }
     }
-    if let Some(&kernel) = known.ids.get(&slot) {
-        return Ok(kernel);
-    }
-    let kernel = load_kernel(device, key, thread).map_err(|error| error.on(device.number))?;
-    thread.kernels.ids.insert(slot, kernel);
-    Ok(kernel)
 }
 
 /// A kernel in an inline function has the same key in every program that uses it. The first has its way.
-#[cold]
-fn load_kernel(device: &Device, key: HostAddr, thread: &mut ThreadState) -> Result<KernelId> {
-    let programs = device.registry.programs();
+#[inline(never)]
+fn look_up(device: &Device, wanted: KernelKey, thread: &mut ThreadState) -> Result<KernelId> {
+    if let Some(&kernel) = thread.kernels.all.get(&wanted) {
+        return Ok(kernel);
+    }
+    let (programs, (_, key, unloads)) = (device.registry.programs(), wanted);
     let found = programs.iter().find_map(|program| Some((program, program.kernel_name(key)?)));
     let (program, name) = found.ok_or(Cause::UnknownKernel(key.0))?;
     let kernel = load(device, program, thread)?.and_then(|it| it.kernels.get(&key).copied());
-    kernel.ok_or_else(|| Cause::NoSymbol { kind: "kernel", name: name.into() }.into())
+    let kernel = kernel.ok_or_else(|| Cause::NoSymbol { kind: "kernel", name: name.into() })?;
+    let all = &mut thread.kernels.all;
+    if all.keys().next().is_some_and(|known| known.2 != unloads) {
+        all.clear();
+    }
+    all.insert(wanted, kernel);
+    Ok(kernel)
 }
 
 /// Loads a program, unless it is loaded. `None` if it has been unregistered meanwhile.

@@ -3,10 +3,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use smallvec::SmallVec;
-
 use super::EventContext;
-use crate::base::{Batch, Command, Result, Route, Transfer, Value};
+use crate::base::{Batch, Command, Result, Route, Transfer};
 use crate::hal::{BackendThreadState, MappedItem, Work};
 use crate::mapping::ThreadCache;
 
@@ -57,40 +55,36 @@ impl<'a> Submitter<'a> {
     /// As for [`Backend::submit`](crate::hal::Backend::submit), until the next flush.
     #[inline(always)]
     pub unsafe fn add(&mut self, command: Command, items: &[MappedItem]) -> Result<()> {
-        if self.observer.is_active() {
-            // SAFETY: the memory and the kernel that it names are valid.
-            return unsafe { self.run_observed(command.clone(), items) };
-        }
-        // SAFETY: they stay valid until the next flush.
-        unsafe { self.push(command) }
-    }
-
-    #[cold]
-    unsafe fn run_observed(&mut self, command: Command, items: &[MappedItem]) -> Result<()> {
-        let args = SmallVec::<[Value; 16]>::from_slice(command.args(&self.batch.values));
-        // SAFETY: the memory and the kernel that it names are valid.
-        self.observer.observe(&Work::Command(&command, &args, items), || unsafe {
-            self.push(command.clone())?;
-            self.flush()
-        })
-    }
-
-    /// A device that gains nothing from batching makes a copy at once. Adjacent copies are joined.
-    #[inline(always)]
-    unsafe fn push(&mut self, command: Command) -> Result<()> {
-        self.own.count(&command);
-        let backend = &self.observer.device.backend;
-        match (self.batch.commands.last_mut(), command) {
-            // SAFETY: both ends of the copy are valid.
-            (None, Command::Copy(copy)) if unsafe { backend.copy_now(&{ copy }) } => return Ok(()),
-            (Some(Command::Copy(last)), Command::Copy(next)) if are_adjacent(*last, next) => {
+        let (is_observed, backend) = (self.observer.is_active(), &self.observer.device.backend);
+        // SAFETY: both ends of the copy are valid.
+        let copy_now = |copy: Transfer| unsafe { backend.copy_now(&copy) };
+        match (self.batch.commands.last_mut(), &command) {
+            // A device that gains nothing from batching makes a copy at once.
+            (None, &Command::Copy(copy)) if !is_observed && copy_now(copy) => {}
+            (Some(Command::Copy(last)), &Command::Copy(next)) if are_adjacent(*last, next) => {
                 let len = last.len + next.len;
                 *last = Transfer { len, ..if last.to < next.to { *last } else { next } };
             }
-            (_, command) => self.batch.commands.push(command),
+            // SAFETY: the memory and the kernel that it names are valid until the next flush.
+            _ => return unsafe { self.push(command, items) },
+        }
+        self.own.count(&command);
+        Ok(())
+    }
+
+    /// As [`Self::add`], without what that does for a copy.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    pub unsafe fn push(&mut self, command: Command, items: &[MappedItem]) -> Result<()> {
+        self.own.count(&command);
+        self.batch.commands.push(command);
+        if !self.observer.is_active() && self.batch.commands.len() < FULL {
+            return Ok(());
         }
         // SAFETY: whoever added each command has kept its memory and its kernel valid.
-        if self.batch.commands.len() < FULL { Ok(()) } else { unsafe { self.flush() } }
+        unsafe { self.run(items) }
     }
 
     /// Runs the commands that have been added, and waits for them.
@@ -99,13 +93,29 @@ impl<'a> Submitter<'a> {
     /// The memory and the kernels that they name are still valid.
     #[inline(always)]
     pub unsafe fn flush(&mut self) -> Result<()> {
-        if self.batch.commands.is_empty() {
-            return Ok(());
-        }
-        // SAFETY: the memory and the kernels are valid, and the call waits for the commands.
-        let result = unsafe { self.observer.device.backend.submit(self.batch, &self.own.backend) };
+        // SAFETY: the memory and the kernels are valid.
+        if self.batch.commands.is_empty() { Ok(()) } else { unsafe { self.run(&[]) } }
+    }
+
+    /// # Safety
+    /// As for [`Self::flush`], and there is a command.
+    unsafe fn run(&mut self, items: &[MappedItem]) -> Result<()> {
+        let (device, batch, own) = (self.observer.device, &*self.batch, &self.own.backend);
+        // SAFETY: the memory and the kernels are valid, and both calls wait for the commands.
+        let result = unsafe {
+            match &batch.commands[..] {
+                [only] if self.observer.is_active() => {
+                    let work = Work::Command(only, only.args(&batch.values), items);
+                    self.observer.observe(&work, || match only {
+                        Command::Copy(copy) if device.backend.copy_now(copy) => Ok(()),
+                        _ => device.backend.submit(batch, own),
+                    })
+                }
+                _ => device.backend.submit(batch, own),
+            }
+        };
         self.batch.clear();
-        result.map_err(|error| self.observer.device.record_error(error))
+        result.map_err(|error| device.record_error(error))
     }
 }
 

@@ -185,7 +185,7 @@ impl<'a> EventContext<'a> {
     }
 
     /// Calls `body`, and reports that as `work`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn observe<R>(&self, work: &Work<'_>, body: impl FnOnce() -> R) -> R {
         let is_construct = matches!(work, Work::Construct(..));
         // Tools that call back into the device then need not find the line again.
