@@ -11,7 +11,7 @@ use crate::mapping::{Contents, Counts, Found, Phase, Refusal};
 use crate::memory::BlockRequest;
 use crate::raw::reclaim::Guard;
 
-impl<'a> Executor<'a> {
+impl Executor<'_> {
     /// Claims the entry of each item, and of each pointer to attach.
     #[inline(always)]
     pub fn claim(&mut self) -> Result<()> {
@@ -25,11 +25,15 @@ impl<'a> Executor<'a> {
     #[inline(always)]
     fn claim_in_order(&mut self) -> Result<()> {
         let mut has_pointers = false;
-        while let Some((index, item)) = self.claim_recent() {
+        while let Some((index, has_ended)) = self.claim_recent() {
             self.plan.targets.push(NO_CLAIM);
-            if item.range.is_empty() {
+            if self.items[index].range.is_empty() {
                 has_pointers = true;
-            } else {
+                continue;
+            }
+            // Programs map the same ranges again and again, and linking an entry finds any overlap.
+            // If that fails in any way, the general case decides.
+            if !(has_ended && matches!(self.try_to_claim(index, false), Ok(true))) {
                 self.claim_item(index)?;
             }
         }
@@ -63,15 +67,17 @@ impl<'a> Executor<'a> {
     }
 
     /// Claims the next items for as long as they are of the usual kind: in a settled entry that this
-    /// thread has seen lately, and that no earlier item has named. Returns the first that is not.
+    /// thread has seen lately, and that no earlier item has named. Returns the index of the first that
+    /// is not, and whether the thread has lately had an entry for just that range, which has ended.
     #[inline(always)]
-    fn claim_recent(&mut self) -> Option<(usize, &'a Item)> {
+    fn claim_recent(&mut self) -> Option<(usize, bool)> {
         let (items, plan, cache) = (self.items, &mut *self.plan, &*self.cache);
         let rest = items.get(plan.targets.len()..).filter(|rest| !rest.is_empty())?;
         let (mappings, is_entering, guard) = (&self.device.mappings, self.is_entering, cache.pin());
         for item in rest {
             plan.flags |= item.flags;
-            if let Some(found) = mappings.recent(item.range, &guard, cache)
+            let recent = mappings.recent(item.range, &guard, cache);
+            if let Some(found) = recent
                 && !item.is_private()
                 && plan.claim_on(found).is_none()
                 && let Some(entry) = found.use_settled(counts_for(item, is_entering))
@@ -80,7 +86,9 @@ impl<'a> Executor<'a> {
                 plan.claims[number].add_item(item);
                 plan.targets.push(number);
             } else {
-                return Some((plan.targets.len(), item));
+                let has_ended =
+                    |it: Found| it.range == item.range && it.state().phase() == Phase::Gone;
+                return Some((plan.targets.len(), is_entering && recent.is_some_and(has_ended)));
             }
         }
         None
@@ -89,17 +97,18 @@ impl<'a> Executor<'a> {
     /// The general case.
     #[inline(always)]
     fn claim_item(&mut self, index: usize) -> Result<()> {
-        while !self.try_to_claim(index)? {}
+        while !self.try_to_claim(index, true)? {}
         Ok(())
     }
 
-    /// Returns false if the table has changed under us.
+    /// Unless it `looks`, it takes the entry to be absent. Returns false if the table is not as it thought.
     #[inline(never)]
-    fn try_to_claim(&mut self, index: usize) -> Result<bool> {
+    fn try_to_claim(&mut self, index: usize, looks: bool) -> Result<bool> {
         let item = &self.items[index];
         let (counts, must_exist) =
             (counts_for(item, self.is_entering), item.flags.contains(MapFlags::PRESENT));
-        let claimed = self.claim_existing(index, counts, &self.cache.pin())?;
+        let claimed =
+            if looks { self.claim_existing(index, counts, &self.cache.pin())? } else { None };
         let number = match claimed {
             // `present` asks about the table before this construct.
             Some(Ok(number)) if !(must_exist && self.plan.claims[number].created) => number,
