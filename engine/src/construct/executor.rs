@@ -214,11 +214,15 @@ impl Executor<'_> {
     #[inline(always)]
     fn prepare(&mut self) -> Result<()> {
         loop {
-            if self.plan.has_created {
-                self.fill()?;
-            }
-            if !self.plan.has_unsettled || self.wait_for(Phase::Filled) {
-                break;
+            // If an entry ended during step 1, a later item may have created one in its place. The
+            // earlier items have to join that before it is filled.
+            if self.wait_for(Phase::Filling) {
+                if self.plan.has_created {
+                    self.fill()?;
+                }
+                if self.wait_for(Phase::Filled) {
+                    break;
+                }
             }
             self.claim_again()?;
         }
@@ -277,11 +281,16 @@ impl Executor<'_> {
     }
 
     /// Waits until the other threads' entries reach `phase`. Returns false if some have ended instead.
+    #[inline(always)]
     fn wait_for(&mut self, phase: Phase) -> bool {
-        for claim in self.plan.claims.iter_mut().filter(|it| !it.created && it.phase < phase) {
-            claim.phase = claim.entry.wait_for(phase);
+        #[cold]
+        fn wait(claims: &mut [Claim], phase: Phase) -> bool {
+            for claim in claims.iter_mut().filter(|it| !it.created && it.phase < Phase::Settled) {
+                claim.phase = claim.entry.wait_for(phase);
+            }
+            claims.iter().all(|claim| claim.phase <= Phase::Settled)
         }
-        self.plan.claims.iter().all(|claim| claim.phase <= Phase::Settled)
+        !self.plan.has_unsettled || wait(&mut self.plan.claims, phase)
     }
 
     fn update(&mut self) -> Result<()> {

@@ -6,6 +6,7 @@
 //! 1. [`claim`] every entry, creating those that are absent. Waits only for a `Leaving` entry,
 //!    whose owner waits for nothing.
 //! 2. Fill the new entries. Wait until the others are `Filled`: their creators need only step 1.
+//!    If one has ended, before the filling or during the wait, go back to step 1.
 //! 3. Attach pointers and settle the new entries. Wait until the others are `Settled`: their
 //!    creators need only step 2.
 //! 4. Launch.
