@@ -41,8 +41,9 @@ impl Executor<'_> {
         // SAFETY: the caller of `Device::run` keeps the pointer readable. It may be in a packed structure.
         let base = HostAddr(unsafe { pointer.begin().as_ptr::<usize>().read_unaligned() });
         let pointee = self.device.mappings.find_pointee(attach.pointee, guard, self.cache);
+        let (claimed, nullifies) = (self.plan.claim_on(holder), when == When::AlwaysOrNull);
+        let is_holder_new = claimed.is_some_and(|number| self.plan.claims[number].created);
         let mut is_new = |it| self.plan.claim_on(it).is_some_and(|n| self.plan.claims[n].created);
-        let (is_holder_new, nullifies) = (is_new(holder), when == When::AlwaysOrNull);
         let is_due = matches!(when, When::Always | When::AlwaysOrNull)
             || is_holder_new
             || pointee.is_some_and(|(entry, _)| is_new(entry));
@@ -55,7 +56,7 @@ impl Executor<'_> {
             None if is_holder_new => DeviceAddr(base.0),
             None => return Ok(()),
         };
-        let claim = match self.plan.claim(holder, Counts::NONE) {
+        let claim = match claimed.map_or_else(|| self.plan.claim(holder, Counts::NONE), Ok) {
             Ok(claim) => claim,
             Err(refusal) => return self.accept(refusal, &pointer_item(pointer)),
         };

@@ -2,20 +2,33 @@
 
 use super::executor::Executor;
 use super::exit::leave;
-use super::plan::NO_CLAIM;
+use super::plan::{Claim, NO_CLAIM};
 use crate::base::{
     Cause, DeviceAddr, Error, HostAddr, Item, MapFlags, Mapping, Result, Storage, Subject,
     host_heap,
 };
-use crate::mapping::{Contents, Counts, Found, Phase, Refusal};
+use crate::mapping::{Contents, Counts, EntryRef, Found, Phase, Refusal};
 use crate::memory::BlockRequest;
 use crate::raw::reclaim::Guard;
 
+/// Up to this size, an entry that seems absent is created without a search, since linking it finds
+/// any overlap. A wrong guess costs a block.
+const LARGEST_GUESS: usize = 64 << 10;
+
+/// What a quick look has shown of an item's entry.
+pub(super) enum Hint {
+    Unknown,
+    /// There was none, or it had ended.
+    Absent,
+    /// It is settled, and we are its user. We have no count.
+    Settled(EntryRef),
+}
+
 impl Executor<'_> {
-    /// Claims the entry of each item, and of each pointer to attach.
+    /// Claims the entry of each item, and of each pointer to attach. `first` is about the first item.
     #[inline(always)]
-    pub fn claim(&mut self) -> Result<()> {
-        match self.claim_in_order() {
+    pub fn claim(&mut self, first: Hint) -> Result<()> {
+        match self.claim_in_order(first) {
             // The entry in the way may be one that we have just created for a smaller item.
             Err(error) if matches!(error.cause(), Cause::Overlap { .. }) => self.claim_again(),
             result => result,
@@ -23,17 +36,28 @@ impl Executor<'_> {
     }
 
     #[inline(always)]
-    fn claim_in_order(&mut self) -> Result<()> {
-        let mut has_pointers = false;
-        while let Some((index, has_ended)) = self.claim_recent() {
-            self.plan.targets.push(NO_CLAIM);
-            if self.items[index].range.is_empty() {
-                has_pointers = true;
+    fn claim_in_order(&mut self, first: Hint) -> Result<()> {
+        let (items, mut has_pointers, mut seems_absent) = (self.items, false, None);
+        match first {
+            Hint::Unknown => {}
+            Hint::Absent => seems_absent = Some(true),
+            Hint::Settled(entry) => self.plan.add_settled(entry, &items[0]),
+        }
+        while let Some(item) = items.get(self.plan.targets.len()) {
+            let Some(seems_absent) = seems_absent.take() else {
+                seems_absent = self.claim_recent();
                 continue;
-            }
-            // Programs map the same ranges again and again, and linking an entry finds any overlap.
-            // If that fails in any way, the general case decides.
-            if !(has_ended && matches!(self.try_to_claim(index, false), Ok(true))) {
+            };
+            let index = self.plan.targets.len();
+            self.plan.targets.push(NO_CLAIM);
+            self.plan.flags |= item.flags;
+            let may_guess = seems_absent
+                && self.is_entering
+                && item.range.len() <= LARGEST_GUESS
+                && !item.flags.contains(MapFlags::PRESENT);
+            if item.range.is_empty() {
+                has_pointers = true;
+            } else if !(may_guess && matches!(self.create(index), Ok(true))) {
                 self.claim_item(index)?;
             }
         }
@@ -67,29 +91,29 @@ impl Executor<'_> {
     }
 
     /// Claims the next items for as long as they are of the usual kind: in a settled entry that this
-    /// thread has seen lately, and that no earlier item has named. Returns the index of the first that
-    /// is not, and whether the thread has lately had an entry for just that range, which has ended.
+    /// thread has seen lately, and that no earlier item has named. If one is not, says whether it
+    /// seems to need a new entry, as it does if the last one of its range has ended.
     #[inline(always)]
-    fn claim_recent(&mut self) -> Option<(usize, bool)> {
+    fn claim_recent(&mut self) -> Option<bool> {
         let (items, plan, cache) = (self.items, &mut *self.plan, &*self.cache);
-        let rest = items.get(plan.targets.len()..).filter(|rest| !rest.is_empty())?;
         let (mappings, is_entering, guard) = (&self.device.mappings, self.is_entering, cache.pin());
-        for item in rest {
-            plan.flags |= item.flags;
-            let recent = mappings.recent(item.range, &guard, cache);
-            if let Some(found) = recent
-                && !item.is_private()
-                && plan.claim_on(found).is_none()
-                && let Some(entry) = found.use_settled(counts_for(item, is_entering))
-            {
-                let number = plan.add(entry, Counts::NONE, Phase::Settled, false);
-                plan.claims[number].add_item(item);
-                plan.targets.push(number);
-            } else {
-                let has_ended =
-                    |it: Found| it.range == item.range && it.state().phase() == Phase::Gone;
-                return Some((plan.targets.len(), is_entering && recent.is_some_and(has_ended)));
+        for item in &items[plan.targets.len()..] {
+            if item.is_private() {
+                return Some(true);
             }
+            let Some(found) = mappings.recent(item.range, &guard, cache) else {
+                return Some(false);
+            };
+            if found.has_ended() {
+                return Some(found.range == item.range);
+            }
+            if plan.claim_on(found).is_some() {
+                return Some(false);
+            }
+            let Some(entry) = found.use_settled(counts_for(item, is_entering)) else {
+                return Some(false);
+            };
+            plan.add_settled(entry, item);
         }
         None
     }
@@ -97,18 +121,17 @@ impl Executor<'_> {
     /// The general case.
     #[inline(always)]
     fn claim_item(&mut self, index: usize) -> Result<()> {
-        while !self.try_to_claim(index, true)? {}
+        while !self.try_to_claim(index)? {}
         Ok(())
     }
 
-    /// Unless it `looks`, it takes the entry to be absent. Returns false if the table is not as it thought.
+    /// Returns false if the table has changed under us.
     #[inline(never)]
-    fn try_to_claim(&mut self, index: usize, looks: bool) -> Result<bool> {
+    fn try_to_claim(&mut self, index: usize) -> Result<bool> {
         let item = &self.items[index];
         let (counts, must_exist) =
             (counts_for(item, self.is_entering), item.flags.contains(MapFlags::PRESENT));
-        let claimed =
-            if looks { self.claim_existing(index, counts, &self.cache.pin())? } else { None };
+        let claimed = self.claim_existing(index, counts, &self.cache.pin())?;
         let number = match claimed {
             // `present` asks about the table before this construct.
             Some(Ok(number)) if !(must_exist && self.plan.claims[number].created) => number,
@@ -122,10 +145,7 @@ impl Executor<'_> {
             _ if !self.is_entering || item.range.is_empty() && !item.is_private() => {
                 return Ok(true);
             }
-            _ => match self.create(item)? {
-                Some(number) => number,
-                None => return Ok(false),
-            },
+            _ => return self.create(index),
         };
         let claim = &mut self.plan.claims[number];
         let more = counts.without(claim.counts);
@@ -188,21 +208,24 @@ impl Executor<'_> {
         Ok(())
     }
 
-    /// Makes an entry for `item`, for us to fill. `None` if another thread's got there first.
-    #[inline(always)]
-    fn create(&mut self, item: &Item) -> Result<Option<usize>> {
+    /// Makes an entry for an item, for us to fill. Returns false if another is in the way.
+    #[inline(never)]
+    fn create(&mut self, index: usize) -> Result<bool> {
+        let item = &self.items[index];
         let (storage, contents) = self.allocate(item)?;
-        if item.is_private() {
+        let entry = if item.is_private() {
             // No other thread can find it, so it starts out dead, and ends with its only user.
-            let entry = self.cache.new_entry(contents, storage, Phase::Gone, Counts::NONE);
-            return Ok(Some(self.plan.add(entry, Counts::of(item), Phase::Filling, true)));
-        }
-        let entry = self.cache.new_entry(contents, storage, Phase::Filling, Counts::of(item));
-        if !self.device.mappings.link(&entry, self.cache) {
-            leave(self.device, entry, self.cache);
-            return Ok(None);
-        }
-        Ok(Some(self.plan.add(entry, Counts::of(item), Phase::Filling, true)))
+            self.cache.new_entry(contents, storage, Phase::Gone, Counts::NONE)
+        } else {
+            let entry = self.cache.new_entry(contents, storage, Phase::Filling, Counts::of(item));
+            if !self.device.mappings.link(&entry, self.cache) {
+                leave(self.device, entry, self.cache);
+                return Ok(false);
+            }
+            entry
+        };
+        self.plan.targets[index] = self.plan.add(Claim::of(item, entry, Phase::Filling, true));
+        Ok(true)
     }
 
     /// Finds a place for the device copy of `item`.

@@ -1,7 +1,9 @@
 //! The one executor of constructs. The steps cited are in [`super`].
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::claim::Hint;
 use super::context::{Frame, with_frame};
 use super::describe::{HUGE, LARGE, Section};
 use super::exit::leave;
@@ -79,10 +81,11 @@ impl Device {
             #[inline(always)]
             |Frame { construct, context, .. }| {
                 modules::map_globals(self, &mut context.thread)?;
-                if let Some(result) = shortcut(observer, operation, &item, context) {
-                    return result;
+                let operands = (std::slice::from_ref(&item), attach.as_slice(), &*construct);
+                match shortcut(observer, operation, &item, context) {
+                    Break(result) => result,
+                    Continue(hint) => execute(observer, operation, operands, hint, context),
                 }
-                execute(observer, operation, (&[item], attach.as_slice(), construct), context)
             },
         )
     }
@@ -106,40 +109,50 @@ fn run_construct(
     construct @ Construct { items, attaches, sections, .. }: &Construct,
     context: &mut Context,
 ) -> Result<()> {
+    let mut hint = Hint::Unknown;
     if let ([item], []) = (&items[..], &sections[..])
         && attaches.iter().all(|attach| attach.when == When::New)
-        && let Some(result) = shortcut(observer, operation, item, context)
     {
-        return result;
+        match shortcut(observer, operation, item, context) {
+            Break(result) => return result,
+            Continue(seen) => hint = seen,
+        }
     }
-    execute(observer, operation, (items, attaches, construct), context)
+    execute(observer, operation, (items, attaches, construct), hint, context)
 }
 
 /// Does a construct whose one item lies in a settled entry that stays mapped, which needs no plan: it
-/// is one atomic step on a count, or an update's copy. `None` in any other case, with nothing changed.
+/// is one atomic step on a count, or an update's copy. In any other case it passes on what it has seen.
 #[inline(always)]
 fn shortcut(
     observer @ &EventContext { device, .. }: &EventContext<'_>,
     operation: &Operation,
     item: &Item,
     Context { thread, .. }: &mut Context,
-) -> Option<Result<()>> {
+) -> ControlFlow<Result<()>, Hint> {
     if matches!(operation, Operation::Launch(..) | Operation::Attach)
         || item.flags.intersects(MapFlags::ALWAYS | MapFlags::DELETE)
         || observer.wants(Interests::ITEMS)
     {
-        return None;
+        return Continue(Hint::Unknown);
     }
     let guard = thread.cache.pin();
-    let found = device.mappings.recent_or_containing(item.range, &guard, &thread.cache)?;
-    let route = match (operation, item.flags & (MapFlags::TO | MapFlags::FROM)) {
-        (Operation::Enter, _) => return found.count(Counts::of(item)).then_some(Ok(())),
-        (Operation::Exit, _) => return found.uncount(Counts::of(item)).then_some(Ok(())),
-        (_, MapFlags::TO) => Route::ToDevice,
-        (_, MapFlags::FROM) => Route::ToHost,
-        _ => return None,
+    let Some(found) = device.mappings.recent_or_containing(item.range, &guard, &thread.cache)
+    else {
+        return Continue(Hint::Absent);
     };
-    let entry = found.use_settled(Counts::NONE)?;
+    let route = match (operation, item.flags & (MapFlags::TO | MapFlags::FROM)) {
+        (Operation::Enter, _) if found.count(Counts::of(item)) => return Break(Ok(())),
+        (Operation::Enter, _) if found.has_ended() => return Continue(Hint::Absent),
+        (Operation::Exit, _) if found.uncount(Counts::of(item)) => return Break(Ok(())),
+        (Operation::Exit, _) => {
+            return Continue(found.use_settled(Counts::NONE).map_or(Hint::Unknown, Hint::Settled));
+        }
+        (Operation::Update, MapFlags::TO) => Route::ToDevice,
+        (Operation::Update, MapFlags::FROM) => Route::ToHost,
+        _ => return Continue(Hint::Unknown),
+    };
+    let Some(entry) = found.use_settled(Counts::NONE) else { return Continue(Hint::Unknown) };
     drop(guard);
     let mut commands = Submitter::new(observer, &mut thread.batch, &thread.cache);
     // SAFETY: the caller of `Device::run` keeps the item valid, and we use the entry until after the flush.
@@ -149,7 +162,7 @@ fn shortcut(
         result = unsafe { commands.flush() };
     }
     leave(device, entry, &mut thread.cache);
-    Some(result)
+    Break(result)
 }
 
 #[inline(always)]
@@ -157,6 +170,7 @@ fn execute(
     observer @ &EventContext { device, .. }: &EventContext<'_>,
     operation: &Operation,
     (items, attaches, construct): (&[Item], &[Attach], &Construct),
+    hint: Hint,
     Context { thread, plan }: &mut Context,
 ) -> Result<()> {
     if items.len() + attaches.len() > LARGE {
@@ -178,7 +192,7 @@ fn execute(
         commands,
         observer,
     };
-    let result = executor.take_steps();
+    let result = executor.take_steps(hint);
     if result.is_err() && is_entering {
         executor.undo();
     }
@@ -194,8 +208,8 @@ fn execute(
 
 impl Executor<'_> {
     #[inline(always)]
-    fn take_steps(&mut self) -> Result<()> {
-        self.claim()?;
+    fn take_steps(&mut self, hint: Hint) -> Result<()> {
+        self.claim(hint)?;
         self.is_one_batch = self.suits_one_batch();
         self.prepare()?;
         match *self.operation {
@@ -226,8 +240,7 @@ impl Executor<'_> {
             }
             self.claim_again()?;
         }
-        let Plan { has_unsettled, flags, patches, .. } = &*self.plan;
-        if *has_unsettled || flags.contains(MapFlags::ALWAYS) || !patches.is_empty() {
+        if self.plan.needs_settling() {
             self.settle()?;
         }
         if self.observer.wants(Interests::ITEMS) && !matches!(self.operation, Operation::Attach) {
@@ -240,6 +253,16 @@ impl Executor<'_> {
     #[inline(never)]
     fn fill(&mut self) -> Result<()> {
         self.add_fills()?;
+        if !self.plan.has_unsettled {
+            // `Filled` is for threads that we may wait for. Without any, step 3 can share the flush.
+            if self.plan.needs_settling() {
+                return Ok(());
+            }
+            if matches!(self.operation, Operation::Enter) && !self.observer.wants(Interests::ITEMS)
+            {
+                return self.settle_and_leave();
+            }
+        }
         // Another pass may find pointers to attach that this one did not.
         let is_filled = |claim: &Claim| claim.created || claim.phase >= Phase::Filled;
         let is_final = !self.plan.has_unsettled || self.plan.claims.iter().all(is_filled);
@@ -250,7 +273,9 @@ impl Executor<'_> {
     /// Step 3, once every entry is filled.
     #[inline(never)]
     fn settle(&mut self) -> Result<()> {
-        self.add_always_copies()?;
+        if self.is_entering && self.plan.flags.contains(MapFlags::ALWAYS) {
+            self.add_always_copies()?;
+        }
         self.add_patches()?;
         self.complete(Phase::Settled)?;
         // A filled entry is never aborted, so there is no need to claim again.
@@ -267,6 +292,18 @@ impl Executor<'_> {
                 self.record_patches();
             }
             self.advance_own(phase);
+        }
+        Ok(())
+    }
+
+    /// As [`Self::complete`], for a construct that has no more use for its new entries.
+    #[inline(always)]
+    fn settle_and_leave(&mut self) -> Result<()> {
+        self.flush()?;
+        for claim in self.plan.claims.iter_mut().filter(|claim| claim.created) {
+            // SAFETY: all that is left to do is to give up the claim, which keeps the outcome.
+            claim.released = unsafe { claim.entry.settle_and_leave() };
+            claim.phase = Phase::Settled;
         }
         Ok(())
     }
@@ -291,18 +328,6 @@ impl Executor<'_> {
             claims.iter().all(|claim| claim.phase <= Phase::Settled)
         }
         !self.plan.has_unsettled || wait(&mut self.plan.claims, phase)
-    }
-
-    fn update(&mut self) -> Result<()> {
-        for (index, item) in self.items.iter().enumerate() {
-            if item.flags.contains(MapFlags::TO) {
-                self.add_copy(index, Route::ToDevice)?;
-            }
-            if item.flags.contains(MapFlags::FROM) {
-                self.add_copy(index, Route::ToHost)?;
-            }
-        }
-        self.flush()
     }
 
     /// The policy for flushing a region. Where each wait costs microseconds, it is one batch, unless
@@ -336,57 +361,64 @@ impl Executor<'_> {
     /// Announces each new entry, and adds the copies into it.
     #[inline(always)]
     fn add_fills(&mut self) -> Result<()> {
-        for (index, item) in self.items.iter().enumerate() {
-            let claim = self.plan.claims.get_mut(self.plan.targets[index]);
-            let Some(claim) = claim.filter(|claim| claim.is_unfilled()) else { continue };
+        let (device, observer) = (self.device, self.observer);
+        self.add_copies(0..self.items.len(), Route::ToDevice, |item, claim| {
+            if !claim.is_unfilled() {
+                return false;
+            }
             if std::mem::take(&mut claim.is_unannounced) {
-                let entry = &claim.entry;
-                self.device.backend.host_mapped(entry.range);
-                self.observer.note(|| Change::Map(entry, entry.state().storage()));
+                device.backend.host_mapped(claim.entry.range);
+                observer.note(|| Change::Map(&claim.entry, claim.entry.state().storage()));
             }
-            if item.flags.contains(MapFlags::TO) {
-                self.add_copy(index, Route::ToDevice)?;
-            }
-        }
-        Ok(())
+            item.flags.contains(MapFlags::TO)
+        })
     }
 
     /// Adds the copies of `map(always, to:)` into entries that were there already.
     fn add_always_copies(&mut self) -> Result<()> {
-        for (index, item) in self.items.iter().enumerate() {
-            if self.is_entering
-                && item.flags.contains(MapFlags::TO | MapFlags::ALWAYS)
-                && self.plan.claim_of(index).is_some_and(|claim| !claim.created)
-            {
-                self.add_copy(index, Route::ToDevice)?;
-            }
+        self.add_copies(0..self.items.len(), Route::ToDevice, |item, claim| {
+            item.flags.contains(MapFlags::TO | MapFlags::ALWAYS) && !claim.created
+        })
+    }
+
+    /// Makes an update's copies, in the order of its items.
+    fn update(&mut self) -> Result<()> {
+        for index in 0..self.items.len() {
+            self.add_copies([index], Route::ToDevice, |item, _| item.flags.contains(MapFlags::TO))?;
+            self.add_copies([index], Route::ToHost, |item, _| item.flags.contains(MapFlags::FROM))?;
         }
-        Ok(())
+        self.flush()
     }
 
     /// Adds the copies of the `from` items that `is_due` picks. They go in reverse, as in LLVM's
     /// runtime, whose order tools rely on.
     #[inline(always)]
     pub fn add_copies_back(&mut self, is_due: impl Fn(&Item, &Claim) -> bool) -> Result<()> {
-        for (index, item) in self.items.iter().enumerate().rev() {
-            if let Some(claim) = self.plan.claim_of(index)
-                && (item.flags & claim.flags).contains(MapFlags::FROM)
-                && is_due(item, claim)
-            {
-                self.add_copy(index, Route::ToHost)?;
+        self.add_copies((0..self.items.len()).rev(), Route::ToHost, |item, claim| {
+            (item.flags & claim.flags).contains(MapFlags::FROM) && is_due(item, claim)
+        })
+    }
+
+    /// Adds a copy for each of these items that has an entry, if `is_due` picks it.
+    #[inline(always)]
+    fn add_copies(
+        &mut self,
+        indices: impl IntoIterator<Item = usize>,
+        route: Route,
+        is_due: impl Fn(&Item, &mut Claim) -> bool,
+    ) -> Result<()> {
+        for index in indices {
+            let item = &self.items[index];
+            let Some(claim) = self.plan.claim_of_mut(index) else { continue };
+            if is_due(item, claim) {
+                let section = self.construct.sections.get(index).and_then(Option::as_ref);
+                // SAFETY: the caller of `Device::run` keeps the item valid, and we use the entry until after the flush.
+                unsafe {
+                    add_copy(&mut self.commands, item, section, &claim.entry, route, claim.created)?
+                };
             }
         }
         Ok(())
-    }
-
-    #[inline(always)]
-    fn add_copy(&mut self, index: usize, route: Route) -> Result<()> {
-        let Some(claim) = self.plan.claim_of(index) else { return Ok(()) };
-        let (item, sections) = (&self.items[index], &self.construct.sections);
-        let (section, commands) =
-            (sections.get(index).and_then(Option::as_ref), &mut self.commands);
-        // SAFETY: the caller of `Device::run` keeps the item valid, and we use the entry until after the flush.
-        unsafe { add_copy(commands, item, section, &claim.entry, route, claim.created) }
     }
 
     /// Runs the commands that have been added, and waits for them.

@@ -31,9 +31,7 @@ impl Executor<'_> {
     /// unless a tool has a substitute.
     #[inline]
     fn translate(&mut self, item: usize, base: HostAddr) -> DeviceAddr {
-        if let Some(claim) =
-            self.plan.targets.get(item).and_then(|&it| self.plan.claims.get_mut(it))
-        {
+        if let Some(claim) = self.plan.claim_of_mut(item) {
             claim.is_argument = true;
             return claim.entry.translate(base);
         }

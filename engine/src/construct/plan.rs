@@ -29,6 +29,30 @@ pub(super) struct Claim {
 }
 
 impl Claim {
+    /// One for no item, that has taken `counts` of an entry in `phase`.
+    #[inline(always)]
+    fn new(entry: EntryRef, counts: Counts, phase: Phase, created: bool) -> Self {
+        Self {
+            entry,
+            counts,
+            deleted: Counts::NONE,
+            flags: MapFlags::empty(),
+            phase,
+            created,
+            is_unannounced: created,
+            is_argument: false,
+            released: Released::StillMapped,
+        }
+    }
+
+    /// One for `item`.
+    #[inline(always)]
+    pub fn of(item: &Item, entry: EntryRef, phase: Phase, created: bool) -> Self {
+        let mut claim = Self::new(entry, Counts::NONE, phase, created);
+        claim.add_item(item);
+        claim
+    }
+
     /// Notes what an item in the entry wants done on release.
     #[inline]
     pub fn add_item(&mut self, item: &Item) {
@@ -96,7 +120,7 @@ impl Plan {
             return Ok(number);
         }
         let (entry, phase) = found.retain(counts)?;
-        Ok(self.add(entry, counts, phase, false))
+        Ok(self.add(Claim::new(entry, counts, phase, false)))
     }
 
     #[inline(never)]
@@ -117,25 +141,34 @@ impl Plan {
         self.claims.get(*self.targets.get(item)?)
     }
 
-    /// Adds a claim that has taken `counts` of an entry in `phase`, and returns its number.
+    #[inline]
+    pub fn claim_of_mut(&mut self, item: usize) -> Option<&mut Claim> {
+        self.claims.get_mut(*self.targets.get(item)?)
+    }
+
+    /// Adds a claim, and returns its number.
     #[inline(always)]
-    pub fn add(&mut self, entry: EntryRef, counts: Counts, phase: Phase, created: bool) -> usize {
+    pub fn add(&mut self, claim: Claim) -> usize {
         let number = self.claims.len();
-        self.has_created |= created;
-        self.has_unsettled |= !created && phase < Phase::Settled;
-        self.filter |= filter_bit(entry.key());
-        self.claims.push(Claim {
-            entry,
-            counts,
-            deleted: Counts::NONE,
-            flags: MapFlags::empty(),
-            phase,
-            created,
-            is_unannounced: created,
-            is_argument: false,
-            released: Released::StillMapped,
-        });
+        self.has_created |= claim.created;
+        self.has_unsettled |= !claim.created && claim.phase < Phase::Settled;
+        self.filter |= filter_bit(claim.entry.key());
+        self.claims.push(claim);
         number
+    }
+
+    /// Adds the next item, whose entry is settled and has no claim yet.
+    #[inline(always)]
+    pub fn add_settled(&mut self, entry: EntryRef, item: &Item) {
+        self.flags |= item.flags;
+        let number = self.add(Claim::of(item, entry, Phase::Settled, false));
+        self.targets.push(number);
+    }
+
+    /// Whether step 3 has work of its own: a wait, a copy or a pointer.
+    #[inline]
+    pub fn needs_settling(&self) -> bool {
+        self.has_unsettled || self.flags.contains(MapFlags::ALWAYS) || !self.patches.is_empty()
     }
 
     /// Makes room for a construct of any size, which the host's heap may not have.

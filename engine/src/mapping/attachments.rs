@@ -15,6 +15,8 @@ use crate::base::{DeviceAddr, POINTER};
 /// The most bytes that a leaf covers, and the most children of a branch.
 const LEAF: usize = 1024;
 const FAN_OUT: usize = 32;
+/// The most bytes whose leaf takes one allocation.
+const SMALL: usize = 64;
 
 /// A radix tree over the entry's bytes, which has nodes only where there are pointers. It is one
 /// word until the first is attached.
@@ -22,13 +24,12 @@ const FAN_OUT: usize = 32;
 pub(crate) struct Attachments(OnceBox<Node>);
 
 enum Node {
-    /// That of a small structure takes one allocation.
     Leaf {
         /// A bit for each byte, set where an attached pointer starts. Packed structures put
         /// pointers at any offset.
         starts: SmallVec<[AtomicUsize; 2]>,
         /// What was last written to the pointer at each `offset / POINTER`.
-        values: SmallVec<[AtomicUsize; 8]>,
+        values: SmallVec<[AtomicUsize; SMALL / POINTER]>,
     },
     /// Each child covers `1 << shift` bytes.
     Branch { shift: u32, children: Box<[Attachments]> },
@@ -38,6 +39,10 @@ impl Node {
     fn new(len: usize) -> Self {
         fn defaults<T: Default, C: FromIterator<T>>(count: usize) -> C {
             (0..count).map(|_| T::default()).collect()
+        }
+        if len <= SMALL {
+            let starts = SmallVec::from_buf(Default::default());
+            return Self::Leaf { starts, values: SmallVec::from_buf(Default::default()) };
         }
         if len <= LEAF {
             let (starts, values) = (defaults(len.div_ceil(64)), defaults(len.div_ceil(POINTER)));

@@ -178,6 +178,24 @@ impl EntryRef {
         moved.is_ok()
     }
 
+    /// Settles an entry that the caller has created and filled. Unless a thread has to be woken, the
+    /// same step gives up its use.
+    ///
+    /// # Safety
+    /// After [`Released::Left`], `self` is not used again.
+    #[inline]
+    pub unsafe fn settle_and_leave(&self) -> Released {
+        let settle = |state: State| {
+            let is_plain = state.phase() == Phase::Filling && !state.has_sleepers();
+            is_plain.then(|| State(state.in_phase(Phase::Settled).0 - State::USER))
+        };
+        if self.entry().transition(settle).is_ok() {
+            return Released::Left;
+        }
+        self.advance(Phase::Settled);
+        Released::StillMapped
+    }
+
     /// Lowers `counts` by one and zeroes `deleted`, for items with these `flags`. The last reference
     /// leaves the entry `Leaving` if there is something to copy back, and otherwise `Gone`, so that
     /// nobody waits for it. If the entry stays and nothing is copied, the same step gives up its use.

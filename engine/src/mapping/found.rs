@@ -36,6 +36,13 @@ impl Found<'_> {
         self.ours(self.entry.state())
     }
 
+    /// Whether it is `Gone`.
+    #[inline]
+    pub fn has_ended(self) -> bool {
+        let state = self.entry.state();
+        !state.is_settled_in(self.generation) && self.ours(state).phase() == Phase::Gone
+    }
+
     /// What it maps, unless it has been reused.
     #[inline]
     pub fn mapping(self) -> Option<Mapping> {

@@ -213,6 +213,12 @@ impl Mappings {
         guard: &'g Guard,
         cache: &mut ThreadCache,
     ) -> Option<(Found<'g>, Mapping)> {
+        if let Some(entry) = self.recent(HostRange::at(addr), guard, cache)
+            && !entry.has_ended()
+            && let Some(mapping) = entry.mapping()
+        {
+            return Some((entry, mapping));
+        }
         let next =
             self.find_mapping(HostRange(Span { begin: addr.0, end: usize::MAX }), guard, cache);
         next.filter(|(_, mapping)| mapping.range.begin().min(mapping.base) <= addr)

@@ -19,8 +19,16 @@ const KEPT: usize = if cfg!(loom) { 1 } else { 4 };
 pub(super) struct Spent {
     places: [Option<(usize, usize)>; KEPT],
     oldest: usize,
-    /// For a few tables, the last address whose leaf it emptied. That node has not been examined.
-    latest: [Option<(usize, usize)>; 8],
+    /// For a few tables, the last leaf that it emptied. That node has not been examined.
+    latest: [Option<Emptied>; 8],
+}
+
+#[derive(Clone, Copy)]
+struct Emptied {
+    table: usize,
+    addr: usize,
+    /// The bottom node's address, and the era in which no other node can have it.
+    node: (usize, usize),
 }
 
 impl<const W: usize> Table<W> {
@@ -32,15 +40,16 @@ impl<const W: usize> Table<W> {
     /// Call after emptying the leaf for `addr`, in `bottom`.
     #[inline]
     pub(super) fn tidy(&self, bottom: &Inner<W>, addr: usize, guard: &Guard, local: &mut Local<W>) {
-        let latest = &mut local.spent.latest;
-        match latest[self.serial % latest.len()].get_or_insert((self.serial, addr)) {
+        let node = (std::ptr::from_ref(bottom).addr(), guard.era());
+        let (latest, now) = (&mut local.spent.latest, Emptied { table: self.serial, addr, node });
+        match latest[self.serial % latest.len()].get_or_insert(now) {
             // A model has too few steps to move on.
-            (table, earlier) if *table == self.serial && !cfg!(loom) => {
-                if *earlier != addr {
-                    let earlier = std::mem::replace(earlier, addr);
-                    let left = self.descend(earlier, guard, None).bottom;
+            earlier if earlier.table == self.serial && !cfg!(loom) => {
+                let earlier = std::mem::replace(earlier, now);
+                if earlier.node != node && earlier.addr != addr {
+                    let left = self.descend(earlier.addr, guard, None).bottom;
                     if !std::ptr::eq(left, bottom) {
-                        self.examine(left, earlier, guard, local);
+                        self.examine(left, earlier.addr, guard, local);
                     }
                 }
             }
