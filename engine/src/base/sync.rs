@@ -110,6 +110,17 @@ pub fn prefetch<T>(value: *const T) {
     }
 }
 
+/// Asks for a value's cache line as its only holder. A read and then a write would otherwise fetch a
+/// line that another core has written twice.
+#[inline]
+pub(crate) fn prefetch_for_write<T>(value: &T) {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    // SAFETY: the instruction changes no memory, and an x86-64 that lacks it takes it as a no-op.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) value, options(readonly, nostack, preserves_flags));
+    }
+}
+
 /// Polls `ready` for a few microseconds, and says whether it came true.
 pub(crate) fn spin_longer(mut ready: impl FnMut() -> bool) -> bool {
     (0..4).any(|_| spin(&mut ready))

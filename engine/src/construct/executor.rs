@@ -253,21 +253,18 @@ impl Executor<'_> {
     #[inline(never)]
     fn fill(&mut self) -> Result<()> {
         self.add_fills()?;
-        if !self.plan.has_unsettled {
+        let is_last_step =
+            matches!(self.operation, Operation::Enter) && !self.observer.wants(Interests::ITEMS);
+        if self.plan.has_unsettled {
+            self.complete(Phase::Filled)
+        } else if self.plan.needs_settling() {
             // `Filled` is for threads that we may wait for. Without any, step 3 can share the flush.
-            if self.plan.needs_settling() {
-                return Ok(());
-            }
-            if matches!(self.operation, Operation::Enter) && !self.observer.wants(Interests::ITEMS)
-            {
-                return self.settle_and_leave();
-            }
+            Ok(())
+        } else if is_last_step {
+            self.settle_and_leave()
+        } else {
+            self.complete(Phase::Settled)
         }
-        // Another pass may find pointers to attach that this one did not.
-        let is_filled = |claim: &Claim| claim.created || claim.phase >= Phase::Filled;
-        let is_final = !self.plan.has_unsettled || self.plan.claims.iter().all(is_filled);
-        let is_settled = is_final && self.plan.patches.is_empty();
-        self.complete(if is_settled { Phase::Settled } else { Phase::Filled })
     }
 
     /// Step 3, once every entry is filled.

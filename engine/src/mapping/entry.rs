@@ -115,6 +115,7 @@ impl Entry {
         &self,
         mut change: impl FnMut(State) -> Option<State>,
     ) -> Result<State, State> {
+        sync::prefetch_for_write(&self.word);
         let mut old = self.state();
         while let Some(new) = change(old) {
             match self.word.compare_exchange(old.0, new.0, AcqRel, Acquire) {
