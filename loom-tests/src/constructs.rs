@@ -132,6 +132,26 @@ fn two_first_maps_share_one_filled_entry() {
 }
 
 #[test]
+fn an_entry_for_a_part_is_no_overlap_while_its_construct_names_the_whole() {
+    explore(1, || {
+        let (world, mut us) = (World::new(1), Context::default());
+        let map = |w: &World, context: &mut Context| {
+            let (part, mut construct) =
+                (HostRange::new(w.range.begin(), 4).unwrap(), Construct::default());
+            construct.items =
+                vec![Item::new(part, MapFlags::empty()), Item::new(w.range, MapFlags::TO)];
+            // SAFETY: only our own range is copied, and loom runs one thread at a time.
+            unsafe { w.runtime.devices()[0].run(&Operation::Enter, &construct, context)? };
+            // SAFETY: our reference keeps the copy.
+            Ok::<_, Error>(unsafe { *w.copy(context).unwrap() })
+        };
+        let seen = race(&world, move |w| map(w, &mut Context::default()), |w| map(w, &mut us));
+        assert_eq!(seen, (Ok(7), Ok(7)));
+        world.expect_references(2, &mut us);
+    });
+}
+
+#[test]
 fn a_map_against_an_unmap_never_sees_stale_data() {
     with_and_without_shortcut(|world, mut us| {
         world.map_and_read(&mut us).unwrap();

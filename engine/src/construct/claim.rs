@@ -30,7 +30,7 @@ impl Executor<'_> {
     pub fn claim(&mut self, first: Hint) -> Result<()> {
         match self.claim_in_order(first) {
             // The entry in the way may be one that we have just created for a smaller item.
-            Err(error) if matches!(error.cause(), Cause::Overlap { .. }) => self.claim_again(),
+            Err(error) if is_overlap(&error) => self.claim_again(),
             result => result,
         }
     }
@@ -72,10 +72,25 @@ impl Executor<'_> {
         self.claim_attaches()
     }
 
-    /// Starts over, with the largest item first, so that one that contains another gets to create
-    /// their entry. The claims on entries that live are kept, and found again.
+    /// Starts over. Another thread's entry that is in the way may be about to make room for a larger
+    /// one too, so it is an overlap only once it is filled.
     #[cold]
     pub fn claim_again(&mut self) -> Result<()> {
+        let is_open = |claim: &Claim| !claim.created && claim.phase == Phase::Filling;
+        loop {
+            match self.claim_largest_first() {
+                Err(error) if is_overlap(&error) && self.plan.claims.iter().any(is_open) => {}
+                result => return result,
+            }
+            // That thread may be waiting for one of ours.
+            self.abort_unfilled();
+            self.wait_for(Phase::Filled);
+        }
+    }
+
+    /// An item that contains another thus gets to create their entry. The claims on entries that live
+    /// are kept, and found again.
+    fn claim_largest_first(&mut self) -> Result<()> {
         let items = self.items;
         self.abort_unfilled();
         self.plan.clear_references();
@@ -181,18 +196,24 @@ impl Executor<'_> {
             false => mappings.find(item.range, guard, self.cache),
         };
         let Some(found) = found else { return Ok(None) };
-        if !serves(found, item) {
-            if !self.is_entering {
-                return Ok(None);
+        match serves(found, item) {
+            true => Ok(Some(self.plan.claim(found, counts))),
+            false if self.is_entering => {
+                self.overlap(found, item).map(|refusal| Some(Err(refusal)))
             }
-            // One that is being unmapped is waited for.
-            if let Some(other) = found.mapping().filter(|_| found.state().phase() < Phase::Leaving)
-            {
-                let existing = self.device.subject(other.range, other.label);
-                return Err(Cause::Overlap { item: self.subject(item), existing }.into());
-            }
+            false => Ok(None),
         }
-        Ok(Some(self.plan.claim(found, counts)))
+    }
+
+    /// Claims an entry that is in an item's way, and fails. One that is being unmapped refuses instead.
+    #[cold]
+    fn overlap(&mut self, found: Found<'_>, item: &Item) -> Result<Refusal> {
+        let other = match self.plan.claim(found, Counts::NONE) {
+            Ok(number) => &self.plan.claims[number].entry,
+            Err(refusal) => return Ok(refusal),
+        };
+        let existing = self.device.subject(other.range, other.label);
+        Err(Cause::Overlap { item: self.subject(item), existing }.into())
     }
 
     /// Gives up an entry that could not be claimed. Fails if trying again would not help.
@@ -252,6 +273,10 @@ impl Executor<'_> {
     fn subject(&self, item: &Item) -> Subject {
         self.device.subject(item.range, item.label)
     }
+}
+
+fn is_overlap(error: &Error) -> bool {
+    matches!(error.cause(), Cause::Overlap { .. })
 }
 
 /// The counts that an item takes.

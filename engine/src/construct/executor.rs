@@ -316,7 +316,7 @@ impl Executor<'_> {
 
     /// Waits until the other threads' entries reach `phase`. Returns false if some have ended instead.
     #[inline(always)]
-    fn wait_for(&mut self, phase: Phase) -> bool {
+    pub fn wait_for(&mut self, phase: Phase) -> bool {
         #[cold]
         fn wait(claims: &mut [Claim], phase: Phase) -> bool {
             for claim in claims.iter_mut().filter(|it| !it.created && it.phase < Phase::Settled) {
