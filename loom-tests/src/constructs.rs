@@ -262,3 +262,41 @@ fn two_maps_of_one_struct_both_see_its_pointer_attached() {
         );
     });
 }
+
+#[test]
+fn a_pointer_is_attached_while_another_thread_maps_one_of_its_ends_anew() {
+    for (alone, first) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+        explore(1, move || {
+            let (world, mut us) = (World::new(1), Context::default());
+            world.data.0[3].store(world.range.begin().0 as u64, Relaxed);
+            let pointer = HostRange::of(&world.data.0[3]);
+            let ends = [pointer, world.range];
+            let both = move |w: &World, operation, context: &mut Context| {
+                let mut construct = Construct::default();
+                construct.items =
+                    [first, 1 - first].map(|it| Item::new(ends[it], MapFlags::empty())).into();
+                construct.attaches.push(Attach {
+                    pointer,
+                    pointee: w.range.begin(),
+                    when: When::New,
+                });
+                // SAFETY: both ranges are our own, and loom runs one thread at a time.
+                unsafe { w.runtime.devices()[0].run(&operation, &construct, context) }.unwrap();
+            };
+            both(&world, Operation::Enter, &mut us);
+            let map_one_anew = move |w: &World| {
+                let context = &mut Context::default();
+                both(w, Operation::Exit, context);
+                // The first takes the block that has been freed, so that the new copy lies elsewhere.
+                for range in [HostRange::new(HostAddr(8), 8).unwrap(), ends[alone]] {
+                    w.run_on(range, Operation::Enter, MapFlags::empty(), context).unwrap();
+                }
+            };
+            race(&world, map_one_anew, |w| both(w, Operation::Enter, &mut us));
+            let device = &world.runtime.devices()[0];
+            let copy = device.translate_pointer(pointer.begin(), pointer.begin(), &mut us).unwrap();
+            // SAFETY: our reference keeps the copy.
+            assert_eq!(Some(unsafe { *HostAddr(copy.0).as_ptr() }), world.copy(&mut us));
+        });
+    }
+}

@@ -89,7 +89,7 @@ impl Item {
 /// on the same conditions. In a new entry, so is the host's value of one whose pointee is not mapped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum When {
-    /// If this construct created either entry.
+    /// If this construct created either entry, or might have if constructs ran one at a time.
     New,
     /// If it created either, or if the value differs from the one last attached.
     NewOrChanged,

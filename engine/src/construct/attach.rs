@@ -1,7 +1,12 @@
 //! Attaching pointers: finding those that are due in step 1, and writing them in step 3.
+//!
+//! A pointer is due if the construct has created its entry or its pointee's. But a construct claims and
+//! releases its entries one by one. So it can find both there, when another has just unmapped one of them
+//! and a third has mapped that again by itself. One of the two is then kept only by constructs that are
+//! still running, and in that case a pointer is also written if it does not have its value.
 
 use super::executor::Executor;
-use super::plan::Patch;
+use super::plan::{Claim, Patch, Plan};
 use crate::base::{
     Attach, Command, DeviceAddr, HostAddr, HostRange, Item, MapFlags, Operation, POINTER, Result,
     Route, Storage, When,
@@ -18,8 +23,10 @@ impl Executor<'_> {
         if attaches.is_empty() || matches!(self.operation, Operation::Exit | Operation::Update) {
             return Ok(());
         }
-        let (guard, has_created) = (self.cache.pin(), self.plan.has_created);
-        for attach in attaches.iter().filter(|attach| has_created || attach.when != When::New) {
+        let Plan { has_created, claims, .. } = &*self.plan;
+        let may_have_new = *has_created || claims.len() > 1 && claims.iter().any(Claim::may_be_new);
+        let guard = self.cache.pin();
+        for attach in attaches.iter().filter(|attach| may_have_new || attach.when != When::New) {
             let holder = match attach.when {
                 When::Private(item) => self.plan.claim_of(item).map(|it| it.entry.found(&guard)),
                 _ => mappings.containing(attach.pointer, &guard, self.cache),
@@ -42,13 +49,14 @@ impl Executor<'_> {
         let base = HostAddr(unsafe { pointer.begin().as_ptr::<usize>().read_unaligned() });
         let pointee = self.device.mappings.find_pointee(attach.pointee, guard, self.cache);
         let (claimed, nullifies) = (self.plan.claim_on(holder), when == When::AlwaysOrNull);
-        let is_holder_new = claimed.is_some_and(|number| self.plan.claims[number].created);
-        let mut is_new = |it| self.plan.claim_on(it).is_some_and(|n| self.plan.claims[n].created);
-        let is_due = matches!(when, When::Always | When::AlwaysOrNull)
-            || is_holder_new
-            || pointee.is_some_and(|(entry, _)| is_new(entry));
+        let ends = [claimed, pointee.and_then(|(entry, _)| self.plan.claim_on(entry))];
+        let ends = ends.map(|number| number.map(|number| &self.plan.claims[number]));
+        let [is_holder_new, is_pointee_new] = ends.map(|claim| claim.is_some_and(|it| it.created));
+        let is_due =
+            matches!(when, When::Always | When::AlwaysOrNull) || is_holder_new || is_pointee_new;
+        let may_be_due = || matches!(ends, [Some(a), Some(b)] if a.may_be_new() || b.may_be_new());
         let value = match pointee {
-            _ if !is_due && when == When::New => return Ok(()),
+            _ if !is_due && when == When::New && !may_be_due() => return Ok(()),
             Some((_, mapping)) => mapping.translate(base),
             // Null is the same on both sides. Any other pointer to unmapped memory is left as it is,
             // unless that is bytes which nothing has filled, and which could be copied back.

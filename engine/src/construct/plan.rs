@@ -63,6 +63,12 @@ impl Claim {
         }
     }
 
+    /// Whether the entry might have been ours to create, had constructs run one at a time.
+    #[inline]
+    pub fn may_be_new(&self) -> bool {
+        self.entry.state().is_transient() && self.counts != Counts::NONE
+    }
+
     /// Whether the entry is ours to fill, and we have not.
     #[inline]
     pub fn is_unfilled(&self) -> bool {

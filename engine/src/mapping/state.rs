@@ -180,6 +180,14 @@ impl State {
         self.get(USERS)
     }
 
+    /// Whether all its references may be those of constructs that are still running. Each of those is a user.
+    #[inline]
+    pub(crate) fn is_transient(self) -> bool {
+        self.dynamic() <= self.users()
+            && self.is_counted()
+            && self.dynamic() + self.hold() <= self.users()
+    }
+
     #[inline]
     pub(super) fn has_sleepers(self) -> bool {
         self.get(SLEEPERS) != 0
