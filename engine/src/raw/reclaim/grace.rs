@@ -11,8 +11,9 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crossbeam_epoch::{Collector, LocalHandle};
+use crossbeam_epoch::Collector;
 
+use super::handle::Handle;
 use super::standing::Standing;
 use crate::base::PerThread;
 use crate::base::sync::{AtomicUsize, Mutex, Padded, lock, shared_static, thread};
@@ -63,7 +64,7 @@ shared_static! {
 
 /// One thread's membership of the collector that every table shares.
 pub struct Participant {
-    handle: LocalHandle,
+    handle: Handle,
     standing: Option<&'static Standing>,
 }
 
@@ -75,8 +76,8 @@ enum Pin {
     Borrowed(&'static Standing),
 }
 
-fn register() -> LocalHandle {
-    let handle = GRACE.collector.register();
+fn register() -> Handle {
+    let handle = Handle::register(&GRACE.collector);
     if !cfg!(loom)
         && let Ok(mut brake) = GRACE.brake.try_lock()
     {

@@ -6,6 +6,7 @@
 
 mod boxed;
 mod grace;
+mod handle;
 #[cfg(not(any(fuzzing, miri)))]
 mod nodes;
 mod standing;

@@ -12,8 +12,9 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crossbeam_epoch::{Guard, LocalHandle};
+use crossbeam_epoch::Guard;
 
+use super::handle::Handle;
 use crate::base::Biased;
 
 /// The guards in one era after which a thread takes a standing pin.
@@ -39,7 +40,7 @@ unsafe impl Sync for Standing {}
 #[derive(Default)]
 struct Pin {
     guard: Option<Guard>,
-    participant: Option<LocalHandle>,
+    participant: Option<Handle>,
 }
 
 // SAFETY: the two fields are the only ways to the participant, which therefore moves with them.
@@ -85,7 +86,7 @@ impl Standing {
     }
 
     /// Notes that a borrow has failed. Drops any older pin, and takes one if that is due.
-    pub fn note_miss(&self, era: usize, register: fn() -> LocalHandle) {
+    pub fn note_miss(&self, era: usize, register: fn() -> Handle) {
         let (last, count) = self.misses.get();
         let count = if last == era { count + 1 } else { 0 };
         self.misses.set((era, count));
