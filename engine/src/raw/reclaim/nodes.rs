@@ -5,7 +5,7 @@
 //! align it. Freed nodes are reused. When there are many, the [`sweeper`] gives
 //! their pages back to the system, and keeps the addresses. Nothing else here waits.
 
-use std::alloc::{Layout, alloc, handle_alloc_error};
+use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
 use std::ops::Range;
 use std::ptr::{NonNull, null_mut, with_exposed_provenance_mut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -45,16 +45,27 @@ struct Stock {
     runs: Vec<Range<usize>>,
     /// The size of the latest chunk.
     chunk: usize,
-    /// Every chunk, so that leak checkers find them.
-    chunks: Vec<NonNull<u8>>,
+    /// Every chunk, in address order.
+    chunks: Vec<Range<usize>>,
+}
+
+impl Stock {
+    fn has_in_chunk(&self, addr: usize) -> bool {
+        let index = self.chunks.partition_point(|chunk| chunk.end <= addr);
+        self.chunks.get(index).is_some_and(|chunk| chunk.contains(&addr))
+    }
 }
 
 // SAFETY: the stock owns the memory that it points to.
 unsafe impl Send for Stock {}
 
+fn layout_of(size: usize) -> Layout {
+    Layout::from_size_align(size, if size < HUGE_PAGE { LINE } else { HUGE_PAGE })
+        .expect("the size is small")
+}
+
 fn from_system(size: usize) -> NonNull<u8> {
-    let layout = Layout::from_size_align(size, if size < HUGE_PAGE { LINE } else { HUGE_PAGE })
-        .expect("the size is small");
+    let layout = layout_of(size);
     // SAFETY: the size is not zero.
     let block =
         NonNull::new(unsafe { alloc(layout) }).unwrap_or_else(|| handle_alloc_error(layout));
@@ -84,22 +95,28 @@ impl Nodes {
     /// # Safety
     /// `size` is a few whole cache lines, and the same in every call.
     pub unsafe fn allocate(&self, size: usize) -> NonNull<u8> {
-        // Rather than wait for another thread, add one node to the supply.
+        // Rather than wait for another thread, take a single node from the system. It goes back when it
+        // comes up for reuse, or the supply would grow with each such meeting.
         let Ok(mut stock) = self.stock.try_lock() else { return from_system(size) };
         if stock.free.is_null() && !self.returned.load(Relaxed).is_null() {
             stock.free = self.take_returned();
         }
-        if let Some(place) = NonNull::new(stock.free) {
+        while let Some(place) = NonNull::new(stock.free) {
             // SAFETY: it is on the list, which is ours.
             stock.free = unsafe { place.as_ref() }.next;
-            return place.cast();
+            if stock.has_in_chunk(place.addr().get()) {
+                return place.cast();
+            }
+            // SAFETY: a node that is in no chunk is a single one, with this layout. It is free.
+            unsafe { dealloc(place.as_ptr().cast(), layout_of(size)) };
         }
         if stock.runs.is_empty() {
             stock.chunk = (4 * stock.chunk).clamp(Self::FIRST_CHUNK, HUGE_PAGE);
             let (chunk, len) = (from_system(stock.chunk), stock.chunk / size * size);
             let start = chunk.as_ptr().expose_provenance();
             stock.runs.push(start..start + len);
-            stock.chunks.push(chunk);
+            let index = stock.chunks.partition_point(|chunk| chunk.start < start);
+            stock.chunks.insert(index, start..start + len);
         }
         let run = stock.runs.last_mut().expect("there is one now");
         let place = with_exposed_provenance_mut(run.start);
@@ -177,5 +194,26 @@ impl Nodes {
         runs.shrink_to_fit();
         lock(&self.stock).runs.append(&mut runs);
         true
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nodes_that_were_taken_singly_do_not_join_the_supply() {
+        let nodes = Nodes::new();
+        // SAFETY: the size is always one line, and each place is freed once.
+        unsafe {
+            let first = nodes.allocate(LINE);
+            let stock = lock(&nodes.stock);
+            let singles = [(); 3].map(|()| nodes.allocate(LINE));
+            assert!(!singles.iter().any(|single| stock.has_in_chunk(single.addr().get())));
+            drop(stock);
+            [first].into_iter().chain(singles).for_each(|place| nodes.free(place, LINE));
+            assert_eq!(nodes.allocate(LINE), first);
+            assert_eq!(nodes.allocate(LINE), first.add(LINE));
+        }
     }
 }
